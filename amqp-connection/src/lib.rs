@@ -1,0 +1,1 @@
+//! The AMQP connection of servicebus-processor.

@@ -1,0 +1,1 @@
+//! The AMQP receive links of servicebus-processor.

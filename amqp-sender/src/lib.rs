@@ -1,0 +1,1 @@
+//! The AMQP send links of servicebus-processor.

@@ -1,0 +1,1 @@
+//! Benchmarks and the chaos run of servicebus-processor.

@@ -1,0 +1,1 @@
+//! An embedded Azure Service Bus broker for development and tests.

@@ -1,0 +1,1 @@
+//! Messages, property values and errors for servicebus-processor.

@@ -1,0 +1,1 @@
+//! Run async handlers over Azure Service Bus queues, subscriptions and sessions.

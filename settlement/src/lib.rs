@@ -1,0 +1,1 @@
+//! Outcomes, settlement and lock renewal for servicebus-processor.
