@@ -1,0 +1,191 @@
+"""Runs one scenario with Microsoft's Python SDK. `sdks.rs` sets each up and says what it shows."""
+
+import os
+import sys
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
+
+from azure.core.settings import settings
+from azure.servicebus import (
+    NEXT_AVAILABLE_SESSION,
+    ServiceBusClient,
+    ServiceBusMessage,
+    ServiceBusReceivedMessage,
+    ServiceBusReceiver,
+    ServiceBusSubQueue,
+)
+from azure.servicebus.exceptions import MessageLockLostError
+from opentelemetry import trace as otel
+from opentelemetry.sdk.trace import TracerProvider
+
+client = ServiceBusClient.from_connection_string(os.environ["SERVICEBUS_CONNECTION_STRING"])
+
+
+def equal(actual: object, expected: object) -> None:
+    assert actual == expected, f"got {actual!r}, expected {expected!r}"
+
+
+def message(name: str, **fields: object) -> ServiceBusMessage:
+    return ServiceBusMessage(name, message_id=name, **fields)
+
+
+def take(receiver: ServiceBusReceiver, name: str) -> ServiceBusReceivedMessage:
+    [received] = receiver.receive_messages(max_wait_time=60)
+    equal((received.message_id, str(received)), (name, name))
+    return received
+
+
+def settle() -> None:
+    names = ["complete", "abandon", "defer", "dead-letter"]
+    sender = client.get_queue_sender("orders")
+    sender.send_messages(message(names[0]))
+    batch = sender.create_message_batch()
+    for name in names[1:]:
+        batch.add_message(message(name))
+    sender.send_messages(batch)
+
+    orders = client.get_queue_receiver("orders")
+    equal([peeked.message_id for peeked in orders.peek_messages(10)], names)
+    completed, abandoned, deferred, dead = (take(orders, name) for name in names)
+    orders.complete_message(completed)
+    orders.abandon_message(abandoned)
+    orders.defer_message(deferred)
+    orders.dead_letter_message(dead, reason="Invalid", error_description="No total")
+
+    again = take(orders, "abandon")
+    equal((abandoned.delivery_count, again.delivery_count), (0, 1))
+    orders.complete_message(again)
+    [fetched] = orders.receive_deferred_messages(deferred.sequence_number)
+    orders.complete_message(fetched)
+    dead_letters = client.get_queue_receiver("orders", sub_queue=ServiceBusSubQueue.DEAD_LETTER)
+    dead = take(dead_letters, "dead-letter")
+    equal((dead.dead_letter_reason, dead.dead_letter_error_description), ("Invalid", "No total"))
+    dead_letters.complete_message(dead)
+
+
+def locks() -> None:
+    orders = client.get_queue_receiver("orders")
+    held = take(orders, "renew")
+    first_expiry = held.locked_until_utc
+    assert orders.renew_message_lock(held) >= first_expiry
+    orders.complete_message(held)
+
+    brief = client.get_queue_receiver("brief-locks")
+    expired = take(brief, "expire")
+    take(client.get_queue_receiver("brief-locks", receive_mode="receiveanddelete"), "expire")
+    for operation in (brief.renew_message_lock, brief.complete_message):
+        try:
+            operation(expired)
+        except MessageLockLostError:
+            continue
+        raise AssertionError(f"{operation.__name__} worked on a lost lock")
+
+
+def schedule() -> None:
+    sender = client.get_queue_sender("orders")
+    orders = client.get_queue_receiver("orders")
+    numbers = sender.schedule_messages(message("later"), datetime.now(UTC) + timedelta(hours=1))
+    equal([peeked.sequence_number for peeked in orders.peek_messages(10)], numbers)
+    sender.cancel_scheduled_messages(numbers)
+    due = datetime.now(UTC) + timedelta(seconds=1)
+    sender.schedule_messages(message("soon"), due)
+    orders.complete_message(take(orders, "soon"))
+    assert datetime.now(UTC) >= due - timedelta(milliseconds=1)
+
+
+def subscriptions() -> None:
+    client.get_topic_sender("events").send_messages(
+        [message(colour, subject=colour) for colour in ("blue", "red")]
+    )
+    for subscription, names in (("all", ["blue", "red"]), ("red", ["red"])):
+        receiver = client.get_subscription_receiver("events", subscription)
+        for name in names:
+            receiver.complete_message(take(receiver, name))
+
+
+def sessions() -> None:
+    sender = client.get_queue_sender("workflows")
+    for name in ("a1", "b1", "a2"):
+        sender.send_messages(message(name, session_id=name[0]))
+    with client.get_queue_receiver("workflows", session_id="a") as named:
+        named.session.set_state(b"paid")
+        equal(named.session.get_state(), b"paid")
+        assert named.session.renew_lock() > datetime.now(UTC)
+        for name in ("a1", "a2"):
+            named.complete_message(take(named, name))
+    with client.get_queue_receiver("workflows", session_id=NEXT_AVAILABLE_SESSION) as free:
+        equal(free.session.session_id, "b")
+        free.complete_message(take(free, "b1"))
+
+
+def properties() -> None:
+    shared = {
+        "null": None,
+        "bool": True,
+        "int": -32_000_000,
+        "long": -(2**40),
+        "double": 2.5,
+        "uuid": UUID("00112233-4455-6677-8899-aabbccddeeff"),
+    }
+    fields = {
+        "subject": "subject",
+        "correlation_id": "correlation",
+        "content_type": "text/plain",
+        "to": "to",
+        "reply_to": "reply",
+        "reply_to_session_id": "reply-session",
+        "time_to_live": timedelta(hours=1),
+    }
+    inbox = client.get_queue_receiver("to-sdk")
+    received = take(inbox, "typed")
+    equal({name: getattr(received, name) for name in fields}, fields)
+    # This SDK reads text as bytes, a timestamp as milliseconds and a described value as its inside.
+    expected = shared | {
+        "byte": -8,
+        "short": -16,
+        "ubyte": 8,
+        "ushort": 16,
+        "uint": 32_000_000,
+        "ulong": 2**40,
+        "float": 1.5,
+        "decimal": Decimal("12.34"),
+        "timestamp": 1_700_000_000_000,
+        "string": "größe".encode(),
+        "symbol": b"symbol",
+        "binary": b"\x00\xff",
+        "datetime-offset": 638_355_968_000_000_000,
+        "timespan": 900_000_000,
+        "uri": b"urn:order:1",
+    }
+    for name, value in expected.items():
+        equal((name, received.application_properties[name.encode()]), (name, value))
+    inbox.complete_message(received)
+
+    written = shared | {
+        "decimal": Decimal("12.34"),
+        "timestamp": datetime.fromtimestamp(1_700_000_000, UTC),
+        "string": "größe",
+        "binary": bytearray(b"\x00\xff"),
+    }
+    client.get_queue_sender("from-sdk").send_messages(
+        message("typed", application_properties=written, **fields)
+    )
+
+
+def trace() -> None:
+    """Prints the trace context as it left and as it came back."""
+    settings.tracing_implementation = "opentelemetry"
+    otel.set_tracer_provider(TracerProvider())
+    sent = message("traced")
+    with otel.get_tracer("driver").start_as_current_span("checkout"):
+        client.get_queue_sender("from-sdk").send_messages(sent)
+    inbox = client.get_queue_receiver("to-sdk")
+    received = take(inbox, "traced")
+    inbox.complete_message(received)
+    print(sent.application_properties["traceparent"])
+    print(received.application_properties[b"traceparent"].decode())
+
+
+with client:
+    globals()[sys.argv[1]]()
