@@ -1,1 +1,20 @@
-//! Messages, property values and errors for servicebus-processor.
+//! Service Bus messages, their AMQP encoding, entity paths and the error type. No I/O.
+//!
+//! This is an inner crate of `servicebus-processor`, which re-exports what its users need.
+
+mod body;
+pub mod codec;
+mod entity;
+mod error;
+mod message;
+pub mod names;
+mod received;
+pub mod time;
+mod value;
+
+pub use body::Body;
+pub use entity::Entity;
+pub use error::{BoxError, Error, ErrorKind};
+pub use message::Message;
+pub use received::{MessageState, ReceivedMessage};
+pub use value::{Properties, Value};

@@ -1,0 +1,199 @@
+use std::{error, fmt, sync::Arc};
+
+/// Any error. Handlers return it, so `?` works on every error type.
+pub type BoxError = Box<dyn error::Error + Send + Sync>;
+
+/// What went wrong, for a program to match on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The message's lock is gone, so the message will be delivered again.
+    LockLost,
+    /// The session's lock is gone, so its unsettled messages will be delivered again.
+    SessionLockLost,
+    /// The session asked for is held by another receiver.
+    SessionCannotBeLocked,
+    /// No queue, topic or subscription has that name.
+    EntityNotFound,
+    /// The entity exists, but is disabled.
+    EntityDisabled,
+    /// No message has that sequence number.
+    MessageNotFound,
+    /// The key or token is wrong, has expired or lacks a right.
+    Unauthorized,
+    /// The broker is throttling, and did not carry the request out.
+    Busy,
+    /// A deadline passed.
+    Timeout,
+    /// The connection or link could not be made, or was lost.
+    Connection,
+    /// The request was sent and never answered. It may have taken effect.
+    OutcomeUnknown,
+    /// The message or batch is larger than the entity takes.
+    MessageTooLarge,
+    /// The entity is full, or another quota is used up.
+    QuotaExceeded,
+    /// The broker does not allow this operation on this entity.
+    NotAllowed,
+    /// This kind of broker, or this build, cannot do that.
+    Unsupported,
+    /// A connection string or an option is wrong.
+    InvalidConfiguration,
+    /// A value given to an operation is wrong.
+    InvalidArgument,
+    /// Bytes from the peer are not valid AMQP, or are beyond the stated limits.
+    InvalidEncoding,
+    /// The body is not the text, bytes or JSON that was asked for.
+    InvalidBody,
+    /// The message has been settled before, or needs no settlement.
+    AlreadySettled,
+    /// The client or processor has been closed.
+    Closed,
+    /// The broker failed in a way that no other kind describes.
+    Broker,
+}
+
+impl ErrorKind {
+    /// A short name that never changes, such as `lock_lost`, for logs and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::LockLost => "lock_lost",
+            Self::SessionLockLost => "session_lock_lost",
+            Self::SessionCannotBeLocked => "session_cannot_be_locked",
+            Self::EntityNotFound => "entity_not_found",
+            Self::EntityDisabled => "entity_disabled",
+            Self::MessageNotFound => "message_not_found",
+            Self::Unauthorized => "unauthorized",
+            Self::Busy => "busy",
+            Self::Timeout => "timeout",
+            Self::Connection => "connection",
+            Self::OutcomeUnknown => "outcome_unknown",
+            Self::MessageTooLarge => "message_too_large",
+            Self::QuotaExceeded => "quota_exceeded",
+            Self::NotAllowed => "not_allowed",
+            Self::Unsupported => "unsupported",
+            Self::InvalidConfiguration => "invalid_configuration",
+            Self::InvalidArgument => "invalid_argument",
+            Self::InvalidEncoding => "invalid_encoding",
+            Self::InvalidBody => "invalid_body",
+            Self::AlreadySettled => "already_settled",
+            Self::Closed => "closed",
+            Self::Broker => "broker",
+        }
+    }
+
+    fn is_transient(self) -> bool {
+        use ErrorKind::*;
+        matches!(self, Busy | Timeout | Connection | OutcomeUnknown | Broker)
+    }
+
+    fn of_condition(condition: &str) -> Self {
+        let name = condition
+            .strip_prefix("com.microsoft:")
+            .or_else(|| condition.strip_prefix("amqp:"));
+        match name.unwrap_or_default() {
+            "message-lock-lost" => Self::LockLost,
+            "session-lock-lost" => Self::SessionLockLost,
+            "session-cannot-be-locked" => Self::SessionCannotBeLocked,
+            "not-found" | "resource-deleted" => Self::EntityNotFound,
+            "entity-disabled" => Self::EntityDisabled,
+            "message-not-found" => Self::MessageNotFound,
+            "unauthorized-access" | "auth-failed" => Self::Unauthorized,
+            "server-busy" => Self::Busy,
+            "timeout" => Self::Timeout,
+            "link:detach-forced"
+            | "link:transfer-limit-exceeded"
+            | "connection:forced"
+            | "connection:framing-error"
+            | "container-close" => Self::Connection,
+            "link:message-size-exceeded" => Self::MessageTooLarge,
+            "resource-limit-exceeded" => Self::QuotaExceeded,
+            "not-allowed"
+            | "link:stolen"
+            | "illegal-state"
+            | "precondition-failed"
+            | "entity-already-exists"
+            | "no-matching-subscription" => Self::NotAllowed,
+            "not-implemented" => Self::Unsupported,
+            "argument-error" | "argument-out-of-range" | "invalid-field" | "decode-error" => {
+                Self::InvalidArgument
+            }
+            _ => Self::Broker,
+        }
+    }
+}
+
+/// The error of every operation: a [kind](Self::kind) to match on, and a text that names the cause.
+///
+/// Where the broker refused something, the text is the broker's own, with its tracking id.
+#[derive(Clone, Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    transient: bool,
+    text: Arc<str>,
+    condition: Option<Arc<str>>,
+}
+
+impl Error {
+    /// An error of `kind` that displays as `text`.
+    pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self {
+            kind,
+            transient: kind.is_transient(),
+            text: text.into().into(),
+            condition: None,
+        }
+    }
+
+    /// The error that a broker means by an AMQP `condition`. An unknown one is transient.
+    #[doc(hidden)]
+    pub fn from_condition(condition: &str, description: &str) -> Self {
+        Self {
+            condition: Some(condition.into()),
+            ..Self::new(ErrorKind::of_condition(condition), description)
+        }
+    }
+
+    /// Marks an error that trying again will not mend, whatever its kind.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn lasting(mut self) -> Self {
+        self.transient = false;
+        self
+    }
+
+    /// Puts `context` before the text.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.text = format!("{context}: {}", self.text).into();
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// Whether the same request may succeed if it is made again.
+    pub fn is_transient(&self) -> bool {
+        self.transient
+    }
+
+    /// The broker's AMQP error condition, such as `com.microsoft:server-busy`, if it gave one.
+    pub fn condition(&self) -> Option<&str> {
+        self.condition.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&*self.text, self.condition()) {
+            (text, None) => f.write_str(text),
+            ("", Some(condition)) => f.write_str(condition),
+            (text, Some(condition)) => write!(f, "{text} ({condition})"),
+        }
+    }
+}
+
+impl error::Error for Error {}

@@ -1,0 +1,192 @@
+//! A message to and from its AMQP sections.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use super::{Id, Message};
+use crate::{
+    Body, Error, Properties, Value,
+    codec::{self, Item, Section, Sections},
+    time,
+};
+
+/// AMQP fields that Service Bus gives no meaning to. They survive forwarding.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Carried {
+    priority: Value,
+    user_id: Value,
+    creation_time: Option<i64>,
+    group_sequence: Value,
+    footer: Bytes,
+}
+
+impl Message {
+    /// The message's AMQP encoding, or what Service Bus would refuse about it.
+    #[doc(hidden)]
+    pub fn encode(&self) -> Result<Bytes, Error> {
+        self.check_limits()?;
+        let body_size = match &self.body {
+            Body::Data(bytes) => bytes.len(),
+            _ => 0,
+        };
+        let mut out = Vec::with_capacity(body_size + 256);
+        write_fields(Section::Header, &self.header_fields(), &mut out);
+        let (annotations, properties) = (&self.annotations, &self.properties);
+        write_named(
+            Section::MessageAnnotations,
+            annotations,
+            codec::encode_symbol,
+            &mut out,
+        );
+        write_fields(Section::Properties, &self.standard_fields(), &mut out);
+        write_named(
+            Section::ApplicationProperties,
+            properties,
+            codec::encode_string,
+            &mut out,
+        );
+        self.body.write(&mut out);
+        out.extend_from_slice(&self.carried.footer);
+        Ok(out.into())
+    }
+
+    fn header_fields(&self) -> [Value; 3] {
+        // RabbitMQ loses a message at a restart unless it is durable.
+        let durable = true;
+        let millis = self.time_to_live.map(|ttl| ttl.as_millis());
+        let time_to_live = millis.map(|millis| u32::try_from(millis).unwrap_or(u32::MAX));
+        [
+            durable.into(),
+            self.carried.priority.clone(),
+            time_to_live.into(),
+        ]
+    }
+
+    fn standard_fields(&self) -> [Value; 13] {
+        // The header holds 49 days at most, so SDKs also give a time to live as two times.
+        let mut created = self.carried.creation_time;
+        let expires = self.time_to_live.map(|ttl| {
+            let created = created.get_or_insert_with(|| time::to_unix_millis(SystemTime::now()));
+            created
+                .saturating_add(time::whole_millis(ttl))
+                .min(time::MAX_UNIX_MILLIS)
+        });
+        [
+            self.raw_message_id().into(),
+            self.carried.user_id.clone(),
+            self.to.clone().into(),
+            self.subject.clone().into(),
+            self.reply_to.clone().into(),
+            self.raw_correlation_id().into(),
+            self.content_type.clone().map(Value::Symbol).into(),
+            self.content_encoding.clone().map(Value::Symbol).into(),
+            expires.map(Value::Timestamp).into(),
+            created.map(Value::Timestamp).into(),
+            self.session_id.clone().into(),
+            self.carried.group_sequence.clone(),
+            self.reply_to_session_id.clone().into(),
+        ]
+    }
+
+    /// Reads all but the body. A field of an unexpected type is read as text, or left out.
+    pub(crate) fn read_without_body(sections: &Sections) -> Self {
+        let [_durable, priority, time_to_live] = read_fields(sections, Section::Header);
+        let [
+            message_id,
+            user_id,
+            to,
+            subject,
+            reply_to,
+            correlation_id,
+            content_type,
+            content_encoding,
+            expires,
+            created,
+            session_id,
+            group_sequence,
+            reply_to_session_id,
+        ] = read_fields(sections, Section::Properties);
+        Self {
+            body: Body::default(),
+            message_id: Id::new(message_id),
+            correlation_id: Id::new(correlation_id),
+            session_id: text(session_id),
+            reply_to_session_id: text(reply_to_session_id),
+            subject: text(subject),
+            content_type: text(content_type),
+            content_encoding: text(content_encoding),
+            to: text(to),
+            reply_to: text(reply_to),
+            time_to_live: read_time_to_live(&time_to_live, &created, &expires),
+            properties: read_named(sections, Section::ApplicationProperties),
+            annotations: read_named(sections, Section::MessageAnnotations),
+            carried: Carried {
+                priority,
+                user_id,
+                creation_time: created.as_time().map(time::to_unix_millis),
+                group_sequence,
+                footer: Bytes::copy_from_slice(sections.raw(Section::Footer)),
+            },
+        }
+    }
+}
+
+fn write_fields(section: Section, fields: &[Value], out: &mut Vec<u8>) {
+    codec::encode_descriptor(section as u8, out);
+    codec::encode_list(fields.len(), out, |out| {
+        fields.iter().for_each(|field| codec::encode(field, out));
+    });
+}
+
+fn write_named(
+    section: Section,
+    named: &Properties,
+    write_name: fn(&str, &mut Vec<u8>),
+    out: &mut Vec<u8>,
+) {
+    if named.is_empty() {
+        return;
+    }
+    codec::encode_descriptor(section as u8, out);
+    codec::encode_map(named.len(), out, |out| {
+        for (name, value) in named.iter() {
+            write_name(name, out);
+            codec::encode(value, out);
+        }
+    });
+}
+
+fn read_fields<const N: usize>(sections: &Sections, section: Section) -> [Value; N] {
+    let list = sections.get(section);
+    let mut fields = list.map(|list| list.elements()).unwrap_or_default();
+    std::array::from_fn(|_| fields.next().map(|field| field.to_value()).into())
+}
+
+fn read_named(sections: &Sections, section: Section) -> Properties {
+    let entries = sections
+        .get(section)
+        .into_iter()
+        .flat_map(|map| map.entries());
+    let name = |key: Item<'_>| text(key.to_value()).unwrap_or_default();
+    entries
+        .map(|(key, value)| (name(key), value.to_value()))
+        .collect()
+}
+
+fn read_time_to_live(header: &Value, created: &Value, expires: &Value) -> Option<Duration> {
+    let millis = u64::try_from(header.as_i64()?).ok()?;
+    let between_times = || expires.as_time()?.duration_since(created.as_time()?).ok();
+    let longer = (millis == u64::from(u32::MAX))
+        .then(between_times)
+        .flatten();
+    longer.max(Some(Duration::from_millis(millis)))
+}
+
+fn text(value: Value) -> Option<String> {
+    match value {
+        Value::Null => None,
+        Value::String(text) | Value::Symbol(text) => Some(text),
+        other => Some(other.to_string()),
+    }
+}
