@@ -1,0 +1,105 @@
+use servicebus_message::{Properties, Value};
+
+/// Service Bus takes no more in a dead letter's reason or description. It counts UTF-16 units.
+const MAX_DEAD_LETTER_TEXT: usize = 4096;
+
+/// What becomes of a delivered message.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// It is removed.
+    Complete,
+    /// It is available again, and its delivery count rises.
+    Abandon(AbandonOptions),
+    /// It stays, to be received only by its sequence number.
+    Defer(DeferOptions),
+    /// It moves to the dead-letter queue.
+    DeadLetter(DeadLetterOptions),
+    /// It is available again, and its delivery count stays. Only its own link can do this.
+    Release,
+}
+
+/// How to abandon a message.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct AbandonOptions {
+    /// Application properties to set on the message.
+    pub properties: Properties,
+}
+
+/// How to defer a message.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct DeferOptions {
+    /// Application properties to set on the message.
+    pub properties: Properties,
+}
+
+/// How to dead-letter a message. A string converts into options with that reason.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct DeadLetterOptions {
+    /// Why the message is dead-lettered.
+    pub reason: Option<String>,
+    /// The details that go with the reason.
+    pub description: Option<String>,
+    /// Application properties to set on the message.
+    pub properties: Properties,
+}
+
+macro_rules! with_properties {
+    ($($options:ty),*) => {$(
+        impl $options {
+            /// Options that change nothing about the message.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            /// Sets an application property on the message.
+            #[must_use]
+            pub fn with_property(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+                self.properties.insert(name, value);
+                self
+            }
+        }
+    )*};
+}
+
+with_properties!(AbandonOptions, DeferOptions, DeadLetterOptions);
+
+impl DeadLetterOptions {
+    /// Sets the reason, cut to the 4,096 characters that Service Bus takes.
+    #[must_use]
+    pub fn with_reason(mut self, reason: impl Into<String>) -> Self {
+        self.reason = Some(shorten(reason.into()));
+        self
+    }
+
+    /// Sets the description, cut to the 4,096 characters that Service Bus takes.
+    #[must_use]
+    pub fn with_description(mut self, description: impl Into<String>) -> Self {
+        self.description = Some(shorten(description.into()));
+        self
+    }
+}
+
+impl From<&str> for DeadLetterOptions {
+    fn from(reason: &str) -> Self {
+        Self::new().with_reason(reason)
+    }
+}
+
+impl From<String> for DeadLetterOptions {
+    fn from(reason: String) -> Self {
+        Self::new().with_reason(reason)
+    }
+}
+
+fn shorten(mut text: String) -> String {
+    let mut units = 0;
+    let excess = text.char_indices().find(|(_, character)| {
+        units += character.len_utf16();
+        units > MAX_DEAD_LETTER_TEXT
+    });
+    text.truncate(excess.map_or(text.len(), |(index, _)| index));
+    text
+}
