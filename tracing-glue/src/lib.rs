@@ -1,1 +1,26 @@
-//! Traces and metrics for servicebus-processor.
+//! Traces and metrics for `servicebus-processor`, which re-exports what its users need.
+//!
+//! A client owns one [`Telemetry`], and each of its processors, senders and receivers an
+//! [`EntityTelemetry`] made from it. Spans go to `tracing`, and to OpenTelemetry through
+//! `tracing-opentelemetry` or else through the global tracer. Metrics go to the global meter and to
+//! any [`MetricPublisher`]s. With none of those in place, only the trace context is carried along.
+
+mod context;
+mod entity;
+mod headers;
+mod observed;
+mod operation;
+mod process;
+mod providers;
+mod publisher;
+mod queue;
+mod recording;
+mod telemetry;
+
+pub use context::{InTrace, TraceContext, in_current_trace};
+pub use entity::{EntityTelemetry, LevelGuard};
+pub use observed::{Observed, Stamp, Subject};
+pub use operation::Operation;
+pub use process::ProcessSpan;
+pub use publisher::{MetricCollection, MetricPublisher};
+pub use telemetry::{DEFAULT_QUEUE_CAPACITY, Telemetry};

@@ -1,0 +1,72 @@
+//! What all the entities of one client share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use opentelemetry::global::BoxedTracer;
+use servicebus_message::Entity;
+
+use crate::providers::{self, Instruments};
+use crate::queue::PublisherQueue;
+use crate::{EntityTelemetry, MetricPublisher};
+
+/// How many metric collections may wait for the publishers, unless the user says otherwise.
+pub const DEFAULT_QUEUE_CAPACITY: usize = 128;
+
+/// The telemetry of one client. It closes when its last clone and entity are dropped.
+#[derive(Clone)]
+pub struct Telemetry(pub(crate) Arc<Sinks>);
+
+pub(crate) struct Sinks {
+    pub(crate) host: Arc<str>,
+    pub(crate) port: u16,
+    pub(crate) tracer: Option<BoxedTracer>,
+    pub(crate) instruments: Option<Instruments>,
+    pub(crate) queue: Option<PublisherQueue>,
+}
+
+impl Telemetry {
+    /// Telemetry for a client of `host`, bound to the global OpenTelemetry providers as they are now.
+    pub fn new(
+        host: &str,
+        port: u16,
+        publishers: Vec<Arc<dyn MetricPublisher>>,
+        queue_capacity: usize,
+    ) -> Self {
+        let host = Arc::<str>::from(host);
+        let queue = (!publishers.is_empty())
+            .then(|| PublisherQueue::new(Arc::clone(&host), publishers, queue_capacity));
+        Self(Arc::new(Sinks {
+            host,
+            port,
+            tracer: providers::installed_tracer(),
+            instruments: providers::installed_instruments(),
+            queue,
+        }))
+    }
+
+    /// The telemetry of one entity. It computes attributes, so keep it and clone it.
+    pub fn entity(&self, entity: &Entity) -> EntityTelemetry {
+        EntityTelemetry::new(Arc::clone(&self.0), entity)
+    }
+
+    /// Takes no more collections for the publishers, and returns without waiting for them.
+    pub fn close(&self) {
+        if let Some(queue) = &self.0.queue {
+            queue.close();
+        }
+    }
+
+    /// How many collections the publishers never got, because their queue was full or closed.
+    pub fn dropped_collections(&self) -> u64 {
+        self.0.queue.as_ref().map_or(0, PublisherQueue::dropped)
+    }
+}
+
+impl fmt::Debug for Telemetry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Telemetry")
+            .field("host", &self.0.host)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,5 @@
+//! Trace headers and metric publishers, with no broker.
+
+mod headers;
+mod logs;
+mod publishers;
