@@ -1,0 +1,159 @@
+//! A message from its line.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+use servicebus_message::{Body, Message, Properties, Value, names};
+
+use super::json::{Json, quoted, without_position};
+use super::read_value::{base64, integer, unix_millis, value};
+
+/// A line that has been read.
+#[derive(Debug)]
+pub struct Parsed {
+    /// The message to send.
+    pub message: Message,
+    /// Members that this version does not know, quoted for display. They were left out.
+    pub unknown: Vec<String>,
+}
+
+/// What the broker said of a message. Sending does not need it.
+const INFORMATIVE: [&str; 8] = [
+    "sequencenumber",
+    "enqueuedtime",
+    "expiresat",
+    "deliverycount",
+    "state",
+    "deadletterreason",
+    "deadletterdescription",
+    "deadlettersource",
+];
+
+/// Reads one line, or says what is wrong with it.
+pub fn parse(line: &str) -> Result<Parsed, String> {
+    let members = Json::open(serde_json::from_str(line).map_err(not_json)?)?
+        .into_object()
+        .map_err(|fault| format!("{fault}; each line must be one message, as `jq -c` writes it"))?;
+    let (mut message, mut bodies, mut unknown) = (Message::default(), Vec::new(), Vec::new());
+    let mut seen = HashSet::new();
+    for (name, raw) in members.iter().filter(|(_, raw)| raw.get() != "null") {
+        let key = spelling(name);
+        let in_member = |fault| format!("{}: {fault}", quoted(name));
+        if let Some(body) = body(&key, raw).map_err(in_member)? {
+            bodies.push(body);
+        } else if let Some(set) = setter(&key) {
+            message = set(message, raw).map_err(in_member)?;
+            if !seen.insert(key) {
+                return Err(in_member("it comes twice, in two spellings".to_owned()));
+            }
+        } else if !INFORMATIVE.contains(&&*key) {
+            unknown.push(quoted(name));
+        }
+    }
+    // Null stands for an absent member, except here, where it is an AMQP value like any other.
+    let null_body =
+        |(name, raw): &(String, &RawValue)| spelling(name) == "bodyvalue" && raw.get() == "null";
+    if bodies.is_empty() && members.iter().any(null_body) {
+        bodies.push(Body::Value(Value::Null));
+    }
+    match <[Body; 1]>::try_from(bodies) {
+        Ok([body]) => Ok(Parsed {
+            message: message.with_body(body),
+            unknown,
+        }),
+        Err(bodies) if bodies.is_empty() => Err(
+            "it has no \"body\", \"body_base64\", \"body_value\" or \"body_sequence\"; \
+             to send each line as it stands, add --raw"
+                .to_owned(),
+        ),
+        Err(_) => Err("it has more than one body".to_owned()),
+    }
+}
+
+fn not_json(error: serde_json::Error) -> String {
+    let advice = match error.is_eof() {
+        true => "each message must be on one line, as `jq -c` writes it",
+        false => "to send each line as it stands, add --raw",
+    };
+    let (fault, column) = (without_position(&error), error.column());
+    format!("not JSON: {fault} at column {column}; {advice}")
+}
+
+/// `sessionId` and `SessionId` can only mean `session_id`, and ignoring them would lose it.
+fn spelling(name: &str) -> String {
+    name.replace(['_', '-'], "").to_ascii_lowercase()
+}
+
+fn body(key: &str, raw: &RawValue) -> Result<Option<Body>, String> {
+    Ok(Some(match key {
+        "body" if raw.get().starts_with('"') => Json::open(raw)?.into_string()?.into(),
+        "body" => raw.get().into(),
+        "bodybase64" => base64(Json::open(raw)?)?.into(),
+        "bodyvalue" => Body::Value(value(raw)?),
+        "bodysequence" => {
+            let list = |list| {
+                Json::open(list)?
+                    .into_array()?
+                    .into_iter()
+                    .map(value)
+                    .collect()
+            };
+            let lists = Json::open(raw)?.into_array()?.into_iter().map(list);
+            Body::Sequence(lists.collect::<Result<_, String>>()?)
+        }
+        _ => return Ok(None),
+    }))
+}
+
+type Setter = fn(Message, &RawValue) -> Result<Message, String>;
+
+fn setter(key: &str) -> Option<Setter> {
+    Some(match key {
+        "messageid" => |message, raw| Ok(message.with_message_id(id(raw)?)),
+        "correlationid" => |message, raw| Ok(message.with_correlation_id(id(raw)?)),
+        "sessionid" => |message, raw| Ok(message.with_session_id(text(raw)?)),
+        "replytosessionid" => |message, raw| Ok(message.with_reply_to_session_id(text(raw)?)),
+        "subject" => |message, raw| Ok(message.with_subject(text(raw)?)),
+        "contenttype" => |message, raw| Ok(message.with_content_type(text(raw)?)),
+        "contentencoding" => |message, raw| Ok(message.with_content_encoding(text(raw)?)),
+        "to" => |message, raw| Ok(message.with_to(text(raw)?)),
+        "replyto" => |message, raw| Ok(message.with_reply_to(text(raw)?)),
+        "partitionkey" => |message, raw| Ok(message.with_partition_key(text(raw)?)),
+        "timetolivems" => |message, raw| {
+            Ok(message.with_time_to_live(Duration::from_millis(integer(Json::open(raw)?)?)))
+        },
+        "scheduledenqueuetime" => |mut message, raw| {
+            let time = Value::Timestamp(unix_millis(Json::open(raw)?)?);
+            message
+                .annotations_mut()
+                .insert(names::SCHEDULED_ENQUEUE_TIME, time);
+            Ok(message)
+        },
+        "properties" => |mut message, raw| add(message.properties_mut(), raw).map(|()| message),
+        "annotations" => |mut message, raw| add(message.annotations_mut(), raw).map(|()| message),
+        _ => return None,
+    })
+}
+
+fn text(raw: &RawValue) -> Result<String, String> {
+    Json::open(raw)?.into_text()
+}
+
+fn id(raw: &RawValue) -> Result<Value, String> {
+    if !raw.get().starts_with('{') {
+        return text(raw).map(Value::String);
+    }
+    match value(raw)? {
+        id @ (Value::String(_) | Value::Uuid(_) | Value::U64(_) | Value::Binary(_)) => Ok(id),
+        _ => Err("an id is a string, a uuid, a ulong or a binary".to_owned()),
+    }
+}
+
+fn add(properties: &mut Properties, raw: &RawValue) -> Result<(), String> {
+    for (name, raw) in Json::open(raw)?.into_object()? {
+        let value = value(raw).map_err(|fault| format!("{}: {fault}", quoted(&name)))?;
+        properties.insert(name, value);
+    }
+    Ok(())
+}
