@@ -1,0 +1,10 @@
+//! Credentials, tokens, and keeping an entity authorized.
+
+mod credential;
+mod grant;
+mod provider;
+
+pub(crate) use credential::{Credential, Secret, percent_encoded};
+pub(crate) use grant::{Grant, Issuer};
+pub(crate) use provider::TokenCache;
+pub use provider::{AccessToken, TokenProvider};

@@ -1,0 +1,45 @@
+//! Where to connect, as whom, and with which deadlines.
+
+mod connection_string;
+mod endpoint;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use connection_string::ConnectionString;
+pub use endpoint::{Endpoint, Transport};
+
+use crate::TokenProvider;
+
+/// What a client can set beside its connection string.
+#[derive(Clone)]
+pub struct Options {
+    /// The deadline of one attempt at anything.
+    pub try_timeout: Duration,
+    /// How long the broker may be silent before the connection counts as dead.
+    pub idle_timeout: Duration,
+    /// How long the tokens signed with a shared access key last.
+    pub token_lifetime: Duration,
+    /// Takes the place of the connection string's key.
+    pub token_provider: Option<Arc<dyn TokenProvider>>,
+    /// Takes the place of the connection string's `TransportType`.
+    pub transport: Option<Transport>,
+    /// Where to dial instead of the namespace.
+    pub custom_endpoint: Option<String>,
+    /// PEM files of certificates to trust beside the platform's.
+    pub root_certificates: Vec<Vec<u8>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            try_timeout: Duration::from_secs(60),
+            idle_timeout: Duration::from_secs(60),
+            token_lifetime: Duration::from_secs(60 * 60),
+            token_provider: None,
+            transport: None,
+            custom_endpoint: None,
+            root_certificates: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Opens the byte stream beneath the tap: TCP, then TLS, then a WebSocket.
+
+use std::fmt::Display;
+use std::io;
+use std::sync::Arc;
+
+use servicebus_message::{Error, ErrorKind};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
+use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
+
+use crate::{Endpoint, Transport};
+
+pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
+pub(crate) type Writer = Box<dyn AsyncWrite + Send + Unpin>;
+
+pub(crate) struct Dialer {
+    endpoint: Endpoint,
+    port: u16,
+    transport: Transport,
+    tls: Option<Tls>,
+}
+
+struct Tls {
+    extra_roots: RootCertStore,
+    connector: OnceCell<TlsConnector>,
+}
+
+impl Dialer {
+    pub(crate) fn new(
+        endpoint: Endpoint,
+        transport: Transport,
+        tls: bool,
+        root_certificates: &[Vec<u8>],
+    ) -> Result<Self, Error> {
+        if transport == Transport::WebSockets && !cfg!(feature = "websockets") {
+            let text =
+                "AMQP over WebSockets needs the `websockets` feature of servicebus-processor";
+            return Err(Error::new(ErrorKind::Unsupported, text));
+        }
+        let extra_roots = parse_roots(root_certificates)?;
+        Ok(Self {
+            port: endpoint.port_or_default(transport, tls),
+            endpoint,
+            transport,
+            tls: tls.then(|| Tls {
+                extra_roots,
+                connector: OnceCell::new(),
+            }),
+        })
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.port
+    }
+
+    fn address(&self) -> String {
+        format!("{}:{}", self.endpoint, self.port)
+    }
+
+    pub(crate) async fn dial(&self) -> Result<(Reader, Writer), Error> {
+        let host = self.endpoint.host();
+        let socket = TcpStream::connect((host, self.port)).await;
+        let socket = socket.map_err(|cause| self.unreachable(cause))?;
+        socket
+            .set_nodelay(true)
+            .map_err(|cause| self.unreachable(cause))?;
+        let Some(tls) = &self.tls else {
+            return self.carry(socket).await;
+        };
+        let name = ServerName::try_from(host.to_owned()).map_err(|cause| self.untrusted(cause))?;
+        let connector = tls
+            .connector
+            .get_or_try_init(|| connector(tls.extra_roots.clone()));
+        let connector = connector.await.map_err(|cause| self.unreachable(cause))?;
+        let stream = connector.connect(name, socket).await;
+        self.carry(stream.map_err(|cause| self.handshake_failed(&cause))?)
+            .await
+    }
+
+    async fn carry<S>(&self, stream: S) -> Result<(Reader, Writer), Error>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
+        match self.transport {
+            #[cfg(feature = "websockets")]
+            Transport::WebSockets => {
+                let upgraded = crate::websocket::upgrade(stream, &self.address()).await;
+                upgraded.map_err(|cause| self.unreachable(cause))
+            }
+            _ => {
+                let (reader, writer) = tokio::io::split(stream);
+                Ok((Box::new(reader), Box::new(writer)))
+            }
+        }
+    }
+
+    fn handshake_failed(&self, cause: &io::Error) -> Error {
+        match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => self.untrusted(cause),
+            _ => self.unreachable(format!(
+                "the TLS handshake failed: {cause} (a local broker without TLS needs \
+                 `UseDevelopmentEmulator=true`)"
+            )),
+        }
+    }
+
+    fn untrusted(&self, cause: impl Display) -> Error {
+        let text = format!(
+            "the certificate of {} is not trusted: {cause}",
+            self.address()
+        );
+        Error::new(ErrorKind::Connection, text).lasting()
+    }
+
+    fn unreachable(&self, cause: impl Display) -> Error {
+        self.failed(Error::new(ErrorKind::Connection, cause.to_string()))
+    }
+
+    pub(crate) fn failed(&self, cause: Error) -> Error {
+        cause.context(format!("can't connect to {}", self.address()))
+    }
+}
+
+fn parse_roots(files: &[Vec<u8>]) -> Result<RootCertStore, Error> {
+    let invalid = |fault: &str| {
+        Error::new(
+            ErrorKind::InvalidConfiguration,
+            format!("`root_certificates` {fault}"),
+        )
+    };
+    let mut roots = RootCertStore::empty();
+    for file in files {
+        let before = roots.len();
+        for certificate in CertificateDer::pem_slice_iter(file) {
+            let added = certificate
+                .ok()
+                .and_then(|certificate| roots.add(certificate).ok());
+            added.ok_or_else(|| invalid("holds a malformed certificate"))?;
+        }
+        if roots.len() == before {
+            return Err(invalid("holds no PEM certificate"));
+        }
+    }
+    Ok(roots)
+}
+
+async fn connector(mut roots: RootCertStore) -> io::Result<TlsConnector> {
+    let platform = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await?;
+    roots.add_parsable_certificates(platform.certs);
+    if roots.is_empty() {
+        return Err(io::Error::other(
+            "this system has no root certificates; install `ca-certificates` or set `SSL_CERT_FILE`",
+        ));
+    }
+    // rustls frowns on ring for having no post-quantum key exchange. An application that wants
+    // that, or FIPS, installs its own provider.
+    #[allow(deprecated)]
+    let ring = || Arc::new(rustls::crypto::ring::default_provider());
+    let provider = CryptoProvider::get_default().cloned().unwrap_or_else(ring);
+    let config = ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    Ok(TlsConnector::from(Arc::new(config)))
+}
