@@ -1,1 +1,11 @@
-//! The AMQP receive links of servicebus-processor.
+//! The receive links of `servicebus-processor`, which re-exports what its users need.
+//!
+//! This is `Source`, `Link` and `Settler` over AMQP. Each call is one attempt with a deadline.
+
+mod link;
+mod management;
+mod outcome;
+mod source;
+
+pub use management::Management;
+pub use source::AmqpSource;

@@ -1,1 +1,13 @@
 //! Run async handlers over Azure Service Bus queues, subscriptions and sessions.
+
+mod client;
+
+pub use client::{
+    AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,
+    TokenProvider, Transport,
+};
+pub use servicebus_message::{
+    Body, BoxError, Entity, Error, ErrorKind, Message, MessageState, Properties, ReceivedMessage,
+    Value,
+};
+pub use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, ReceiveMode};

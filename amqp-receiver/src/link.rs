@@ -1,0 +1,84 @@
+//! A receive link as the pipeline sees it.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{FutureExt, StreamExt};
+use servicebus_amqp_connection::{self as amqp, Event, Events, Node, Transfer};
+use servicebus_message::{Error, ReceivedMessage};
+use servicebus_settlement::{Delivery, DeliveryId, Link, LinkEvent, Outcome};
+use uuid::Uuid;
+
+use crate::outcome;
+
+pub(crate) struct ReceiveLink {
+    pub(crate) link: amqp::Link,
+    pub(crate) node: Arc<Node>,
+}
+
+#[async_trait]
+impl Link for ReceiveLink {
+    fn grant(&self, credit: u32) {
+        self.link.grant(credit);
+    }
+
+    fn drain(&self) {
+        self.link.drain();
+    }
+
+    fn settle(&self, id: DeliveryId, outcome: &Outcome) -> BoxFuture<'static, Result<(), Error>> {
+        match outcome::on_link(outcome, self.node.namespace().dialect()) {
+            Ok(state) => self.link.settle(id, state).boxed(),
+            Err(refusal) => ready(Err(refusal)).boxed(),
+        }
+    }
+
+    fn forget(&self, id: DeliveryId) {
+        self.link.forget(id);
+    }
+
+    async fn probe(&self) -> Result<(), Error> {
+        self.link.probe().await
+    }
+
+    async fn close(&self) {
+        self.link.close().await;
+    }
+}
+
+/// Where a delivery's lock token comes from.
+#[derive(Clone, Copy)]
+pub(crate) enum Tokens {
+    None,
+    FromTags,
+    /// The broker has none, but the caller needs something to know its messages by.
+    Local,
+}
+
+/// Messages are checked as the stream is read, so that work stays off the connection's task.
+pub(crate) fn events(mut events: Events, tokens: Tokens) -> BoxStream<'static, LinkEvent> {
+    let events = stream::poll_fn(move |context| events.poll_recv(context));
+    let translated = events.map(move |event| match event {
+        Event::Transfer(transfer) => LinkEvent::Delivery(delivery(transfer, tokens)),
+        Event::Drained => LinkEvent::Drained,
+        Event::Ended(cause) => LinkEvent::Ended(cause),
+    });
+    translated.boxed()
+}
+
+fn delivery(transfer: Transfer, tokens: Tokens) -> Delivery {
+    let lock_token = match tokens {
+        Tokens::None => None,
+        // The tag is the token in .NET's byte order.
+        Tokens::FromTags => transfer.tag.map(Uuid::from_bytes_le),
+        Tokens::Local => Some(Uuid::new_v4()),
+    };
+    Delivery {
+        id: transfer.id,
+        lock_token,
+        message: ReceivedMessage::delivered(transfer.payload, lock_token),
+    }
+}

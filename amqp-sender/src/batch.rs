@@ -1,0 +1,259 @@
+//! Encoded messages, and batches of them that know their size on the wire.
+
+use bytes::Bytes;
+use servicebus_message::codec::{self, Section};
+use servicebus_message::{Error, ErrorKind, Message, Value, names};
+
+/// The most messages that Service Bus takes in one batch.
+const MAX_MESSAGES: usize = 4500;
+/// A data section's descriptor, and the longer form of its binary's length.
+const SECTION_OVERHEAD: usize = 8;
+const GROUP_ID_FIELD: usize = 10;
+
+/// A message as it goes on the wire, with the keys that the broker routes it by.
+#[derive(Clone, Debug)]
+pub struct Encoded {
+    pub(crate) bytes: Bytes,
+    pub(crate) is_scheduled: bool,
+    message_id: Value,
+    session_id: Value,
+    partition_key: Value,
+    via_partition_key: Value,
+}
+
+impl Encoded {
+    /// Encodes `message`, or says what a broker would refuse about it.
+    pub fn new(message: &Message) -> Result<Self, Error> {
+        let via_partition_key = message.annotations().get(names::VIA_PARTITION_KEY);
+        Ok(Self {
+            bytes: message.encode()?,
+            is_scheduled: message.scheduled_enqueue_time().is_some(),
+            message_id: message.raw_message_id().into(),
+            session_id: message.session_id().into(),
+            partition_key: message.partition_key().into(),
+            via_partition_key: via_partition_key.cloned().into(),
+        })
+    }
+
+    /// The sections that open a batch which starts with this message.
+    fn envelope(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        let keys = present([
+            (
+                Value::Symbol(names::PARTITION_KEY.into()),
+                self.partition_key.clone(),
+            ),
+            (
+                Value::Symbol(names::VIA_PARTITION_KEY.into()),
+                self.via_partition_key.clone(),
+            ),
+        ]);
+        if !keys.is_empty() {
+            codec::encode_descriptor(Section::MessageAnnotations as u8, &mut out);
+            codec::encode(&Value::Map(keys), &mut out);
+        }
+        let mut fields = vec![Value::Null; GROUP_ID_FIELD + 1];
+        fields[0] = self.message_id.clone();
+        fields[GROUP_ID_FIELD] = self.session_id.clone();
+        codec::encode_descriptor(Section::Properties as u8, &mut out);
+        codec::encode(&Value::List(fields), &mut out);
+        out
+    }
+
+    /// Its entry in a `schedule-message` request.
+    pub(crate) fn schedule_entry(&self) -> Value {
+        Value::Map(present([
+            ("message".into(), self.bytes.clone().into()),
+            ("message-id".into(), self.message_id.to_string().into()),
+            ("session-id".into(), self.session_id.clone()),
+            ("partition-key".into(), self.partition_key.clone()),
+            ("via-partition-key".into(), self.via_partition_key.clone()),
+        ]))
+    }
+}
+
+fn present<const N: usize>(entries: [(Value, Value); N]) -> Vec<(Value, Value)> {
+    entries
+        .into_iter()
+        .filter(|(_, value)| *value != Value::Null)
+        .collect()
+}
+
+/// How many bytes an entity takes.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// In one message.
+    pub message: usize,
+    /// In one batch. The Premium tier takes far larger messages than batches.
+    pub batch: usize,
+}
+
+impl Limits {
+    /// Refuses a message that is too large.
+    pub fn check(&self, message: &Encoded) -> Result<(), Error> {
+        check_size("message", message.bytes.len(), self.message)
+    }
+
+    /// A scheduling request repeats each message's ids, and so can be up to three times a batch's size.
+    #[must_use]
+    pub fn for_scheduling(self) -> Self {
+        Self {
+            batch: self.batch / 3,
+            ..self
+        }
+    }
+
+    /// Splits `messages`, in their order, into batches that fit.
+    pub fn split(&self, messages: Vec<Encoded>) -> Result<Vec<Batch>, Error> {
+        let mut batches: Vec<Batch> = Vec::new();
+        for message in messages {
+            self.check(&message)?;
+            match batches.last_mut() {
+                Some(batch) if batch.has_room_for(&message) => batch.push(message),
+                _ => batches.push(Batch::of_one(message, self.batch)),
+            }
+        }
+        Ok(batches)
+    }
+}
+
+pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Error> {
+    if size <= limit {
+        return Ok(());
+    }
+    let text = format!("the {what} is {size} bytes, and the limit is {limit} bytes");
+    Err(Error::new(ErrorKind::MessageTooLarge, text))
+}
+
+/// Messages that go in one transfer. A batch of one goes as a plain message.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(crate) messages: Vec<Encoded>,
+    size_in_envelope: usize,
+    max_size: usize,
+}
+
+impl Batch {
+    /// An empty batch that holds up to `max_size` bytes.
+    pub fn new(max_size: usize) -> Self {
+        Self {
+            messages: Vec::new(),
+            size_in_envelope: 0,
+            max_size,
+        }
+    }
+
+    /// A batch of one message, whatever its size.
+    pub fn of_one(message: Encoded, max_size: usize) -> Self {
+        let mut batch = Self::new(max_size);
+        batch.push(message);
+        batch
+    }
+
+    /// Adds `message` if there is room. It is an error if an empty batch would have none either.
+    pub fn try_add(&mut self, message: Encoded) -> Result<bool, Error> {
+        check_size("message", message.bytes.len(), self.max_size)?;
+        let fits = self.messages.is_empty() || self.has_room_for(&message);
+        if fits {
+            self.push(message);
+        }
+        Ok(fits)
+    }
+
+    fn has_room_for(&self, message: &Encoded) -> bool {
+        self.messages.len() < MAX_MESSAGES
+            && self.size_in_envelope + section_size(message) <= self.max_size
+    }
+
+    fn push(&mut self, message: Encoded) {
+        if self.messages.is_empty() {
+            self.size_in_envelope = message.envelope().len();
+        }
+        self.size_in_envelope += section_size(&message);
+        self.messages.push(message);
+    }
+
+    /// Its messages.
+    pub fn messages(&self) -> &[Encoded] {
+        &self.messages
+    }
+
+    /// Its size on the wire.
+    pub fn size(&self) -> usize {
+        match &self.messages[..] {
+            [only] => only.bytes.len(),
+            _ => self.size_in_envelope,
+        }
+    }
+
+    /// The size that it may reach.
+    pub fn max_size(&self) -> usize {
+        self.max_size
+    }
+
+    /// One message whose data sections are the encoded messages.
+    pub(crate) fn in_envelope(&self) -> Bytes {
+        let mut out = Vec::with_capacity(self.size_in_envelope);
+        out.extend(
+            self.messages
+                .first()
+                .map(Encoded::envelope)
+                .unwrap_or_default(),
+        );
+        for message in &self.messages {
+            codec::encode_descriptor(Section::Data as u8, &mut out);
+            codec::encode_binary(&message.bytes, &mut out);
+        }
+        out.into()
+    }
+}
+
+fn section_size(message: &Encoded) -> usize {
+    let length = message.bytes.len();
+    let saved_by_short_form = if length <= 255 { 3 } else { 0 };
+    length + SECTION_OVERHEAD - saved_by_short_form
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sized(body: usize) -> Encoded {
+        let message = Message::new(vec![0; body])
+            .with_message_id("id")
+            .with_partition_key("key");
+        Encoded::new(&message).unwrap()
+    }
+
+    #[test]
+    fn a_batch_knows_its_exact_size_on_the_wire() {
+        let mut batch = Batch::of_one(sized(0), usize::MAX);
+        for body in 0..300 {
+            assert!(batch.try_add(sized(body)).unwrap());
+            assert_eq!(batch.size(), batch.in_envelope().len());
+        }
+    }
+
+    #[test]
+    fn a_message_too_large_for_a_batch_travels_alone_and_in_its_turn() {
+        let limits = Limits {
+            message: 10_000,
+            batch: 1000,
+        };
+        let batches = limits
+            .split([1, 1, 5000, 1, 1].map(sized).to_vec())
+            .unwrap();
+        let counts: Vec<_> = batches.iter().map(|batch| batch.messages.len()).collect();
+        assert_eq!(counts, [2, 1, 2]);
+    }
+
+    #[test]
+    fn tiny_messages_are_split_by_count() {
+        let limits = Limits {
+            message: usize::MAX,
+            batch: usize::MAX,
+        };
+        let batches = limits.split(vec![sized(0); MAX_MESSAGES + 1]).unwrap();
+        assert_eq!(batches[1].messages.len(), 1);
+    }
+}

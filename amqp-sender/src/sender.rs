@@ -1,0 +1,141 @@
+//! The send link of one queue or topic, and its scheduling requests.
+
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use servicebus_amqp_connection::{Link, Node, Plan, Slot};
+use servicebus_message::{Error, ErrorKind, Value};
+
+use crate::batch::check_size;
+use crate::{Batch, Encoded, Limits};
+
+const PLAIN_FORMAT: u32 = 0;
+const BATCH_FORMAT: u32 = 0x8001_3700;
+const DEFAULT_BATCH_LIMIT: usize = 1 << 20;
+
+/// Sends to one entity. Its link is attached on first use, and again after each loss.
+pub struct AmqpSender {
+    node: Arc<Node>,
+    link: Slot<Link>,
+}
+
+impl AmqpSender {
+    /// Does no I/O.
+    pub fn new(node: Arc<Node>) -> Self {
+        Self {
+            node,
+            link: Slot::default(),
+        }
+    }
+
+    async fn link(&self) -> Result<Arc<Link>, Error> {
+        let attach = || {
+            let node = self.node.clone();
+            async move {
+                Ok(node
+                    .attach(Plan {
+                        sends: true,
+                        ..node.plan()
+                    })
+                    .await?
+                    .0)
+            }
+        };
+        self.link.get(attach).await
+    }
+
+    /// The entity's limits, as the broker gives them.
+    pub async fn limits(&self) -> Result<Limits, Error> {
+        Ok(limits_of(&*self.link().await?))
+    }
+
+    /// Sends one message, and waits for the broker to accept it.
+    pub async fn send(&self, message: &Encoded) -> Result<(), Error> {
+        self.check_scheduling(std::slice::from_ref(message))?;
+        let link = self.link().await?;
+        limits_of(&link).check(message)?;
+        link.send(message.bytes.clone(), PLAIN_FORMAT).await
+    }
+
+    /// Sends a batch, and waits for the broker to accept it.
+    pub async fn send_batch(&self, batch: &Batch) -> Result<(), Error> {
+        let messages = match batch.messages() {
+            [] => return Ok(()),
+            [only] => return self.send(only).await,
+            many => many,
+        };
+        self.check_scheduling(messages)?;
+        let link = self.link().await?;
+        check_size("batch", batch.size(), limits_of(&link).batch)?;
+        if self.node.namespace().dialect().has_batches() {
+            return link.send(batch.in_envelope(), BATCH_FORMAT).await;
+        }
+        let sends = messages
+            .iter()
+            .map(|message| link.send(message.bytes.clone(), PLAIN_FORMAT));
+        try_join_all(sends).await.map(drop)
+    }
+
+    /// A plain broker would deliver a scheduled message at once.
+    pub fn check_scheduling(&self, messages: &[Encoded]) -> Result<(), Error> {
+        match messages.iter().any(|message| message.is_scheduled) {
+            true => self.require_scheduling(),
+            false => Ok(()),
+        }
+    }
+
+    fn require_scheduling(&self) -> Result<(), Error> {
+        self.node
+            .namespace()
+            .dialect()
+            .require_service_bus("scheduled messages")
+    }
+
+    /// Schedules messages that carry their time, and gives their sequence numbers.
+    pub async fn schedule(&self, messages: &[Encoded]) -> Result<Vec<i64>, Error> {
+        let entries = messages.iter().map(Encoded::schedule_entry).collect();
+        let reply = self
+            .request("schedule-message", "messages", Value::List(entries))
+            .await?;
+        let numbers = reply
+            .get("sequence-numbers")
+            .and_then(Value::as_slice)
+            .unwrap_or_default();
+        let numbers: Vec<_> = numbers.iter().filter_map(Value::as_i64).collect();
+        if numbers.len() != messages.len() {
+            let text = "the broker's reply lacks a sequence number for each scheduled message";
+            return Err(Error::new(ErrorKind::InvalidEncoding, text));
+        }
+        Ok(numbers)
+    }
+
+    /// Cancels scheduled messages.
+    pub async fn cancel_scheduled(&self, sequence_numbers: &[i64]) -> Result<(), Error> {
+        let numbers = Value::Array(sequence_numbers.iter().copied().map(Value::I64).collect());
+        self.request("cancel-scheduled-message", "sequence-numbers", numbers)
+            .await
+            .map(drop)
+    }
+
+    async fn request(&self, operation: &str, name: &str, value: Value) -> Result<Value, Error> {
+        self.require_scheduling()?;
+        let link = self.link.current();
+        let link_name = link.as_ref().map(|link| link.name());
+        self.node
+            .request(operation, link_name, vec![(name, value)])
+            .await
+    }
+}
+
+fn limits_of(link: &Link) -> Limits {
+    let attached = link.attached();
+    let message = attached.max_message_size.unwrap_or(usize::MAX);
+    let stated = attached
+        .properties
+        .get("com.microsoft:max-message-batch-size");
+    let stated = stated.and_then(|size| usize::try_from(size.as_i64()?).ok());
+    let batch = stated
+        .filter(|size| *size > 0)
+        .unwrap_or(message.min(DEFAULT_BATCH_LIMIT));
+    Limits { message, batch }
+}

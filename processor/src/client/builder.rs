@@ -1,0 +1,207 @@
+//! A client's options.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use servicebus_message::{Error, ErrorKind};
+use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, MetricPublisher, Telemetry};
+
+use super::retry::{LONGEST_PAUSE, Retry};
+use super::wiring::{ConnectionString, Namespace, Options};
+use super::{ServiceBusClient, TokenProvider, Transport};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_QUEUE_CAPACITY: usize = 1 << 20;
+
+/// Builds a [`ServiceBusClient`]. It needs a [`connection_string`](Self::connection_string), or a
+/// [`namespace`](Self::namespace) and a [`token_provider`](Self::token_provider).
+///
+/// ```
+/// use std::time::Duration;
+/// use servicebus_processor::{Error, ServiceBusClient};
+///
+/// fn impatient_client(connection_string: &str) -> Result<ServiceBusClient, Error> {
+///     ServiceBusClient::builder()
+///         .connection_string(connection_string)
+///         .try_timeout(Duration::from_secs(10))
+///         .max_retries(1)
+///         .build()
+/// }
+/// ```
+#[must_use]
+pub struct ClientBuilder {
+    settings: Option<Result<ConnectionString, Error>>,
+    options: Options,
+    max_retries: u32,
+    retry_delay: Duration,
+    publishers: Vec<Arc<dyn MetricPublisher>>,
+    metric_queue_capacity: usize,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self {
+            settings: None,
+            options: Options::default(),
+            max_retries: 3,
+            retry_delay: Duration::from_millis(800),
+            publishers: Vec::new(),
+            metric_queue_capacity: DEFAULT_QUEUE_CAPACITY,
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// A Service Bus connection string, or an `amqp://` or `amqps://` URL of a RabbitMQ 4 broker.
+    ///
+    /// Quotes, blanks and the `NAME=` of a line from a `.env` file are ignored. An error names the
+    /// key that is wrong, and never shows a value.
+    pub fn connection_string(mut self, connection_string: &str) -> Self {
+        self.settings = Some(ConnectionString::parse(connection_string));
+        self
+    }
+
+    /// The namespace's host name, such as `contoso.servicebus.windows.net`, in place of a
+    /// connection string.
+    pub fn namespace(mut self, host: &str) -> Self {
+        self.settings = Some(ConnectionString::of_namespace(host));
+        self
+    }
+
+    /// Where tokens come from. It takes the place of any key in the connection string.
+    pub fn token_provider(mut self, provider: impl TokenProvider) -> Self {
+        self.options.token_provider = Some(Arc::new(provider));
+        self
+    }
+
+    /// TCP or WebSockets. The default is the connection string's `TransportType`, or else TCP.
+    pub fn transport(mut self, transport: Transport) -> Self {
+        self.options.transport = Some(transport);
+        self
+    }
+
+    /// A `host` or `host:port` to dial instead of the namespace, such as a gateway.
+    ///
+    /// The certificate has to be valid for this host. Tokens still name the namespace.
+    pub fn custom_endpoint(mut self, endpoint: impl Into<String>) -> Self {
+        self.options.custom_endpoint = Some(endpoint.into());
+        self
+    }
+
+    /// Trusts the certificates in a PEM file's content, beside the platform's and any added before.
+    pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.options.root_certificates.push(pem.into());
+        self
+    }
+
+    /// How long to wait for each answer of the broker: 60 s by default, from 10 ms to a day.
+    pub fn try_timeout(mut self, timeout: Duration) -> Self {
+        self.options.try_timeout = timeout;
+        self
+    }
+
+    /// How often a sender or receiver tries again after a transient failure. The default is 3.
+    ///
+    /// A processor is not bound by this: it never stops trying to receive.
+    pub fn max_retries(mut self, retries: u32) -> Self {
+        self.max_retries = retries;
+        self
+    }
+
+    /// The first pause between retries: 800 ms by default, a minute at most. Pauses double, with
+    /// jitter, up to a minute. The first retry after a lost connection does not wait.
+    pub fn retry_delay(mut self, delay: Duration) -> Self {
+        self.retry_delay = delay;
+        self
+    }
+
+    /// How long the broker may be silent before the connection counts as dead: 60 s by default,
+    /// from 100 ms to a day. The broker is asked for a heartbeat twice in that time.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.options.idle_timeout = timeout;
+        self
+    }
+
+    /// How long the tokens signed with a shared access key last: an hour by default, from a second
+    /// to a day. Each is replaced when half of that has passed.
+    pub fn token_lifetime(mut self, lifetime: Duration) -> Self {
+        self.options.token_lifetime = lifetime;
+        self
+    }
+
+    /// Adds a publisher of each operation's figures. Publishers are called in the order added.
+    pub fn metric_publisher(mut self, publisher: impl MetricPublisher) -> Self {
+        self.publishers.push(Arc::new(publisher));
+        self
+    }
+
+    /// How many metric collections may wait for the publishers: 128 by default, from 1 to 2^20.
+    pub fn metric_queue_capacity(mut self, capacity: usize) -> Self {
+        self.metric_queue_capacity = capacity;
+        self
+    }
+
+    /// Checks the options, naming one that is wrong. It does not connect, and needs no runtime.
+    ///
+    /// Install OpenTelemetry's global providers first: the client binds them now.
+    pub fn build(self) -> Result<ServiceBusClient, Error> {
+        let (options, capacity) = (self.options, self.metric_queue_capacity);
+        check(
+            "try_timeout",
+            options.try_timeout,
+            Duration::from_millis(10)..=DAY,
+        )?;
+        check(
+            "idle_timeout",
+            options.idle_timeout,
+            Duration::from_millis(100)..=DAY,
+        )?;
+        check(
+            "token_lifetime",
+            options.token_lifetime,
+            Duration::from_secs(1)..=DAY,
+        )?;
+        check(
+            "retry_delay",
+            self.retry_delay,
+            Duration::ZERO..=LONGEST_PAUSE,
+        )?;
+        check("metric_queue_capacity", capacity, 1..=MAX_QUEUE_CAPACITY)?;
+        let settings = self.settings.ok_or_else(|| {
+            let text = "a client needs a `connection_string` or a `namespace`";
+            Error::new(ErrorKind::InvalidConfiguration, text)
+        })??;
+        let namespace = Arc::new(Namespace::new(settings, options)?);
+        Ok(ServiceBusClient {
+            telemetry: Telemetry::new(
+                namespace.host(),
+                namespace.port(),
+                self.publishers,
+                capacity,
+            ),
+            retry: Retry::new(namespace.clone(), self.max_retries, self.retry_delay),
+            namespace,
+        })
+    }
+}
+
+fn check<T: PartialOrd + fmt::Debug>(
+    option: &str,
+    value: T,
+    allowed: RangeInclusive<T>,
+) -> Result<(), Error> {
+    if allowed.contains(&value) {
+        return Ok(());
+    }
+    let (least, most) = allowed.into_inner();
+    let text = format!("`{option}` is {value:?}, and has to be from {least:?} to {most:?}");
+    Err(Error::new(ErrorKind::InvalidConfiguration, text))
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").finish_non_exhaustive()
+    }
+}

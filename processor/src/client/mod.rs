@@ -1,0 +1,122 @@
+//! The client, its senders and its receivers.
+
+mod batch;
+mod builder;
+#[cfg(feature = "entra")]
+mod entra;
+mod intake;
+mod receiver;
+mod retry;
+mod sender;
+mod session;
+mod settle;
+mod wiring;
+
+use std::fmt;
+use std::sync::Arc;
+
+use servicebus_message::{Entity, Error};
+use servicebus_settlement::{ReceiveMode, Source};
+use servicebus_tracing_glue::Telemetry;
+
+pub use batch::MessageBatch;
+pub use builder::ClientBuilder;
+pub use receiver::Receiver;
+pub use sender::Sender;
+pub use session::SessionReceiver;
+pub use wiring::{AccessToken, TokenProvider, Transport};
+
+use self::retry::Retry;
+use self::wiring::Namespace;
+
+/// A namespace, and the one connection that its processors, senders and receivers share.
+///
+/// It connects on first use, and again after each loss. Clones share the connection, which closes
+/// with [`close`](Self::close), or once the client and all that it made have been dropped.
+///
+/// ```no_run
+/// use servicebus_processor::{Error, Message, ServiceBusClient};
+///
+/// async fn greet(connection_string: &str) -> Result<(), Error> {
+///     let client = ServiceBusClient::from_connection_string(connection_string)?;
+///     client.sender("greetings").send(Message::new("hello")).await?;
+///     client.close().await;
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone)]
+pub struct ServiceBusClient {
+    namespace: Arc<Namespace>,
+    telemetry: Telemetry,
+    retry: Retry,
+}
+
+impl ServiceBusClient {
+    /// A client with the default options. See [`ClientBuilder::connection_string`].
+    pub fn from_connection_string(connection_string: &str) -> Result<Self, Error> {
+        Self::builder().connection_string(connection_string).build()
+    }
+
+    /// A client with options of your own, or with a [`TokenProvider`].
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+
+    /// A sender to a queue or topic. Keep it or clone it: each new one attaches a link of its own.
+    pub fn sender(&self, entity: impl Into<Entity>) -> Sender {
+        Sender::new(self, entity.into())
+    }
+
+    /// A receiver from a queue, a subscription or a dead-letter queue, in peek-lock mode.
+    pub fn receiver(&self, entity: impl Into<Entity>) -> Receiver {
+        self.receiver_with_mode(entity, ReceiveMode::PeekLock)
+    }
+
+    /// A receiver in the given mode.
+    pub fn receiver_with_mode(&self, entity: impl Into<Entity>, mode: ReceiveMode) -> Receiver {
+        Receiver::new(self, entity.into(), mode)
+    }
+
+    /// The namespace's host name, such as `contoso.servicebus.windows.net`.
+    pub fn namespace(&self) -> &str {
+        self.namespace.host()
+    }
+
+    /// The queue or topic that the connection string is limited to, if it has an `EntityPath`.
+    pub fn entity_path(&self) -> Option<&str> {
+        self.namespace.entity_path()
+    }
+
+    /// How many metric collections no publisher got, because their queue was full or closed.
+    pub fn dropped_metric_collections(&self) -> u64 {
+        self.telemetry.dropped_collections()
+    }
+
+    /// Closes the connection for good, within two seconds. Close processors first, so that they drain.
+    ///
+    /// Later calls on this client's senders and receivers fail with [`Closed`](crate::ErrorKind::Closed).
+    pub async fn close(&self) {
+        self.namespace.close().await;
+        self.telemetry.close();
+    }
+
+    pub(crate) fn source(
+        &self,
+        entity: &Entity,
+        mode: ReceiveMode,
+    ) -> Result<Arc<dyn Source>, Error> {
+        Ok(Arc::new(wiring::source(&self.namespace, entity, mode)?))
+    }
+
+    pub(crate) fn telemetry(&self) -> &Telemetry {
+        &self.telemetry
+    }
+}
+
+impl fmt::Debug for ServiceBusClient {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServiceBusClient")
+            .field("namespace", &self.namespace())
+            .finish_non_exhaustive()
+    }
+}

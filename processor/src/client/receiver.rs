@@ -1,0 +1,387 @@
+//! Receiving on demand, peeking, and fetching deferred messages.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
+use servicebus_settlement::{
+    DeadLetterOptions, Delivery, Link, OpenLink, Outcome, ReceiveMode, Source, Target,
+};
+use servicebus_tracing_glue::{EntityTelemetry, Operation};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::ServiceBusClient;
+use super::intake::Intake;
+use super::settle::Held;
+use super::wiring::{self, AmqpSource, Management};
+
+/// A longer wait is cut into turns, each of which ends in a drain that shows the link to be alive.
+const LONGEST_TURN: Duration = Duration::from_secs(60);
+
+/// Takes messages when asked to, and leaves settling them and renewing their locks to its user.
+///
+/// It locks no message ahead of a call. For continuous work, use a processor instead. Clones share
+/// one link, which is attached on first use and again after each loss.
+///
+/// ```
+/// use std::time::Duration;
+/// use servicebus_processor::{Error, ServiceBusClient};
+///
+/// async fn print_some(client: &ServiceBusClient) -> Result<(), Error> {
+///     let receiver = client.receiver("orders");
+///     for message in receiver.receive(10, Duration::from_secs(5)).await? {
+///         println!("{}", message.text()?);
+///         receiver.complete(&message).await?;
+///     }
+///     receiver.close().await;
+///     Ok(())
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Receiver(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    pub(super) client: ServiceBusClient,
+    entity: Entity,
+    mode: ReceiveMode,
+    /// Why nothing can be received from this entity, if that is known without asking the broker.
+    source: Result<Arc<AmqpSource>, Error>,
+    pub(super) telemetry: EntityTelemetry,
+    pub(super) holds_session: bool,
+    intake: tokio::sync::Mutex<Option<Intake>>,
+    /// Makes requests in the name of the latest link.
+    management: Mutex<Option<Arc<Management>>>,
+    pub(super) held: Mutex<Held>,
+    next_to_peek: AtomicI64,
+    closed: CancellationToken,
+}
+
+impl Receiver {
+    pub(super) fn new(client: &ServiceBusClient, entity: Entity, mode: ReceiveMode) -> Self {
+        let source = wiring::source(&client.namespace, &entity, mode);
+        let source = source.map(|source| Arc::new(source.with_tokens_for_all()));
+        let telemetry = client.telemetry.entity(&entity);
+        Self(Arc::new(Inner::new(
+            client.clone(),
+            entity,
+            mode,
+            source,
+            telemetry,
+        )))
+    }
+
+    /// A receiver of the same entity, on the link of a session.
+    pub(super) fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
+        let Inner {
+            client,
+            entity,
+            mode,
+            source,
+            telemetry,
+            ..
+        } = &*self.0;
+        let intake = Intake::new(open.link, open.events, client.namespace.try_timeout());
+        Self(Arc::new(Inner {
+            holds_session: true,
+            intake: Some(intake).into(),
+            management: Some(management).into(),
+            ..Inner::new(
+                client.clone(),
+                entity.clone(),
+                *mode,
+                source.clone(),
+                telemetry.clone(),
+            )
+        }))
+    }
+
+    /// The entity that it receives from.
+    pub fn entity(&self) -> &Entity {
+        &self.0.entity
+    }
+
+    /// Waits up to `max_wait` for a message, and gives it with those that are ready behind it, up to
+    /// `max_messages` in all. No message in that time is an empty list, not an error.
+    ///
+    /// The time that it takes to connect is not counted. If the future is dropped, messages that were
+    /// already on their way go to the next call. Calls on one receiver take turns.
+    pub async fn receive(
+        &self,
+        max_messages: usize,
+        max_wait: Duration,
+    ) -> Result<Vec<ReceivedMessage>, Error> {
+        let max = u32::try_from(at_least_one(max_messages)?).unwrap_or(u32::MAX);
+        let retry = &self.0.client.retry;
+        let receiving = async {
+            retry
+                .run(|| async {
+                    self.intake(&mut *self.0.intake.lock().await)
+                        .await
+                        .map(drop)
+                })
+                .await?;
+            let started = Instant::now();
+            let left = || max_wait.saturating_sub(started.elapsed()).min(LONGEST_TURN);
+            loop {
+                let messages = retry.run(|| self.take_turn(max, left)).await?;
+                if !messages.is_empty() || left().is_zero() {
+                    return Ok(messages);
+                }
+            }
+        };
+        self.0
+            .telemetry
+            .observe_fetch(Operation::Receive, receiving)
+            .await
+    }
+
+    async fn take_turn(
+        &self,
+        max: u32,
+        left: impl Fn() -> Duration,
+    ) -> Result<Vec<ReceivedMessage>, Error> {
+        let mut current = self.0.intake.lock().await;
+        let intake = self.intake(&mut current).await?;
+        intake.fill(max, left(), &self.0.closed).await;
+        if let Some(cause) = self.spent(intake) {
+            return Err(cause);
+        }
+        let count = intake.arrived.len().min(max as usize);
+        let deliveries = intake.arrived.drain(..count);
+        Ok(deliveries
+            .filter_map(|delivery| self.admit(delivery, &intake.link))
+            .collect())
+    }
+
+    /// The current link, or a new one if that has nothing more to give.
+    async fn intake<'a>(&self, current: &'a mut Option<Intake>) -> Result<&'a mut Intake, Error> {
+        let source = self.source()?;
+        match current.as_mut().map(|intake| self.spent(intake)) {
+            // Attaching again would silently take a session that others may have worked on since.
+            Some(Some(cause)) if self.0.holds_session => return Err(cause),
+            Some(Some(_)) => *current = None,
+            _ => {}
+        }
+        if let Some(intake) = current {
+            return Ok(intake);
+        }
+        let opening = source.open_within(Target::Messages, Duration::MAX);
+        let opened = self
+            .0
+            .closed
+            .run_until_cancelled(opening)
+            .await
+            .transpose()?;
+        let (open, management) = opened.flatten().ok_or_else(closed)?;
+        *self.0.management.lock() = Some(management);
+        let try_timeout = self.0.client.namespace.try_timeout();
+        Ok(current.insert(Intake::new(open.link, open.events, try_timeout)))
+    }
+
+    /// Why the link has ended, once it holds no message that is still worth handing over.
+    fn spent(&self, intake: &mut Intake) -> Option<Error> {
+        let cause = intake.ended()?;
+        if self.0.mode == ReceiveMode::PeekLock && !self.locks_outlive_links() {
+            intake.arrived.clear();
+        }
+        intake
+            .arrived
+            .is_empty()
+            .then(|| match self.0.holds_session {
+                true => session_lock_lost(cause),
+                false => cause,
+            })
+    }
+
+    fn admit(&self, delivery: Delivery, link: &Arc<dyn Link>) -> Option<ReceivedMessage> {
+        let Delivery {
+            id,
+            lock_token,
+            message,
+        } = delivery;
+        let error = match message {
+            Ok(message) => {
+                if let Some(token) = lock_token {
+                    self.0
+                        .held
+                        .lock()
+                        .insert(token, link, id, self.locks_outlive_links());
+                }
+                return Some(message);
+            }
+            Err(error) => error,
+        };
+        tracing::warn!(entity = %self.0.entity, %error, "received a malformed message");
+        if self.0.entity.is_dead_letter_queue() {
+            link.forget(id);
+        } else if lock_token.is_some() {
+            let options = DeadLetterOptions::from("InvalidEncoding");
+            drop(link.settle(
+                id,
+                &Outcome::DeadLetter(options.with_description(error.to_string())),
+            ));
+        }
+        None
+    }
+
+    /// Looks at up to `max_messages` without locking them, going on from where the last peek ended.
+    ///
+    /// It shows locked, deferred and scheduled messages too. The broker may give fewer than there
+    /// are (250 at most), so only an empty list marks the end.
+    pub async fn peek(&self, max_messages: usize) -> Result<Vec<ReceivedMessage>, Error> {
+        self.peek_from(self.0.next_to_peek.load(Ordering::Relaxed), max_messages)
+            .await
+    }
+
+    /// Peeks from `sequence_number` on.
+    pub async fn peek_from(
+        &self,
+        sequence_number: i64,
+        max_messages: usize,
+    ) -> Result<Vec<ReceivedMessage>, Error> {
+        let (max, management) = (at_least_one(max_messages)?, self.management()?);
+        let peeking = self
+            .0
+            .client
+            .retry
+            .run(|| management.peek(sequence_number, max));
+        let messages = self
+            .0
+            .telemetry
+            .observe_fetch(Operation::Peek, peeking)
+            .await?;
+        if let Some(last) = messages.last() {
+            self.0
+                .next_to_peek
+                .store(last.sequence_number().saturating_add(1), Ordering::Relaxed);
+        }
+        Ok(messages)
+    }
+
+    /// Receives deferred messages by their sequence numbers. They are settled like any other.
+    pub async fn receive_deferred(
+        &self,
+        sequence_numbers: &[i64],
+    ) -> Result<Vec<ReceivedMessage>, Error> {
+        let management = self.management()?;
+        if sequence_numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let fetch = || management.receive_deferred(sequence_numbers, self.0.mode);
+        let fetching = self.0.client.retry.run_until_sent(fetch);
+        self.0
+            .telemetry
+            .observe_fetch(Operation::ReceiveDeferred, fetching)
+            .await
+    }
+
+    /// Detaches the link, and gives up the session if it holds one. Later calls fail.
+    ///
+    /// Messages that no call was given are released. Those that were received and not settled stay
+    /// locked until their lock expires; in a session, they return at once.
+    pub async fn close(&self) {
+        self.0.closed.cancel();
+        let Some(mut intake) = self.0.intake.lock().await.take() else {
+            return;
+        };
+        intake.finish_drain().await;
+        if self.0.mode == ReceiveMode::PeekLock && !self.0.holds_session {
+            let unwanted = intake.arrived.iter();
+            join_all(unwanted.map(|it| intake.link.settle(it.id, &Outcome::Release))).await;
+        }
+        intake.link.close().await;
+    }
+
+    pub(super) fn source(&self) -> Result<&AmqpSource, Error> {
+        match self.0.closed.is_cancelled() {
+            true => Err(closed()),
+            false => self.0.source.as_deref().map_err(Error::clone),
+        }
+    }
+
+    pub(super) fn management(&self) -> Result<Arc<Management>, Error> {
+        let source = self.source()?;
+        Ok(self
+            .0
+            .management
+            .lock()
+            .get_or_insert_with(|| source.management())
+            .clone())
+    }
+
+    pub(super) fn is_service_bus(&self) -> bool {
+        self.0
+            .source
+            .as_ref()
+            .is_ok_and(|source| source.is_service_bus())
+    }
+
+    pub(super) fn locks_outlive_links(&self) -> bool {
+        self.is_service_bus() && !self.0.holds_session
+    }
+}
+
+impl Inner {
+    fn new(
+        client: ServiceBusClient,
+        entity: Entity,
+        mode: ReceiveMode,
+        source: Result<Arc<AmqpSource>, Error>,
+        telemetry: EntityTelemetry,
+    ) -> Self {
+        Self {
+            client,
+            entity,
+            mode,
+            source,
+            telemetry,
+            holds_session: false,
+            intake: None.into(),
+            management: None.into(),
+            held: Mutex::default(),
+            next_to_peek: AtomicI64::new(1),
+            closed: CancellationToken::new(),
+        }
+    }
+}
+
+fn at_least_one(max_messages: usize) -> Result<usize, Error> {
+    let refusal = || {
+        Error::new(
+            ErrorKind::InvalidArgument,
+            "`max_messages` has to be at least 1",
+        )
+    };
+    (max_messages > 0)
+        .then_some(max_messages)
+        .ok_or_else(refusal)
+}
+
+fn closed() -> Error {
+    Error::new(ErrorKind::Closed, "the receiver is closed")
+}
+
+/// A session's lock ends with its link.
+pub(super) fn session_lock_lost(cause: Error) -> Error {
+    match cause.kind() {
+        ErrorKind::SessionLockLost | ErrorKind::Closed => cause,
+        _ => Error::new(
+            ErrorKind::SessionLockLost,
+            format!("the session is lost: {cause}"),
+        ),
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver")
+            .field("entity", &self.0.entity.path())
+            .field("mode", &self.0.mode)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,107 @@
+//! How senders and receivers try again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use servicebus_message::{Error, ErrorKind};
+use tokio::time::sleep;
+
+use super::wiring::Namespace;
+
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(super) struct Retry {
+    namespace: Arc<Namespace>,
+    max_retries: u32,
+    delay: Duration,
+}
+
+impl Retry {
+    pub(super) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
+        Self {
+            namespace,
+            max_retries,
+            delay,
+        }
+    }
+
+    /// For what may be repeated even though it may have taken effect.
+    pub(super) async fn run<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.run_while(Error::is_transient, attempt).await
+    }
+
+    /// For what would fail misleadingly, as a lost lock say, if it had taken effect before.
+    pub(super) async fn run_until_sent<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let had_no_effect = |error: &Error| error.is_transient() && !is_in_doubt(error);
+        self.run_while(had_no_effect, attempt).await
+    }
+
+    async fn run_while<T, F>(
+        &self,
+        may_retry: impl Fn(&Error) -> bool,
+        mut attempt: impl FnMut() -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let mut error = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(self.delay)
+            .with_max_delay(LONGEST_PAUSE)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        let mut doubt = None;
+        for retry in 0..self.max_retries {
+            if !may_retry(&error) {
+                break;
+            }
+            let mut next_pause = || pauses.next().unwrap_or(LONGEST_PAUSE);
+            let pause = match error.kind() {
+                ErrorKind::Connection | ErrorKind::OutcomeUnknown if retry == 0 => Duration::ZERO,
+                // By default this is more than the 2 s that a throttled namespace asks for.
+                ErrorKind::Busy => next_pause().max(self.delay * 3),
+                _ => next_pause(),
+            };
+            tracing::debug!(%error, ?pause, "trying again");
+            if is_in_doubt(&error) {
+                doubt = Some(error);
+            }
+            let pausing = async {
+                sleep(pause.min(LONGEST_PAUSE)).await;
+                Ok(())
+            };
+            self.namespace
+                .unless_closed(pausing)
+                .await
+                .map_err(|closed| doubt.clone().unwrap_or(closed))?;
+            error = match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+        }
+        // A later attempt that never left must not hide an earlier one that may have arrived.
+        Err(match doubt {
+            Some(doubt) if !is_in_doubt(&error) => {
+                let text = format!("{doubt}; trying again failed: {error}");
+                Error::new(ErrorKind::OutcomeUnknown, text)
+            }
+            _ => error,
+        })
+    }
+}
+
+fn is_in_doubt(error: &Error) -> bool {
+    error.kind() == ErrorKind::OutcomeUnknown
+}

@@ -1,0 +1,230 @@
+//! Sending and scheduling.
+
+use std::fmt;
+use std::slice;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use servicebus_message::{Entity, Error, Message};
+use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
+use uuid::Uuid;
+
+use super::retry::Retry;
+use super::wiring::{self, AmqpSender, Batch, Encoded, Limits};
+use super::{MessageBatch, ServiceBusClient};
+
+/// How many sequence numbers go in one request, which then stays far below any size limit.
+const CANCELS_PER_REQUEST: usize = 1000;
+
+/// Sends to a queue or topic. Clones share one link, on which sends run concurrently.
+///
+/// A send returns once the broker has accepted the message. A message without an id gets a random
+/// one, and transient failures are retried under that id, so an entity with duplicate detection
+/// stores it once. Without that, a retry can store it twice. After
+/// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), or if the future is dropped, the message
+/// may have been stored.
+///
+/// ```
+/// use servicebus_processor::{Error, Message, ServiceBusClient};
+///
+/// async fn order(client: &ServiceBusClient) -> Result<(), Error> {
+///     let orders = client.sender("orders");
+///     orders.send(Message::new("two coffees").with_subject("order")).await?;
+///     orders.send_all(["a tea", "a scone"]).await
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Sender(Arc<Inner>);
+
+struct Inner {
+    entity: Entity,
+    /// Why nothing can be sent to this entity, if that is known without asking the broker.
+    amqp: Result<AmqpSender, Error>,
+    retry: Retry,
+    telemetry: EntityTelemetry,
+}
+
+impl Sender {
+    pub(super) fn new(client: &ServiceBusClient, entity: Entity) -> Self {
+        Self(Arc::new(Inner {
+            amqp: wiring::sender(&client.namespace, &entity),
+            retry: client.retry.clone(),
+            telemetry: client.telemetry.entity(&entity),
+            entity,
+        }))
+    }
+
+    /// The queue or topic that it sends to.
+    pub fn entity(&self) -> &Entity {
+        &self.0.entity
+    }
+
+    /// Sends one message.
+    pub async fn send(&self, message: impl Into<Message>) -> Result<(), Error> {
+        let amqp = self.amqp()?;
+        let (message, stamp) = prepare(&self.0.telemetry, message.into())?;
+        let sending = self.0.retry.run(|| amqp.send(&message));
+        self.observe(Operation::Send, slice::from_ref(&stamp), sending)
+            .await
+    }
+
+    /// Sends messages in their order, in as few batches as the entity's size limit allows.
+    ///
+    /// If one message is invalid or too large, none is sent. If a later batch fails, the error says
+    /// how many messages were sent before it.
+    pub async fn send_all(
+        &self,
+        messages: impl IntoIterator<Item = impl Into<Message>>,
+    ) -> Result<(), Error> {
+        let amqp = self.amqp()?;
+        let (messages, stamps) = self.prepare_all(messages.into_iter().map(Into::into))?;
+        if messages.is_empty() {
+            return Ok(());
+        }
+        let sending = async {
+            let mut sent = 0;
+            for batch in self.limits().await?.split(messages)? {
+                let result = self.0.retry.run(|| amqp.send_batch(&batch)).await;
+                result.map_err(|error| after(sent, stamps.len(), "sent", error))?;
+                sent += batch.messages().len();
+            }
+            Ok(())
+        };
+        self.observe(Operation::Send, &stamps, sending).await
+    }
+
+    /// An empty batch with the entity's size limit, which it asks the broker for.
+    pub async fn create_batch(&self) -> Result<MessageBatch, Error> {
+        Ok(MessageBatch {
+            batch: Batch::new(self.limits().await?.batch),
+            stamps: Vec::new(),
+            telemetry: self.0.telemetry.clone(),
+        })
+    }
+
+    /// Sends a batch in one transfer. An empty one sends nothing.
+    pub async fn send_batch(&self, batch: MessageBatch) -> Result<(), Error> {
+        let amqp = self.amqp()?;
+        if batch.is_empty() {
+            return Ok(());
+        }
+        let sending = self.0.retry.run(|| amqp.send_batch(&batch.batch));
+        self.observe(Operation::Send, &batch.stamps, sending).await
+    }
+
+    /// Has the broker hold a message until `time`, and gives the sequence number that cancels it.
+    pub async fn schedule(
+        &self,
+        message: impl Into<Message>,
+        time: SystemTime,
+    ) -> Result<i64, Error> {
+        let numbers = self.schedule_all([message.into()], time).await?;
+        Ok(numbers[0])
+    }
+
+    /// Schedules messages for `time`, and gives their sequence numbers in the same order.
+    pub async fn schedule_all(
+        &self,
+        messages: impl IntoIterator<Item = impl Into<Message>>,
+        time: SystemTime,
+    ) -> Result<Vec<i64>, Error> {
+        let amqp = self.amqp()?;
+        let timed = messages
+            .into_iter()
+            .map(|message| message.into().with_scheduled_enqueue_time(time));
+        let (messages, stamps) = self.prepare_all(timed)?;
+        if messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let scheduling = async {
+            let mut numbers = Vec::new();
+            for batch in self.limits().await?.for_scheduling().split(messages)? {
+                let result = self.0.retry.run(|| amqp.schedule(batch.messages())).await;
+                let done = numbers.len();
+                numbers
+                    .extend(result.map_err(|error| after(done, stamps.len(), "scheduled", error))?);
+            }
+            Ok(numbers)
+        };
+        self.observe(Operation::Schedule, &stamps, scheduling).await
+    }
+
+    /// Cancels a scheduled message.
+    pub async fn cancel_scheduled(&self, sequence_number: i64) -> Result<(), Error> {
+        self.cancel_all_scheduled(&[sequence_number]).await
+    }
+
+    /// Cancels the scheduled messages with these sequence numbers.
+    pub async fn cancel_all_scheduled(&self, sequence_numbers: &[i64]) -> Result<(), Error> {
+        let amqp = self.amqp()?;
+        let cancelling = async {
+            for numbers in sequence_numbers.chunks(CANCELS_PER_REQUEST) {
+                self.0.retry.run(|| amqp.cancel_scheduled(numbers)).await?;
+            }
+            Ok(())
+        };
+        let subject = Subject::Count(sequence_numbers.len());
+        self.0
+            .telemetry
+            .observe(Operation::CancelScheduled, subject, cancelling)
+            .await
+    }
+
+    fn amqp(&self) -> Result<&AmqpSender, Error> {
+        self.0.amqp.as_ref().map_err(Error::clone)
+    }
+
+    async fn limits(&self) -> Result<Limits, Error> {
+        let amqp = self.amqp()?;
+        self.0.retry.run(|| amqp.limits()).await
+    }
+
+    fn prepare_all(
+        &self,
+        messages: impl Iterator<Item = Message>,
+    ) -> Result<(Vec<Encoded>, Vec<Stamp>), Error> {
+        let prepared = messages.map(|message| prepare(&self.0.telemetry, message));
+        let (messages, stamps): (Vec<_>, _) = prepared.collect::<Result<_, _>>()?;
+        self.amqp()?.check_scheduling(&messages)?;
+        Ok((messages, stamps))
+    }
+
+    async fn observe<T>(
+        &self,
+        operation: Operation,
+        stamps: &[Stamp],
+        call: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        self.0
+            .telemetry
+            .observe(operation, Subject::Outgoing(stamps), call)
+            .await
+    }
+}
+
+/// Done once for each message, so that every retry carries the same id and trace context.
+pub(super) fn prepare(
+    telemetry: &EntityTelemetry,
+    mut message: Message,
+) -> Result<(Encoded, Stamp), Error> {
+    if message.message_id().is_none() {
+        message = message.with_message_id(Uuid::new_v4().simple().to_string());
+    }
+    let stamp = telemetry.stamp(&mut message);
+    Ok((Encoded::new(&message)?, stamp))
+}
+
+fn after(done: usize, total: usize, verb: &str, error: Error) -> Error {
+    match done {
+        0 => error,
+        _ => error.context(format!("the first {done} of {total} messages were {verb}")),
+    }
+}
+
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sender")
+            .field(&self.0.entity.path())
+            .finish()
+    }
+}

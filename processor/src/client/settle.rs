@@ -1,0 +1,226 @@
+//! How a receiver settles: on the message's link while that lives, and else by lock token.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use servicebus_message::{Error, ErrorKind, ReceivedMessage};
+use servicebus_settlement::{
+    AbandonOptions, DeadLetterOptions, DeferOptions, DeliveryId, Link, Outcome, Settler,
+};
+use servicebus_tracing_glue::{Operation, Subject};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::Receiver;
+use super::receiver::session_lock_lost;
+
+/// Twice the longest lock. A message that is still locked after this is settled by its token.
+const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
+
+/// The link and delivery of each message that was received and is not settled yet.
+#[derive(Default)]
+pub(super) struct Held {
+    deliveries: HashMap<Uuid, OnLink>,
+    sweep_at_len: usize,
+}
+
+#[derive(Clone)]
+struct OnLink {
+    link: Weak<dyn Link>,
+    id: DeliveryId,
+    forget_at: Option<Instant>,
+}
+
+impl Held {
+    /// What is never settled must not pile up, so a message that `expires` is forgotten in time.
+    pub(super) fn insert(
+        &mut self,
+        token: Uuid,
+        link: &Arc<dyn Link>,
+        id: DeliveryId,
+        expires: bool,
+    ) {
+        let now = Instant::now();
+        if self.deliveries.len() >= self.sweep_at_len {
+            self.deliveries
+                .retain(|_, delivery| delivery.is_worth_keeping(now));
+            self.sweep_at_len = 2 * self.deliveries.len() + 64;
+        }
+        let (link, forget_at) = (Arc::downgrade(link), expires.then(|| now + REMEMBERED_FOR));
+        self.deliveries.insert(
+            token,
+            OnLink {
+                link,
+                id,
+                forget_at,
+            },
+        );
+    }
+}
+
+impl OnLink {
+    fn is_worth_keeping(&self, now: Instant) -> bool {
+        let Some(link) = self.link.upgrade() else {
+            return false;
+        };
+        let is_stale = self.forget_at.is_some_and(|at| at <= now);
+        if is_stale {
+            link.forget(self.id);
+        }
+        !is_stale
+    }
+}
+
+/// Each settlement returns once the broker has confirmed it. If the message's link is gone, or the
+/// broker is throttling, it is made by lock token. It goes on if its future is dropped while it
+/// waits for the broker's answer.
+impl Receiver {
+    /// Removes the message.
+    pub async fn complete(&self, message: &ReceivedMessage) -> Result<(), Error> {
+        self.settle(message, Operation::Complete, Outcome::Complete)
+            .await
+    }
+
+    /// Makes the message available again, and raises its delivery count.
+    pub async fn abandon(&self, message: &ReceivedMessage) -> Result<(), Error> {
+        self.abandon_with(message, AbandonOptions::new()).await
+    }
+
+    /// Abandons the message, and changes its properties.
+    pub async fn abandon_with(
+        &self,
+        message: &ReceivedMessage,
+        options: AbandonOptions,
+    ) -> Result<(), Error> {
+        self.settle(message, Operation::Abandon, Outcome::Abandon(options))
+            .await
+    }
+
+    /// Sets the message aside, for [`receive_deferred`](Self::receive_deferred) alone to get.
+    pub async fn defer(&self, message: &ReceivedMessage) -> Result<(), Error> {
+        self.defer_with(message, DeferOptions::new()).await
+    }
+
+    /// Defers the message, and changes its properties.
+    pub async fn defer_with(
+        &self,
+        message: &ReceivedMessage,
+        options: DeferOptions,
+    ) -> Result<(), Error> {
+        self.settle(message, Operation::Defer, Outcome::Defer(options))
+            .await
+    }
+
+    /// Moves the message to the dead-letter queue. A string is taken as the reason.
+    pub async fn dead_letter(
+        &self,
+        message: &ReceivedMessage,
+        options: impl Into<DeadLetterOptions>,
+    ) -> Result<(), Error> {
+        self.settle(
+            message,
+            Operation::DeadLetter,
+            Outcome::DeadLetter(options.into()),
+        )
+        .await
+    }
+
+    /// Makes the message available again, and leaves its delivery count as it is.
+    ///
+    /// This works only while the link that delivered the message lives.
+    pub async fn release(&self, message: &ReceivedMessage) -> Result<(), Error> {
+        self.settle(message, Operation::Release, Outcome::Release)
+            .await
+    }
+
+    /// Extends the message's lock, and gives its new end by the broker's clock.
+    ///
+    /// A session's messages have no lock of their own, so for them the session's is renewed.
+    pub async fn renew_lock(&self, message: &ReceivedMessage) -> Result<SystemTime, Error> {
+        let (token, management) = (lock_token(message)?, self.management()?);
+        let renewing = self.0.client.retry.run(|| match self.0.holds_session {
+            true => management.renew_session_lock(),
+            false => management.renew_lock(token),
+        });
+        let subject = Subject::Message(message);
+        self.0
+            .telemetry
+            .observe(Operation::RenewMessageLock, subject, renewing)
+            .await
+    }
+
+    async fn settle(
+        &self,
+        message: &ReceivedMessage,
+        operation: Operation,
+        outcome: Outcome,
+    ) -> Result<(), Error> {
+        let (token, management) = (lock_token(message)?, self.management()?);
+        let settling = async {
+            match self.settle_on_link(token, &outcome).await {
+                Some(Ok(())) => return Ok(()),
+                Some(Err(error)) if !self.may_use_token_after(&error, &outcome) => {
+                    return Err(self.explain(error));
+                }
+                _ => {}
+            }
+            if !self.is_service_bus() {
+                let text = "the message is settled already, or has gone back with its link";
+                return Err(Error::new(ErrorKind::LockLost, text));
+            }
+            self.0
+                .client
+                .retry
+                .run_until_sent(|| management.settle(token, &outcome))
+                .await
+        };
+        self.0
+            .telemetry
+            .observe(operation, Subject::Message(message), settling)
+            .await
+    }
+
+    /// `None` if no link of this receiver holds the message.
+    async fn settle_on_link(&self, token: Uuid, outcome: &Outcome) -> Option<Result<(), Error>> {
+        let delivery = self.0.held.lock().deliveries.remove(&token)?;
+        let answer = delivery.link.upgrade()?.settle(delivery.id, outcome);
+        let result = answer.await;
+        let was_refused_here = |error: &Error| {
+            matches!(
+                error.kind(),
+                ErrorKind::InvalidArgument | ErrorKind::Unsupported
+            ) && error.condition().is_none()
+        };
+        if result.as_ref().is_err_and(was_refused_here) {
+            self.0.held.lock().deliveries.insert(token, delivery);
+        }
+        Some(result)
+    }
+
+    fn may_use_token_after(&self, error: &Error, outcome: &Outcome) -> bool {
+        *outcome != Outcome::Release
+            && match error.kind() {
+                ErrorKind::Busy => true,
+                ErrorKind::Connection => self.locks_outlive_links(),
+                _ => false,
+            }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Connection if self.0.holds_session => session_lock_lost(error),
+            ErrorKind::Connection if !self.is_service_bus() => {
+                Error::new(ErrorKind::LockLost, error.to_string())
+            }
+            _ => error,
+        }
+    }
+}
+
+fn lock_token(message: &ReceivedMessage) -> Result<Uuid, Error> {
+    message.lock_token().ok_or_else(|| {
+        let text = "the message has no lock: it was peeked, or received in receive-and-delete mode";
+        Error::new(ErrorKind::AlreadySettled, text)
+    })
+}

@@ -1,0 +1,31 @@
+//! The only module that names the AMQP crates.
+
+use std::sync::Arc;
+
+pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
+pub(super) use servicebus_amqp_connection::{ConnectionString, Namespace, Options};
+pub(super) use servicebus_amqp_receiver::{AmqpSource, Management};
+pub(super) use servicebus_amqp_sender::{AmqpSender, Batch, Encoded, Limits};
+
+use servicebus_amqp_connection::Node;
+use servicebus_message::{Entity, Error, ErrorKind};
+use servicebus_settlement::ReceiveMode;
+
+pub(super) fn source(
+    namespace: &Arc<Namespace>,
+    entity: &Entity,
+    mode: ReceiveMode,
+) -> Result<AmqpSource, Error> {
+    Ok(AmqpSource::new(Node::new(namespace.clone(), entity)?, mode))
+}
+
+pub(super) fn sender(namespace: &Arc<Namespace>, entity: &Entity) -> Result<AmqpSender, Error> {
+    if entity.subscription_name().is_some() || entity.is_dead_letter_queue() {
+        let text = format!(
+            "only a queue or a topic can be sent to, and {:?} is neither",
+            entity.path()
+        );
+        return Err(Error::new(ErrorKind::NotAllowed, text));
+    }
+    Ok(AmqpSender::new(Node::new(namespace.clone(), entity)?))
+}
