@@ -1,1 +1,50 @@
-//! An embedded Azure Service Bus broker for development and tests.
+//! An embedded Azure Service Bus broker, for development and tests.
+//!
+//! It speaks AMQP 1.0 as the service does, starts in a millisecond or so inside a test, shows what
+//! happened to every message, and fails on demand. Messages live in memory and die with it: it is
+//! not for production.
+//!
+//! ```
+//! use servicebus_broker::{Broker, Condition, Fault, Operation};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), servicebus_broker::Error> {
+//! let broker = Broker::builder().queue("orders").start().await?;
+//! let orders = broker.entity("orders")?;
+//! orders.send_all(["first", "second"])?;
+//! broker.inject(Fault::refuse(Operation::Settle, Condition::ServerBusy).times(1));
+//!
+//! // Point the code under test at `broker.connection_string()`, and await `orders.drained()`.
+//! assert_eq!(orders.counts().available, 2);
+//! # Ok(())
+//! # }
+//! ```
+
+mod amqp;
+mod broker;
+mod builder;
+mod clock;
+mod condition;
+mod config;
+mod description;
+mod entities;
+mod error;
+mod fault;
+mod handle;
+mod ledger;
+mod net;
+mod rule;
+mod server;
+mod sql;
+
+pub use broker::{Broker, FaultHandle};
+pub use builder::BrokerBuilder;
+pub use condition::Condition;
+pub use description::{Queue, Status, Subscription, Topic};
+pub use error::{Error, ErrorKind};
+pub use fault::{Fault, Operation};
+pub use handle::EntityHandle;
+pub use ledger::{Counts, Event, EventKind, Ledger, Traffic};
+pub use rule::{CorrelationFilter, Rule};
+pub use server::auth::Rights;
+pub use servicebus_message::{Entity, Message, ReceivedMessage, Value};

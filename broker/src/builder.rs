@@ -1,0 +1,215 @@
+//! Setting up a broker.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::broker::{Broker, KEY, KEY_NAME};
+use crate::config;
+use crate::description::{Queue, Topic};
+use crate::error::{Error, ErrorKind};
+use crate::net::transport::{Transport, tls_acceptor};
+use crate::net::{Driver, Shared};
+use crate::server::auth::{Credentials, Rights};
+use crate::server::{Server, Settings};
+
+const MAX_MESSAGE_SIZE: usize = 100 * 1024 * 1024;
+
+/// Sets up a [`Broker`]. A mistake in any option is reported by [`start`](Self::start).
+#[must_use = "a builder does nothing until it is started"]
+pub struct BrokerBuilder {
+    address: SocketAddr,
+    queues: Vec<Queue>,
+    topics: Vec<Topic>,
+    settings: Settings,
+    credentials: Credentials,
+    transport: Transport,
+    first_error: Option<Error>,
+}
+
+impl BrokerBuilder {
+    pub(crate) fn new() -> Self {
+        let builder = Self {
+            address: (Ipv4Addr::LOCALHOST, 0).into(),
+            queues: Vec::new(),
+            topics: Vec::new(),
+            settings: Settings::default(),
+            credentials: Credentials::default(),
+            transport: Transport::default(),
+            first_error: None,
+        };
+        builder.shared_access_key(KEY_NAME, KEY, Rights::Manage)
+    }
+
+    /// Adds a queue, by name or by description.
+    pub fn queue(mut self, queue: impl Into<Queue>) -> Self {
+        self.queues.push(queue.into());
+        self
+    }
+
+    /// Adds a topic with its subscriptions.
+    pub fn topic(mut self, topic: impl Into<Topic>) -> Self {
+        self.topics.push(topic.into());
+        self
+    }
+
+    /// Adds the entities in the text of a `Config.json` of Microsoft's emulator.
+    pub fn config(self, json: &str) -> Self {
+        self.add_config(config::parse(json.as_bytes()))
+    }
+
+    /// Adds the entities in a `Config.json` of Microsoft's emulator.
+    pub fn config_file(self, path: impl AsRef<Path>) -> Self {
+        self.add_config(config::load(path.as_ref()))
+    }
+
+    /// The port to listen on. Default: 0, which picks a free one.
+    pub fn port(mut self, port: u16) -> Self {
+        self.address.set_port(port);
+        self
+    }
+
+    /// The address to listen on. Default: 127.0.0.1.
+    ///
+    /// The default key is no secret, so anyone who can reach the address can use the broker.
+    pub fn bind(mut self, address: impl Into<IpAddr>) -> Self {
+        self.address.set_ip(address.into());
+        self
+    }
+
+    /// Speaks TLS, with a certificate chain and a private key in PEM form.
+    ///
+    /// The connection string then names `localhost`, which the certificate has to cover.
+    pub fn tls(mut self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        let acceptor = tls_acceptor(certificates.as_ref(), key.as_ref());
+        self.transport.tls = self.keep_error(acceptor);
+        self
+    }
+
+    /// Speaks AMQP over WebSockets, at `/$servicebus/websocket`. It combines with [`tls`](Self::tls).
+    #[cfg(feature = "websockets")]
+    pub fn websockets(mut self) -> Self {
+        self.transport.websockets = true;
+        self
+    }
+
+    /// Accepts another key. `RootManageSharedAccessKey` replaces the one in the connection string.
+    pub fn shared_access_key(
+        mut self,
+        name: impl Into<String>,
+        key: impl Into<String>,
+        rights: Rights,
+    ) -> Self {
+        self.credentials
+            .keys
+            .insert(name.into(), (key.into(), rights));
+        self
+    }
+
+    /// The largest encoded message, up to 100 MiB. Default: 256 KiB, as on the Standard tier.
+    pub fn max_message_size(mut self, bytes: usize) -> Self {
+        self.settings.max_message_size = bytes;
+        self
+    }
+
+    /// Detaches a send or receive link that is unused for this long. Default: 10 minutes.
+    pub fn idle_link_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.idle_link_timeout = timeout;
+        self
+    }
+
+    /// Closes a connection that has no links for this long. Default: 5 minutes.
+    pub fn idle_connection_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.idle_connection_timeout = timeout;
+        self
+    }
+
+    /// Closes a connection that sends nothing, not even a heartbeat, for this long. Default: 4 minutes.
+    pub fn heartbeat_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.heartbeat_timeout = timeout;
+        self
+    }
+
+    /// Closes a connection that has put no valid token within this time. Default: 20 seconds.
+    pub fn authorization_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.authorization_timeout = timeout;
+        self
+    }
+
+    /// How many of the latest [events](Broker::events) are kept. Default: 10,000.
+    pub fn event_capacity(mut self, events: usize) -> Self {
+        self.settings.event_capacity = events;
+        self
+    }
+
+    /// Starts the broker. It is listening when this returns.
+    pub async fn start(self) -> Result<Broker, Error> {
+        self.first_error.map_or(Ok(()), Err)?;
+        check(&self.settings)?;
+        let mut server = Server::new(self.settings, self.credentials);
+        for queue in self.queues {
+            server.namespace.add_queue(queue).map_err(Error::refused)?;
+        }
+        for topic in self.topics {
+            server.namespace.add_topic(topic).map_err(Error::refused)?;
+        }
+        server
+            .namespace
+            .check_forwarding()
+            .map_err(Error::refused)?;
+
+        let cannot_listen = |error| {
+            let text = format!("cannot listen on {}: {error}", self.address);
+            Error::new(ErrorKind::Io, text)
+        };
+        let listener = TcpListener::bind(self.address).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let shared = Arc::new(Shared::new(server));
+        let driver = Driver::start(shared.clone(), listener, self.transport.clone());
+        let driver = driver.await.map_err(cannot_listen)?;
+        Ok(Broker::new(shared, driver, address, &self.transport))
+    }
+
+    fn add_config(mut self, config: Result<config::Entities, Error>) -> Self {
+        if let Some(entities) = self.keep_error(config) {
+            self.queues.extend(entities.queues);
+            self.topics.extend(entities.topics);
+        }
+        self
+    }
+
+    fn keep_error<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+        result
+            .map_err(|error| self.first_error.get_or_insert(error))
+            .ok()
+    }
+}
+
+fn check(settings: &Settings) -> Result<(), Error> {
+    if !(1..=MAX_MESSAGE_SIZE).contains(&settings.max_message_size) {
+        let text = format!("max_message_size has to be from 1 to {MAX_MESSAGE_SIZE} bytes");
+        return Err(Error::config(text));
+    }
+    let timeouts = [
+        ("idle_link_timeout", settings.idle_link_timeout),
+        ("idle_connection_timeout", settings.idle_connection_timeout),
+        ("heartbeat_timeout", settings.heartbeat_timeout),
+        ("authorization_timeout", settings.authorization_timeout),
+    ];
+    match timeouts.iter().find(|(_, timeout)| timeout.is_zero()) {
+        Some((name, _)) => Err(Error::config(format!("{name} has to be more than zero"))),
+        None => Ok(()),
+    }
+}
+
+impl fmt::Debug for BrokerBuilder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (formatter.debug_struct("BrokerBuilder"))
+            .field("address", &self.address)
+            .field("queues", &self.queues)
+            .field("topics", &self.topics)
+            .finish_non_exhaustive()
+    }
+}

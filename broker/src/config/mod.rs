@@ -1,0 +1,244 @@
+//! The `Config.json` of Microsoft's emulator, with its defaults and without its caps.
+
+mod node;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::condition::Refusal;
+use crate::description::{Options, Queue, Subscription, Topic};
+use crate::entities::namespace::Namespace;
+use crate::entities::rules::Rules;
+use crate::error::{Error, ErrorKind};
+use crate::rule::{CORRELATED, CorrelationFilter, Rule};
+use node::{Document, Node};
+
+const MAX_SIZE: usize = 16 * 1024 * 1024;
+const DEFAULT_MAX_DELIVERY_COUNT: u32 = 3;
+const DEFAULT_TIME_TO_LIVE: Duration = Duration::from_secs(3600);
+const DEFAULT_DUPLICATE_WINDOW: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(crate) struct Entities {
+    pub queues: Vec<Queue>,
+    pub topics: Vec<Topic>,
+}
+
+pub(crate) fn load(path: &Path) -> Result<Entities, Error> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| {
+            Error::new(
+                ErrorKind::Io,
+                format!("cannot read {}: {error}", path.display()),
+            )
+        })?;
+    parse(&bytes).map_err(|error| Error::config(format!("{}: {error}", path.display())))
+}
+
+pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
+    if bytes.len() > MAX_SIZE {
+        return Err(Error::config(format!(
+            "the configuration is larger than {MAX_SIZE} bytes"
+        )));
+    }
+    let text = decode(bytes)?;
+    let document = Document::parse(&text)?;
+    let [config] = document.root().members(["UserConfig"])?;
+    let [namespaces, _] = config.members(["Namespaces", "Logging"])?;
+    let [namespace] = &namespaces.required()?.items()?[..] else {
+        return Err(namespaces.error("has to hold exactly one namespace"));
+    };
+    let [_, queues, topics] = namespace.members(["Name", "Queues", "Topics"])?;
+
+    let mut reader = Reader {
+        trial: Namespace::new(0, 0),
+        forwards: Vec::new(),
+    };
+    let mut entities = Entities::default();
+    for queue in queues.items()? {
+        entities.queues.push(reader.queue(&queue)?);
+    }
+    for topic in topics.items()? {
+        entities.topics.push(reader.topic(&topic)?);
+    }
+    reader.check_forwards()?;
+    Ok(entities)
+}
+
+/// Windows tools save UTF-8 with a byte order mark, and PowerShell 5 saves UTF-16.
+fn decode(bytes: &[u8]) -> Result<String, Error> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
+        String::from_utf16(&units).map_err(|_| Error::config("the text is not valid UTF-16"))
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
+            Ok(text) => Ok(text.to_owned()),
+            Err(error) => {
+                let line = node::line_at(rest, error.valid_up_to());
+                Err(Error::config(format!(
+                    "line {line}: the text is not valid UTF-8"
+                )))
+            }
+        },
+    }
+}
+
+/// Adds each entity to a trial namespace as it is read, so that a refusal can name its line.
+struct Reader<'a> {
+    trial: Namespace,
+    forwards: Vec<(String, Node<'a>)>,
+}
+
+impl<'a> Reader<'a> {
+    fn queue(&mut self, node: &Node<'a>) -> Result<Queue, Error> {
+        let [name, properties] = node.members(["Name", "Properties"])?;
+        let mut queue = Queue::new(name.text()?);
+        queue.options = self.options(&properties)?;
+        self.trial
+            .add_queue(queue.clone())
+            .map_err(refused(&name))?;
+        Ok(queue)
+    }
+
+    fn topic(&mut self, node: &Node<'a>) -> Result<Topic, Error> {
+        let [name, properties, subscriptions] =
+            node.members(["Name", "Properties", "Subscriptions"])?;
+        let mut topic = Topic::new(name.text()?);
+        topic.options = self.options(&properties)?;
+        let id = self
+            .trial
+            .add_topic(topic.clone())
+            .map_err(refused(&name))?;
+        for node in subscriptions.items()? {
+            let [name, properties, rules] = node.members(["Name", "Properties", "Rules"])?;
+            let mut subscription = Subscription::new(name.text()?);
+            subscription.options = self.options(&properties)?;
+            subscription.options.duplicate_window = None;
+            self.trial
+                .add_subscription(id, subscription.clone())
+                .map_err(refused(&name))?;
+            subscription.rules = read_rules(&rules)?;
+            topic.subscriptions.push(subscription);
+        }
+        Ok(topic)
+    }
+
+    fn options(&mut self, properties: &Node<'a>) -> Result<Options, Error> {
+        let [
+            lock,
+            deliveries,
+            lifetime,
+            on_expiry,
+            sessions,
+            detects,
+            window,
+            forward,
+            forward_dead,
+            partitions,
+        ] = properties.members_if_any([
+            "LockDuration",
+            "MaxDeliveryCount",
+            "DefaultMessageTimeToLive",
+            "DeadLetteringOnMessageExpiration",
+            "RequiresSession",
+            "RequiresDuplicateDetection",
+            "DuplicateDetectionHistoryTimeWindow",
+            "ForwardTo",
+            "ForwardDeadLetteredMessagesTo",
+            "EnablePartitioning",
+        ])?;
+        if partitions.or(false, Node::boolean)? {
+            return Err(partitions.error("the embedded broker has no partitions"));
+        }
+        let window = window.or(DEFAULT_DUPLICATE_WINDOW, Node::duration)?;
+        Ok(Options {
+            lock_duration: lock.or(Options::default().lock_duration, Node::duration)?,
+            max_delivery_count: deliveries.or(DEFAULT_MAX_DELIVERY_COUNT, Node::count)?,
+            requires_session: sessions.or(false, Node::boolean)?,
+            time_to_live: Some(lifetime.or(DEFAULT_TIME_TO_LIVE, Node::duration)?),
+            dead_letter_on_expiration: on_expiry.or(false, Node::boolean)?,
+            duplicate_window: detects.or(false, Node::boolean)?.then_some(window),
+            forward_to: self.forward(forward)?,
+            forward_dead_letters_to: self.forward(forward_dead)?,
+        })
+    }
+
+    fn forward(&mut self, node: Node<'a>) -> Result<Option<String>, Error> {
+        let target = node.text_if_any()?.map(str::to_owned);
+        self.forwards
+            .extend(target.clone().map(|target| (target, node)));
+        Ok(target)
+    }
+
+    fn check_forwards(&self) -> Result<(), Error> {
+        for (target, node) in &self.forwards {
+            if !self.trial.takes_forwards(target) {
+                return Err(node.error(format!("there is no queue or topic named {target:?}")));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refused(node: &Node) -> impl FnOnce(Refusal) -> Error {
+    |refusal| node.error(refusal.description)
+}
+
+fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
+    let mut trial = Rules::default();
+    let read = |node: &Node| {
+        let [name, properties] = node.members(["Name", "Properties"])?;
+        let [kind, correlation, sql, action] =
+            properties.members(["FilterType", "CorrelationFilter", "SqlFilter", "Action"])?;
+        let (mut rule, filter) = match &*kind.text()?.to_ascii_lowercase() {
+            "correlation" => (
+                Rule::correlation(name.text()?, read_correlation(&correlation)?),
+                correlation,
+            ),
+            "sql" => {
+                let [expression] = sql.members(["SqlExpression"])?;
+                (Rule::sql(name.text()?, expression.text()?), expression)
+            }
+            _ => return Err(kind.error("has to be \"Correlation\" or \"Sql\"")),
+        };
+        // Each part is tried alone, so that an error points at the one at fault.
+        let probe =
+            |rule: &Rule, node| Rules::default().add(rule.clone(), 0).map_err(refused(node));
+        trial
+            .add(Rule::sql(name.text()?, "1=1"), 0)
+            .map_err(refused(&name))?;
+        probe(&rule, &filter)?;
+        let [statements] = action.members_if_any(["SqlExpression"])?;
+        if let Some(text) = statements.text_if_any()? {
+            rule = rule.action(text);
+            probe(&rule, &statements)?;
+        }
+        Ok(rule)
+    };
+    list.items()?.iter().map(read).collect()
+}
+
+fn read_correlation(node: &Node) -> Result<CorrelationFilter, Error> {
+    let mut names = ["Subject"; CORRELATED.len() + 2];
+    names[..CORRELATED.len()].copy_from_slice(&CORRELATED.map(|property| property.name));
+    names[CORRELATED.len()] = "Properties";
+    let [system @ .., properties, subject] = node.members(names)?;
+    let mut filter = CorrelationFilter::new();
+    for (wanted, member) in filter.system.iter_mut().zip(&system) {
+        *wanted = member.text_if_any()?.map(str::to_owned);
+    }
+    if let Some(subject) = subject.text_if_any()? {
+        filter = filter.subject(subject);
+    }
+    for (name, value) in properties.entries()? {
+        filter = filter.property(name, value.scalar()?);
+    }
+    Ok(filter)
+}

@@ -1,0 +1,43 @@
+//! The rules of Service Bus entities, as state machines that are given the time and do no I/O.
+
+pub(crate) mod address;
+pub(crate) mod content;
+mod duplicates;
+pub(crate) mod namespace;
+mod routing;
+pub(crate) mod rules;
+mod sessions;
+pub(crate) mod store;
+
+use std::collections::VecDeque;
+
+use crate::clock::Millis;
+use crate::ledger::EventLog;
+use store::Stored;
+
+/// Names an entity. An entity that is deleted and made again gets a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct EntityId(u64);
+
+/// Names the link that holds a session.
+pub(crate) type Holder = u64;
+
+/// The time that the rules run at, and what they leave for others to act on.
+pub(crate) struct Effects {
+    pub now: Millis,
+    pub log: EventLog,
+    /// Holders whose session has a message for them.
+    pub fed: Vec<Holder>,
+    /// Holders whose session lock ran out.
+    pub evicted: Vec<Holder>,
+    /// Entities that may have something new for a waiting receiver.
+    pub changed: Vec<EntityId>,
+    moves: VecDeque<Move>,
+}
+
+/// A message that has left a store, for the namespace to take elsewhere.
+enum Move {
+    DeadLetter(Stored),
+    /// Its scheduled time has come.
+    Due(Stored),
+}

@@ -1,0 +1,363 @@
+//! The set of entities: creating, finding and deleting them, and running their deadlines.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+
+use super::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS, check_name, key_of};
+use super::duplicates::SeenIds;
+use super::rules::Rules;
+use super::store::Store;
+use super::{Effects, EntityId};
+use crate::clock::Millis;
+use crate::condition::{Condition, Refusal};
+use crate::description::{Options, Queue, Status, Subscription, Topic};
+use crate::ledger::{Counts, EventLog};
+
+pub(crate) struct Namespace {
+    pub effects: Effects,
+    pub(super) entities: BTreeMap<EntityId, Entity>,
+    by_path: HashMap<String, EntityId>,
+    /// When to look at each entity next. An alarm may be early, but is never late.
+    alarms: BTreeSet<(Millis, EntityId)>,
+    last_id: u64,
+}
+
+pub(crate) struct Entity {
+    pub kind: Kind,
+    /// A topic's store holds only its scheduled messages.
+    pub store: Store,
+    pub status: Status,
+    /// The topic of a subscription, or the owner of a dead-letter queue.
+    pub parent: Option<EntityId>,
+    pub(super) dead_letters: Option<EntityId>,
+    pub(super) transfer_dead_letters: Option<EntityId>,
+    pub(super) last_sequence: i64,
+    pub(super) seen_ids: SeenIds,
+    alarm: Option<Millis>,
+}
+
+pub(crate) enum Kind {
+    Queue,
+    Topic { subscriptions: Vec<EntityId> },
+    Subscription { rules: Rules },
+    DeadLetterQueue,
+}
+
+fn invalid(text: String) -> Refusal {
+    Condition::ArgumentError.because(text)
+}
+
+impl Namespace {
+    pub fn new(now: Millis, event_capacity: usize) -> Self {
+        Self {
+            effects: Effects {
+                now,
+                log: EventLog::new(event_capacity),
+                fed: Vec::new(),
+                evicted: Vec::new(),
+                changed: Vec::new(),
+                moves: VecDeque::new(),
+            },
+            entities: BTreeMap::new(),
+            by_path: HashMap::new(),
+            alarms: BTreeSet::new(),
+            last_id: 0,
+        }
+    }
+
+    pub fn find(&self, path: &str) -> Result<EntityId, Refusal> {
+        let id = self.by_path.get(&key_of(path));
+        id.copied().ok_or_else(|| Refusal::not_found(path))
+    }
+
+    pub fn get(&self, id: EntityId) -> Result<&Entity, Refusal> {
+        self.entities.get(&id).ok_or_else(deleted)
+    }
+
+    pub fn get_mut(&mut self, id: EntityId) -> Result<&mut Entity, Refusal> {
+        self.entities.get_mut(&id).ok_or_else(deleted)
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        let listed = self
+            .entities
+            .values()
+            .filter(|entity| !matches!(entity.kind, Kind::DeadLetterQueue));
+        listed.map(|entity| entity.store.path.to_string()).collect()
+    }
+
+    pub fn add_queue(&mut self, queue: Queue) -> Result<EntityId, Refusal> {
+        check_name("queue", &queue.name, true).map_err(invalid)?;
+        self.add(queue.name, Kind::Queue, queue.options, None)
+    }
+
+    pub fn add_topic(&mut self, topic: Topic) -> Result<EntityId, Refusal> {
+        check_name("topic", &topic.name, true).map_err(invalid)?;
+        let subscriptions = Vec::new();
+        let id = self.add(
+            topic.name,
+            Kind::Topic { subscriptions },
+            topic.options,
+            None,
+        )?;
+        for subscription in topic.subscriptions {
+            if let Err(refusal) = self.add_subscription(id, subscription) {
+                self.remove(id)?;
+                return Err(refusal);
+            }
+        }
+        Ok(id)
+    }
+
+    pub fn add_subscription(
+        &mut self,
+        topic: EntityId,
+        subscription: Subscription,
+    ) -> Result<EntityId, Refusal> {
+        check_name("subscription", &subscription.name, false).map_err(invalid)?;
+        let parent = self.get(topic)?;
+        if !matches!(parent.kind, Kind::Topic { .. }) {
+            return Err(invalid(format!("'{}' is not a topic", parent.store.path)));
+        }
+        let path = format!("{}/Subscriptions/{}", parent.store.path, subscription.name);
+        let rules = Rules::new(subscription.rules, self.effects.now)
+            .map_err(|refusal| invalid(format!("'{path}': {}", refusal.description)))?;
+        let kind = Kind::Subscription { rules };
+        let id = self.add(path, kind, subscription.options, Some(topic))?;
+        if let Kind::Topic { subscriptions } = &mut self.get_mut(topic)?.kind {
+            subscriptions.push(id);
+        }
+        Ok(id)
+    }
+
+    /// Deletes an entity with all that is beneath it.
+    pub fn remove(&mut self, id: EntityId) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        if matches!(entity.kind, Kind::DeadLetterQueue) {
+            let path = &entity.store.path;
+            return Err(invalid(format!("'{path}' goes only with its entity")));
+        }
+        if let Some(parent) = entity.parent
+            && let Kind::Topic { subscriptions } = &mut self.get_mut(parent)?.kind
+        {
+            subscriptions.retain(|&other| other != id);
+        }
+        let mut doomed = vec![id];
+        while let Some(id) = doomed.pop() {
+            let Some(entity) = self.entities.remove(&id) else {
+                continue;
+            };
+            self.by_path.remove(&key_of(&entity.store.path));
+            if let Some(at) = entity.alarm {
+                self.alarms.remove(&(at, id));
+            }
+            doomed.extend(entity.dead_letters);
+            doomed.extend(entity.transfer_dead_letters);
+            if let Kind::Topic { subscriptions } = entity.kind {
+                doomed.extend(subscriptions);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a configuration that forwards to something that cannot be sent to.
+    pub fn check_forwarding(&self) -> Result<(), Refusal> {
+        for Entity { store, .. } in self.entities.values() {
+            let options = &store.options;
+            for target in options
+                .forward_to
+                .iter()
+                .chain(&options.forward_dead_letters_to)
+            {
+                if !self.takes_forwards(target) {
+                    return Err(invalid(format!(
+                        "'{}' forwards to '{target}', which is not a queue or topic of this broker",
+                        store.path
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn takes_forwards(&self, path: &str) -> bool {
+        self.find(path).and_then(|id| self.check_send(id)).is_ok()
+    }
+
+    pub fn check_send(&self, id: EntityId) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        let path = &entity.store.path;
+        if !matches!(entity.kind, Kind::Queue | Kind::Topic { .. }) {
+            return Err(Condition::NotAllowed.because(format!(
+                "Cannot send to '{path}'. Only queues and topics take messages."
+            )));
+        }
+        match entity.status.takes_sends() {
+            true => Ok(()),
+            false => Err(Refusal::disabled(path)),
+        }
+    }
+
+    pub fn check_receive(&self, id: EntityId) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        let path = &entity.store.path;
+        let reason = match entity.kind {
+            Kind::Topic { .. } => "It is a topic: receive from one of its subscriptions.",
+            _ if entity.store.options.forward_to.is_some() => "It forwards its messages.",
+            _ => return self.check_readable(id),
+        };
+        Err(Condition::NotAllowed.because(format!("Cannot receive from '{path}'. {reason}")))
+    }
+
+    /// A dead-letter queue is disabled along with its entity.
+    pub fn check_readable(&self, id: EntityId) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        match (&entity.kind, entity.parent) {
+            _ if !entity.status.takes_receives() => Err(Refusal::disabled(&entity.store.path)),
+            (Kind::DeadLetterQueue, Some(owner)) => self.check_readable(owner),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn counts(&self, id: EntityId) -> Result<Counts, Refusal> {
+        let entity = self.get(id)?;
+        let mut counts = entity.store.counts;
+        if let Some(dead_letters) = entity.dead_letters {
+            counts.dead_lettered = self.get(dead_letters)?.store.messages.len();
+        }
+        Ok(counts)
+    }
+
+    /// Runs `change` on an entity's store, and then carries off the messages that left it.
+    pub fn update<T>(
+        &mut self,
+        id: EntityId,
+        change: impl FnOnce(&mut Store, &mut Effects) -> Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
+        let entity = self.entities.get_mut(&id).ok_or_else(deleted)?;
+        let result = change(&mut entity.store, &mut self.effects);
+        if let Some(at) = entity.store.next_deadline()
+            && entity.alarm.is_none_or(|alarm| at < alarm)
+        {
+            if let Some(later) = entity.alarm.replace(at) {
+                self.alarms.remove(&(later, id));
+            }
+            self.alarms.insert((at, id));
+        }
+        if entity.store.counts.available > 0 && self.effects.changed.last() != Some(&id) {
+            self.effects.changed.push(id);
+        }
+        if !self.effects.moves.is_empty() {
+            for departure in std::mem::take(&mut self.effects.moves) {
+                self.carry(id, departure);
+            }
+        }
+        result
+    }
+
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.alarms.first().map(|&(at, _)| at)
+    }
+
+    /// Sets the time, and applies every deadline up to it.
+    pub fn advance(&mut self, now: Millis) {
+        self.effects.now = now;
+        while let Some(&(at, id)) = self.alarms.first()
+            && at <= now
+        {
+            self.alarms.pop_first();
+            if let Ok(entity) = self.get_mut(id) {
+                entity.alarm = None;
+            }
+            self.apply(id, Store::advance);
+        }
+    }
+
+    /// Like `update`, for a change that cannot fail and is moot if the entity is gone.
+    pub fn apply(&mut self, id: EntityId, change: impl FnOnce(&mut Store, &mut Effects)) {
+        let _ = self.update(id, |store, effects| {
+            change(store, effects);
+            Ok(())
+        });
+    }
+
+    fn add(
+        &mut self,
+        path: String,
+        kind: Kind,
+        options: Options,
+        parent: Option<EntityId>,
+    ) -> Result<EntityId, Refusal> {
+        check_options(&path, &options)?;
+        if self.find(&path).is_ok() {
+            let text = format!("an entity named '{path}' already exists");
+            return Err(Condition::EntityAlreadyExists.because(text));
+        }
+        let has_dead_letters = !matches!(kind, Kind::Topic { .. });
+        let inherited = Options {
+            lock_duration: options.lock_duration,
+            ..Options::default()
+        };
+        let id = self.insert(&path, kind, options, parent);
+        if has_dead_letters {
+            let [plain, transfer] = [DEAD_LETTERS, TRANSFER_DEAD_LETTERS].map(|suffix| {
+                let path = format!("{path}{suffix}");
+                self.insert(&path, Kind::DeadLetterQueue, inherited.clone(), Some(id))
+            });
+            let entity = self.get_mut(id)?;
+            entity.dead_letters = Some(plain);
+            entity.transfer_dead_letters = Some(transfer);
+        }
+        Ok(id)
+    }
+
+    fn insert(
+        &mut self,
+        path: &str,
+        kind: Kind,
+        options: Options,
+        parent: Option<EntityId>,
+    ) -> EntityId {
+        self.last_id += 1;
+        let id = EntityId(self.last_id);
+        let entity = Entity {
+            store: Store::new(path.into(), options, matches!(kind, Kind::DeadLetterQueue)),
+            kind,
+            status: Status::Active,
+            parent,
+            dead_letters: None,
+            transfer_dead_letters: None,
+            last_sequence: 0,
+            seen_ids: SeenIds::default(),
+            alarm: None,
+        };
+        self.by_path.insert(key_of(path), id);
+        self.entities.insert(id, entity);
+        id
+    }
+}
+
+fn deleted() -> Refusal {
+    Condition::NotFound.because("The messaging entity was deleted and could not be found.")
+}
+
+fn check_options(path: &str, options: &Options) -> Result<(), Refusal> {
+    let is_self = |target: &String| key_of(target) == key_of(path);
+    let problem = if options.lock_duration.is_zero() {
+        "the lock duration has to be more than zero"
+    } else if options.max_delivery_count == 0 {
+        "the maximum delivery count has to be at least 1"
+    } else if options.time_to_live.is_some_and(|ttl| ttl.is_zero()) {
+        "the time to live has to be more than zero"
+    } else if options.duplicate_window.is_some_and(|time| time.is_zero()) {
+        "the duplicate detection window has to be more than zero"
+    } else if options.requires_session && options.forward_to.is_some() {
+        "an entity that requires sessions cannot forward its messages"
+    } else if options.forward_to.iter().any(is_self)
+        || options.forward_dead_letters_to.iter().any(is_self)
+    {
+        "an entity cannot forward to itself"
+    } else {
+        return Ok(());
+    };
+    Err(invalid(format!("'{path}': {problem}")))
+}

@@ -1,0 +1,199 @@
+//! The way of a message into an entity: duplicates, schedules, topics, forwarding, dead letters.
+
+use std::sync::Arc;
+
+use super::content::Content;
+use super::namespace::{Kind, Namespace};
+use super::store::{State, Stored};
+use super::{EntityId, Move};
+use crate::clock::{END_OF_TIME, Millis, millis};
+use crate::condition::{Condition, Refusal};
+
+const MAX_HOPS: u8 = 4;
+
+impl Namespace {
+    /// Takes all of a client's messages or none, and gives their sequence numbers.
+    ///
+    /// `skew` is how far the clock that clients see is ahead of the namespace's.
+    pub fn send(
+        &mut self,
+        id: EntityId,
+        messages: Vec<Content>,
+        skew: Millis,
+    ) -> Result<Vec<i64>, Refusal> {
+        self.check_send(id)?;
+        let store = &self.get(id)?.store;
+        if store.options.requires_session && messages.iter().any(|m| m.session_id.is_none()) {
+            return Err(Condition::NotAllowed.because(format!(
+                "The SessionId was not set on a message, and '{}' requires sessions.",
+                store.path
+            )));
+        }
+        let admit = |content| self.admit_sent(id, content, skew);
+        messages.into_iter().map(admit).collect()
+    }
+
+    pub fn send_one(
+        &mut self,
+        id: EntityId,
+        message: Content,
+        skew: Millis,
+    ) -> Result<i64, Refusal> {
+        Ok(self
+            .send(id, vec![message], skew)?
+            .pop()
+            .unwrap_or_default())
+    }
+
+    fn admit_sent(&mut self, id: EntityId, content: Content, skew: Millis) -> Result<i64, Refusal> {
+        let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
+        let mut message = Stored::new(content);
+        if let Some(at) = due.filter(|&at| at > self.effects.now) {
+            message.state = State::Scheduled(at);
+        }
+        self.admit(id, message, 0)
+    }
+
+    /// Takes a message that left `from` to where it belongs.
+    pub(super) fn carry(&mut self, from: EntityId, departure: Move) {
+        // These fail only for a deleted entity, and `from` has just been in use.
+        let _ = match departure {
+            Move::DeadLetter(message) => self.bury(from, message, 0),
+            Move::Due(mut message) => {
+                message.state = State::Available;
+                self.number(from, &mut message)
+                    .and_then(|()| self.place(from, message, 0))
+            }
+        };
+    }
+
+    /// The door of a queue or topic, for sent and forwarded messages alike.
+    fn admit(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<i64, Refusal> {
+        self.number(id, &mut message)?;
+        let (now, sequence) = (self.effects.now, message.sequence);
+        let entity = self.get_mut(id)?;
+        if let Some(window) = entity.store.options.duplicate_window
+            && !entity
+                .seen_ids
+                .admit(&message.content.id, now, millis(window))
+        {
+            entity.store.ledger.duplicates += 1;
+        } else if message.state == State::Available {
+            self.place(id, message, hops)?;
+        } else {
+            self.apply(id, |store, effects| store.enqueue(message, effects));
+        }
+        Ok(sequence)
+    }
+
+    fn number(&mut self, id: EntityId, message: &mut Stored) -> Result<(), Refusal> {
+        message.enqueued_at = self.effects.now;
+        let entity = self.get_mut(id)?;
+        entity.last_sequence += 1;
+        message.sequence = entity.last_sequence;
+        Ok(())
+    }
+
+    /// Stores a numbered message, or passes it on if the entity is a topic or forwards.
+    fn place(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        let options = &entity.store.options;
+        let lifetimes = [
+            message.content.time_to_live,
+            options.time_to_live.map(millis),
+        ];
+        let expiries = lifetimes.map(|lifetime| Some(message.enqueued_at + lifetime?));
+        message.expires_at = (expiries.into_iter().chain([message.expires_at]).flatten())
+            .filter(|&at| at < END_OF_TIME)
+            .min();
+
+        if let Kind::Topic { subscriptions } = &entity.kind {
+            for subscription in subscriptions.clone() {
+                self.offer(subscription, &message, hops)?;
+            }
+            self.get_mut(id)?.store.ledger.enqueued += 1;
+        } else if let Some(target) = options.forward_to.clone() {
+            self.forward(id, &target, message, hops)?;
+        } else if options.requires_session && message.content.session_id.is_none() {
+            message.blame(
+                "Session id is null.",
+                "An entity that requires sessions does not take a message without a session id.",
+            );
+            self.get_mut(id)?.store.ledger.dead_lettered += 1;
+            self.bury(id, message, hops)?;
+        } else {
+            self.apply(id, |store, effects| store.enqueue(message, effects));
+        }
+        Ok(())
+    }
+
+    /// Gives a subscription the copies of a topic's message that its rules select.
+    fn offer(&mut self, id: EntityId, message: &Stored, hops: u8) -> Result<(), Refusal> {
+        let subscription = self.get(id)?;
+        let Kind::Subscription { rules } = &subscription.kind else {
+            return Ok(());
+        };
+        if !subscription.status.takes_sends() {
+            return Ok(());
+        }
+        for selected in rules.select(message) {
+            let mut copy = selected.as_ref().unwrap_or(message).clone();
+            copy.original_sequence.get_or_insert(message.sequence);
+            self.number(id, &mut copy)?;
+            match selected {
+                Ok(_) => self.place(id, copy, hops)?,
+                Err(problem) => {
+                    copy.blame("FilterEvaluationException", &problem);
+                    self.get_mut(id)?.store.ledger.dead_lettered += 1;
+                    self.bury(id, copy, hops)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn forward(
+        &mut self,
+        from: EntityId,
+        target: &str,
+        mut message: Stored,
+        hops: u8,
+    ) -> Result<(), Refusal> {
+        let target = self.find(target);
+        match target.and_then(|id| self.check_send(id).map(|()| id)) {
+            _ if hops >= MAX_HOPS => message.blame(
+                "MaxTransferHopCountExceeded",
+                &format!("A message may be forwarded at most {MAX_HOPS} times."),
+            ),
+            Ok(target) => {
+                message.original_sequence.get_or_insert(message.sequence);
+                message.deliveries = 0;
+                return self.admit(target, message, hops + 1).map(drop);
+            }
+            Err(refusal) => message.blame(refusal.condition.as_str(), &refusal.description),
+        }
+        let queue = self.get(from)?.transfer_dead_letters;
+        self.keep_dead_letter(queue, message);
+        Ok(())
+    }
+
+    fn bury(&mut self, from: EntityId, mut message: Stored, hops: u8) -> Result<(), Refusal> {
+        let entity = self.get(from)?;
+        let Some(target) = entity.store.options.forward_dead_letters_to.clone() else {
+            self.keep_dead_letter(entity.dead_letters, message);
+            return Ok(());
+        };
+        message.dead_letter_source = Some(Arc::clone(&entity.store.path));
+        message.state = State::Available;
+        message.expires_at = None;
+        self.forward(from, &target, message, hops)
+    }
+
+    fn keep_dead_letter(&mut self, queue: Option<EntityId>, mut message: Stored) {
+        message.state = State::Available;
+        message.expires_at = None;
+        if let Some(queue) = queue {
+            self.apply(queue, |store, effects| store.enqueue(message, effects));
+        }
+    }
+}

@@ -1,0 +1,434 @@
+//! The messages of one entity, and the rules for locking and settling them.
+//!
+//! Every operation costs a few tree look-ups; none walks the backlog.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
+use uuid::Uuid;
+
+use super::content::{Content, PropertyChange};
+use super::sessions::Sessions;
+use super::{Effects, Move};
+use crate::clock::{Millis, millis};
+use crate::condition::{Condition, Refusal};
+use crate::description::Options;
+use crate::ledger::{Counts, EventKind, EventMessage, Ledger};
+
+/// A message with what the broker knows about it.
+#[derive(Clone)]
+pub(crate) struct Stored {
+    pub content: Arc<Content>,
+    pub sequence: i64,
+    /// Its number in the entity that it was first sent to, if it has been passed on since.
+    pub original_sequence: Option<i64>,
+    pub enqueued_at: Millis,
+    pub expires_at: Option<Millis>,
+    /// Deliveries charged so far, which is the header's `delivery-count`.
+    pub deliveries: u32,
+    pub dead_letter_source: Option<Arc<str>>,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum State {
+    Available,
+    Scheduled(Millis),
+    Deferred,
+    Locked(Lock),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Lock {
+    pub token: Token,
+    /// None where the session's lock covers the message.
+    pub until: Option<Millis>,
+    pub was_deferred: bool,
+}
+
+/// A lock token. It carries the sequence number, so no index of locks is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token {
+    nonce: u64,
+    sequence: i64,
+}
+
+impl Token {
+    pub fn uuid(self) -> Uuid {
+        Uuid::from_u64_pair(self.nonce, self.sequence as u64)
+    }
+
+    pub fn from_uuid(uuid: Uuid) -> Self {
+        let (nonce, sequence) = uuid.as_u64_pair();
+        let sequence = sequence as i64;
+        Self { nonce, sequence }
+    }
+
+    pub fn random(sequence: i64) -> Self {
+        let nonce = fastrand::u64(1..);
+        Self { nonce, sequence }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Outcome {
+    Complete,
+    Abandon,
+    Release,
+    Defer,
+    DeadLetter,
+}
+
+/// An outcome with the properties that it changes, a dead letter's reason among them.
+#[derive(Clone, Debug)]
+pub(crate) struct Settlement {
+    pub outcome: Outcome,
+    pub changes: Vec<PropertyChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum ReceiveMode {
+    PeekLock,
+    Delete,
+}
+
+impl Stored {
+    pub fn new(content: Content) -> Self {
+        Self {
+            content: Arc::new(content),
+            sequence: 0,
+            original_sequence: None,
+            enqueued_at: 0,
+            expires_at: None,
+            deliveries: 0,
+            dead_letter_source: None,
+            state: State::Available,
+        }
+    }
+
+    pub fn lock(&self) -> Option<Lock> {
+        match self.state {
+            State::Locked(lock) => Some(lock),
+            _ => None,
+        }
+    }
+
+    pub fn change(&mut self, changes: &[PropertyChange]) {
+        if !changes.is_empty() {
+            Arc::make_mut(&mut self.content).change_properties(changes);
+        }
+    }
+
+    /// Gives the message the reason that the broker dead-letters it for.
+    pub fn blame(&mut self, reason: &str, description: &str) {
+        self.change(&[
+            PropertyChange::text(DEAD_LETTER_REASON, reason),
+            PropertyChange::text(DEAD_LETTER_DESCRIPTION, description),
+        ]);
+    }
+
+    /// When the message next changes state by itself.
+    fn deadline(&self) -> Option<Millis> {
+        match self.state {
+            State::Available => self.expires_at,
+            State::Scheduled(at) => Some(at),
+            State::Deferred => None,
+            State::Locked(lock) => lock.until,
+        }
+    }
+}
+
+pub(crate) struct Store {
+    pub path: Arc<str>,
+    pub options: Options,
+    pub ledger: Ledger,
+    pub counts: Counts,
+    pub(super) messages: BTreeMap<i64, Stored>,
+    pub(super) sessions: Sessions,
+    is_dead_letter_queue: bool,
+    /// Available messages of an entity without sessions.
+    available: BTreeSet<i64>,
+    deadlines: BTreeSet<(Millis, i64)>,
+}
+
+impl Store {
+    pub fn new(path: Arc<str>, options: Options, is_dead_letter_queue: bool) -> Self {
+        Self {
+            path,
+            options,
+            ledger: Ledger::default(),
+            counts: Counts::default(),
+            messages: BTreeMap::new(),
+            sessions: Sessions::default(),
+            is_dead_letter_queue,
+            available: BTreeSet::new(),
+            deadlines: BTreeSet::new(),
+        }
+    }
+
+    /// Takes in an available or scheduled message that has its sequence number.
+    pub fn enqueue(&mut self, message: Stored, effects: &mut Effects) {
+        if message.state == State::Available {
+            self.record(EventKind::Enqueued, &message, effects);
+        }
+        self.put(message, effects);
+    }
+
+    /// The sequence number of the next message for a receiver of `session`, or of no session.
+    pub fn next_available(&self, session: Option<&str>) -> Option<i64> {
+        match session {
+            Some(id) => self.sessions.next_available(id),
+            None => self.available.first().copied(),
+        }
+    }
+
+    /// Hands out an available or deferred message, locking it or removing it.
+    pub fn deliver(
+        &mut self,
+        sequence: i64,
+        mode: ReceiveMode,
+        effects: &mut Effects,
+    ) -> Option<Stored> {
+        let mut message = self.pull(sequence)?;
+        self.record(EventKind::Delivered, &message, effects);
+        if mode == ReceiveMode::PeekLock {
+            message.state = State::Locked(Lock {
+                token: Token::random(sequence),
+                until: (!self.options.requires_session).then(|| self.lock_expiry(effects)),
+                was_deferred: message.state == State::Deferred,
+            });
+            self.put(message.clone(), effects);
+            self.ledger.note_peaks(self.counts.locked);
+        }
+        Some(message)
+    }
+
+    pub fn get(&self, sequence: i64) -> Option<&Stored> {
+        self.messages.get(&sequence)
+    }
+
+    /// The message that `token` locks, if it still does.
+    pub fn locked_by(&self, token: Token) -> Result<&Stored, Refusal> {
+        self.get(token.sequence)
+            .filter(|message| message.lock().is_some_and(|lock| lock.token == token))
+            .ok_or_else(|| match self.options.requires_session {
+                true => Refusal::session_lock_lost(),
+                false => Refusal::message_lock_lost(),
+            })
+    }
+
+    pub fn settle(
+        &mut self,
+        token: Token,
+        settlement: &Settlement,
+        effects: &mut Effects,
+    ) -> Result<(), Refusal> {
+        self.locked_by(token)?
+            .content
+            .check_changes(&settlement.changes)?;
+        if settlement.outcome == Outcome::DeadLetter && self.is_dead_letter_queue {
+            return Err(Condition::NotAllowed
+                .because("A message in a dead-letter queue cannot be dead-lettered again."));
+        }
+        let Some(mut message) = self.pull(token.sequence) else {
+            return Ok(());
+        };
+        message.change(&settlement.changes);
+        match settlement.outcome {
+            Outcome::Complete => self.record(EventKind::Completed, &message, effects),
+            Outcome::Abandon => self.unlock(message, EventKind::Abandoned, effects),
+            Outcome::Release => self.unlock(message, EventKind::Released, effects),
+            Outcome::DeadLetter => self.dead_letter(message, effects),
+            Outcome::Defer => {
+                self.record(EventKind::Deferred, &message, effects);
+                message.deliveries = message.deliveries.saturating_add(1);
+                message.state = State::Deferred;
+                self.put(message, effects);
+            }
+        }
+        Ok(())
+    }
+
+    /// Extends a lock by the lock duration from now, and gives its new expiry.
+    pub fn renew(&mut self, token: Token, effects: &mut Effects) -> Result<Millis, Refusal> {
+        if self.options.requires_session {
+            return Err(Condition::NotAllowed
+                .because("A session's messages have no locks of their own. Renew the session."));
+        }
+        self.locked_by(token)?;
+        let until = self.lock_expiry(effects);
+        if let Some(mut message) = self.pull(token.sequence) {
+            if let State::Locked(lock) = &mut message.state {
+                lock.until = Some(until);
+            }
+            self.record(EventKind::LockRenewed, &message, effects);
+            self.put(message, effects);
+        }
+        Ok(until)
+    }
+
+    /// Ends a lock as if it had run out.
+    pub fn void(&mut self, token: Token, effects: &mut Effects) {
+        if self.locked_by(token).is_ok() {
+            self.return_locked(token.sequence, EventKind::LockLost, effects);
+        }
+    }
+
+    /// Ends every message and session lock as if it had run out.
+    pub fn void_all(&mut self, effects: &mut Effects) {
+        self.expire_sessions(Millis::MAX, effects);
+        let locks: Vec<Lock> = self.messages.values().filter_map(Stored::lock).collect();
+        for lock in locks {
+            self.void(lock.token, effects);
+        }
+    }
+
+    /// Removes a message whatever its state.
+    pub fn remove(&mut self, sequence: i64) {
+        self.pull(sequence);
+    }
+
+    /// Messages in every state from `sequence` on, of one session or of all.
+    pub fn browse<'a>(
+        &'a self,
+        sequence: i64,
+        session: Option<&str>,
+    ) -> Box<dyn Iterator<Item = &'a Stored> + 'a> {
+        match session.filter(|_| self.options.requires_session) {
+            Some(id) => {
+                let numbers = self.sessions.messages_from(id, sequence);
+                Box::new(numbers.filter_map(|number| self.get(number)))
+            }
+            None => Box::new(self.messages.range(sequence..).map(|(_, message)| message)),
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Millis> {
+        let message = self.deadlines.first().map(|&(at, _)| at);
+        message.into_iter().chain(self.sessions.next_expiry()).min()
+    }
+
+    /// Applies every deadline that has passed.
+    pub fn advance(&mut self, effects: &mut Effects) {
+        self.expire_sessions(effects.now, effects);
+        while let Some(&(at, sequence)) = self.deadlines.first()
+            && at <= effects.now
+            && let Some(message) = self.pull(sequence)
+        {
+            match message.state {
+                State::Locked(_) => self.unlock(message, EventKind::LockLost, effects),
+                State::Scheduled(_) => effects.moves.push_back(Move::Due(message)),
+                State::Available | State::Deferred => self.expire(message, effects),
+            }
+        }
+    }
+
+    pub(super) fn lock_expiry(&self, effects: &Effects) -> Millis {
+        effects.now + millis(self.options.lock_duration)
+    }
+
+    pub(super) fn return_locked(&mut self, sequence: i64, why: EventKind, effects: &mut Effects) {
+        if let Some(message) = self.pull(sequence) {
+            self.unlock(message, why, effects);
+        }
+    }
+
+    /// Puts a locked message back where it came from. All but a release cost it a delivery.
+    fn unlock(&mut self, mut message: Stored, why: EventKind, effects: &mut Effects) {
+        self.record(why, &message, effects);
+        let limit = self.options.max_delivery_count;
+        if why != EventKind::Released {
+            if message.deliveries >= limit - 1 && !self.is_dead_letter_queue {
+                message.blame(
+                    "MaxDeliveryCountExceeded",
+                    &format!("Message could not be consumed after {limit} delivery attempts."),
+                );
+                self.record(EventKind::DeadLettered, &message, effects);
+                message.deliveries = message.deliveries.saturating_add(1);
+                return effects.moves.push_back(Move::DeadLetter(message));
+            }
+            message.deliveries = message.deliveries.saturating_add(1);
+        }
+        if message.lock().is_some_and(|lock| lock.was_deferred) {
+            message.state = State::Deferred;
+        } else if message.expires_at.is_some_and(|at| at <= effects.now) {
+            return self.expire(message, effects);
+        } else {
+            message.state = State::Available;
+        }
+        self.put(message, effects);
+    }
+
+    fn expire(&mut self, mut message: Stored, effects: &mut Effects) {
+        self.record(EventKind::Expired, &message, effects);
+        if self.options.dead_letter_on_expiration {
+            message.blame(
+                "TTLExpiredException",
+                "The message expired and was dead lettered.",
+            );
+            self.dead_letter(message, effects);
+        }
+    }
+
+    pub(super) fn dead_letter(&mut self, message: Stored, effects: &mut Effects) {
+        self.record(EventKind::DeadLettered, &message, effects);
+        effects.moves.push_back(Move::DeadLetter(message));
+    }
+
+    fn record(&mut self, kind: EventKind, message: &Stored, effects: &mut Effects) {
+        self.ledger.count(kind);
+        effects.log.record(kind, |event| {
+            event.entity = Some(self.path.clone());
+            event.session_id = message.content.session_id.clone();
+            event.message = Some(EventMessage {
+                id: message.content.id.clone(),
+                sequence_number: message.sequence,
+                delivery_count: message.deliveries.saturating_add(1),
+            });
+        });
+    }
+
+    /// Files a message in every index. With `pull`, the only place that touches them.
+    fn put(&mut self, message: Stored, effects: &mut Effects) {
+        let sequence = message.sequence;
+        *self.count_of(message.state) += 1;
+        if let Some(at) = message.deadline() {
+            self.deadlines.insert((at, sequence));
+        }
+        match self.session_of(&message) {
+            Some(id) => self.sessions.file(id, sequence, message.state, effects),
+            None if message.state == State::Available => drop(self.available.insert(sequence)),
+            None => {}
+        }
+        self.messages.insert(sequence, message);
+    }
+
+    fn pull(&mut self, sequence: i64) -> Option<Stored> {
+        let message = self.messages.remove(&sequence)?;
+        *self.count_of(message.state) -= 1;
+        if let Some(at) = message.deadline() {
+            self.deadlines.remove(&(at, sequence));
+        }
+        match self.session_of(&message) {
+            Some(id) => self.sessions.unfile(id, sequence),
+            None if message.state == State::Available => drop(self.available.remove(&sequence)),
+            None => {}
+        }
+        Some(message)
+    }
+
+    fn session_of<'a>(&self, message: &'a Stored) -> Option<&'a Arc<str>> {
+        let id = message.content.session_id.as_ref();
+        id.filter(|_| self.options.requires_session)
+    }
+
+    fn count_of(&mut self, state: State) -> &mut usize {
+        match state {
+            State::Available => &mut self.counts.available,
+            State::Scheduled(_) => &mut self.counts.scheduled,
+            State::Deferred => &mut self.counts.deferred,
+            State::Locked(_) => &mut self.counts.locked,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! From the first byte to an open connection: protocol headers, SASL and `open`.
+
+use super::connection::{CHANNEL_MAX, Connection, illegal};
+use super::{ConnectionId, Server, Settings};
+use crate::amqp::field::code;
+use crate::amqp::frame::{AMQP_HEADER, MAX_FRAME_SIZE, Performative, SASL_HEADER, take_frame};
+use crate::clock::{Millis, millis};
+use crate::condition::{Condition, Refusal};
+
+const MECHANISMS: [&str; 4] = ["MSSBCBS", "PLAIN", "ANONYMOUS", "EXTERNAL"];
+const MIN_FRAME_SIZE: usize = 512;
+const MIN_HEARTBEAT_INTERVAL: Millis = 10;
+
+/// What a connection waits for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    /// To be let in.
+    Greeting,
+    /// Either header. Python and JavaScript may skip SASL.
+    Header,
+    SaslInit,
+    AmqpHeader,
+    Open,
+    Frames,
+    Closed,
+}
+
+impl Server {
+    /// Acts on the next header or frame, and tells whether there was a whole one.
+    pub(super) fn step(&mut self, id: ConnectionId, input: &mut &[u8]) -> Result<bool, Refusal> {
+        let connection = self.connection(id)?;
+        let phase = connection.phase;
+        if matches!(phase, Phase::Header | Phase::AmqpHeader) {
+            let header = input.split_off(..AMQP_HEADER.len());
+            return header.map_or(Ok(false), |header| {
+                connection.on_header(header).map(|()| true)
+            });
+        }
+        let Some(frame) = take_frame(input)? else {
+            return Ok(false);
+        };
+        match (phase, &frame.performative) {
+            (Phase::Frames, _) => self.on_frame(id, frame)?,
+            (
+                Phase::SaslInit,
+                Performative::SaslInit {
+                    mechanism,
+                    response,
+                },
+            ) => {
+                self.on_sasl_init(id, mechanism, response)?;
+            }
+            (Phase::Open, Performative::Open(open)) => {
+                let settings = self.settings.clone();
+                let connection = self.connection(id)?;
+                connection.outbox.max_frame_size =
+                    (open.max_frame_size as usize).clamp(MIN_FRAME_SIZE, MAX_FRAME_SIZE);
+                connection.activity.heartbeat_interval = (open.idle_timeout > 0)
+                    .then(|| MIN_HEARTBEAT_INTERVAL.max(Millis::from(open.idle_timeout) / 2));
+                connection.send_open(open.channel_max, &settings);
+                self.watch_connection(id);
+            }
+            (Phase::Open, Performative::Heartbeat) => {}
+            _ => return Err(illegal("The connection has not been opened.")),
+        }
+        Ok(true)
+    }
+
+    fn on_sasl_init(
+        &mut self,
+        id: ConnectionId,
+        mechanism: &str,
+        response: &[u8],
+    ) -> Result<(), Refusal> {
+        let grant = self.credentials.check_plain(response);
+        let connection = self.connection(id)?;
+        let is_ok = match (mechanism, grant) {
+            ("PLAIN", Some(grant)) => {
+                connection.activity.has_authorized = true;
+                connection.grants.add(String::new(), grant).is_ok()
+            }
+            ("PLAIN", None) => false,
+            _ => MECHANISMS.contains(&mechanism),
+        };
+        connection.outbox.frame(0, code::SASL_OUTCOME, |outcome| {
+            outcome.ubyte(u8::from(!is_ok)).null();
+        });
+        connection.phase = Phase::AmqpHeader;
+        match is_ok {
+            true => Ok(()),
+            false => Err(Condition::Unauthorized.because("SASL authentication failed.")),
+        }
+    }
+}
+
+impl Connection {
+    /// The broker's header always follows the client's: JavaScript stalls otherwise.
+    fn on_header(&mut self, header: &[u8]) -> Result<(), Refusal> {
+        if header == AMQP_HEADER {
+            self.outbox.buffer().extend_from_slice(AMQP_HEADER);
+            self.phase = Phase::Open;
+            return Ok(());
+        }
+        let expects_sasl = self.phase == Phase::Header;
+        let ours = if expects_sasl {
+            SASL_HEADER
+        } else {
+            AMQP_HEADER
+        };
+        self.outbox.buffer().extend_from_slice(ours);
+        if header != ours {
+            return Err(Condition::FramingError.because("The client does not speak AMQP 1.0."));
+        }
+        self.outbox.frame(0, code::SASL_MECHANISMS, |offer| {
+            offer.symbols(&MECHANISMS);
+        });
+        self.phase = Phase::SaslInit;
+        Ok(())
+    }
+
+    fn send_open(&mut self, channel_max: u16, settings: &Settings) {
+        let max_frame_size = self.outbox.max_frame_size as u32;
+        let idle_timeout = millis(settings.heartbeat_timeout).min(i32::MAX.into()) as u32;
+        self.outbox.frame(0, code::OPEN, |open| {
+            open.string("servicebus-broker").null().uint(max_frame_size);
+            open.ushort(channel_max.min(CHANNEL_MAX)).uint(idle_timeout);
+            open.nulls(5);
+        });
+        self.phase = Phase::Frames;
+    }
+
+    /// Sends `close`, if the connection has come far enough for frames.
+    pub fn say_goodbye(&mut self, refusal: Option<&Refusal>, settings: &Settings) {
+        if self.phase == Phase::Open {
+            self.send_open(0, settings);
+        }
+        if self.phase == Phase::Frames {
+            self.outbox
+                .frame(0, code::CLOSE, |close| _ = close.error(refusal));
+        }
+    }
+}

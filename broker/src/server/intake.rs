@@ -1,0 +1,187 @@
+//! Transfers from clients: putting frames together, and taking in messages and batches.
+
+use bytes::Bytes;
+
+use super::connection::illegal;
+use super::link::Node;
+use super::{ConnectionId, LinkId, Server};
+use crate::amqp::frame::Transfer;
+use crate::amqp::sections::Sections;
+use crate::condition::{Condition, Refusal};
+use crate::entities::EntityId;
+use crate::entities::content::Content;
+use crate::entities::store::Outcome;
+use crate::fault::Operation;
+
+pub(super) const SENDER_CREDIT: u32 = 1000;
+const BATCH_FORMAT: u32 = 0x8001_3700;
+const MAX_BATCH_SIZE: usize = 1024 * 1024;
+const MAX_BATCH_COUNT: usize = 4500;
+/// What a request may take beyond the messages or the session state in it.
+const REQUEST_OVERHEAD: usize = 64 * 1024;
+
+/// A delivery from a client, as far as it has come.
+pub(super) struct Arrival {
+    delivery_id: u32,
+    format: u32,
+    settled: bool,
+    /// Empty once the delivery is known to be too large.
+    bytes: Vec<u8>,
+    size: usize,
+}
+
+impl Arrival {
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.len()
+    }
+}
+
+fn too_large(size: usize, limit: usize) -> Refusal {
+    Condition::MessageSizeExceeded.because(format!(
+        "The received message (size: {size} bytes) exceeds the limit ({limit} bytes) currently \
+         allowed on the link."
+    ))
+}
+
+impl Server {
+    pub(super) fn on_transfer(
+        &mut self,
+        connection: ConnectionId,
+        channel: u16,
+        transfer: Transfer,
+    ) -> Result<(), Refusal> {
+        let session = self.session(connection, channel)?;
+        session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
+        let id = self.link_at(connection, channel, transfer.handle)?;
+        let max_message_size = self.settings.max_message_size;
+        let Some(mut port) = self.open_port(id) else {
+            return Ok(());
+        };
+        if port.link.peer_receives {
+            return Err(illegal("A receiver sent a transfer."));
+        }
+        port.link.last_used = port.namespace.effects.now;
+        let mut arrival = match port.link.arriving.take() {
+            Some(arrival) => arrival,
+            None => Arrival {
+                delivery_id: (transfer.delivery_id)
+                    .ok_or_else(|| illegal("A delivery's first transfer has no id."))?,
+                format: transfer.message_format,
+                settled: false,
+                bytes: Vec::new(),
+                size: 0,
+            },
+        };
+        let limit = match port.link.node {
+            Node::Entity if arrival.format == BATCH_FORMAT => max_message_size.min(MAX_BATCH_SIZE),
+            Node::Entity => max_message_size,
+            Node::Management | Node::Cbs => max_message_size + REQUEST_OVERHEAD,
+        };
+        *port.held_bytes -= arrival.held_bytes();
+        arrival.settled |= transfer.settled;
+        arrival.size = arrival.size.saturating_add(transfer.payload.len());
+        match arrival.size <= limit {
+            true => arrival.bytes.extend_from_slice(transfer.payload),
+            false => arrival.bytes = Vec::new(),
+        }
+        if transfer.more && !transfer.aborted {
+            *port.held_bytes += arrival.held_bytes();
+            port.link.arriving = Some(arrival);
+            return Ok(());
+        }
+
+        port.link.delivery_count = port.link.delivery_count.wrapping_add(1);
+        port.link.credit -= 1;
+        if port.link.credit <= SENDER_CREDIT / 2 {
+            port.link.credit = SENDER_CREDIT;
+            port.send_flow(false);
+        }
+        let (node, entity, path) = (port.link.node, port.link.entity, port.link.path.clone());
+        let answer_to = (!arrival.settled).then_some(arrival.delivery_id);
+        if transfer.aborted {
+            return Ok(());
+        } else if arrival.size > limit {
+            self.answer_transfer(id, answer_to, Err(too_large(arrival.size, limit)));
+        } else if let (Node::Entity, Some(entity)) = (node, entity) {
+            self.intercept(&[Operation::Send], &path, move |server, verdict| {
+                let result = verdict
+                    .permit
+                    .and_then(|()| server.take_in(entity, arrival));
+                server.reply(verdict.reply, move |server| {
+                    server.answer_transfer(id, answer_to, result);
+                });
+            });
+        } else {
+            self.answer_transfer(id, answer_to, Ok(()));
+            self.on_request(id, arrival.bytes);
+        }
+        Ok(())
+    }
+
+    /// A transfer that came settled can be refused only by detaching its link.
+    fn answer_transfer(
+        &mut self,
+        link: LinkId,
+        answer_to: Option<u32>,
+        result: Result<(), Refusal>,
+    ) {
+        match (answer_to, result) {
+            (Some(id), result) => {
+                self.answer_settlement(link, [id, id], result.map(|()| Outcome::Complete));
+            }
+            (None, Err(refusal)) => self.detach(link, refusal),
+            (None, Ok(())) => {}
+        }
+    }
+
+    fn take_in(&mut self, entity: EntityId, arrival: Arrival) -> Result<(), Refusal> {
+        let messages = match arrival.format {
+            0 => vec![arrival.bytes.into_boxed_slice().into()],
+            // Each is copied, or the last one left would keep the whole batch in memory.
+            BATCH_FORMAT => (Sections::read(&arrival.bytes)?.data())
+                .take(MAX_BATCH_COUNT + 1)
+                .map(Bytes::copy_from_slice)
+                .collect(),
+            format => {
+                let text = format!("The message format {format:#x} is not supported.");
+                return Err(Condition::NotImplemented.because(text));
+            }
+        };
+        if !(1..=MAX_BATCH_COUNT).contains(&messages.len()) {
+            let text = format!("A batch has to hold from 1 to {MAX_BATCH_COUNT} messages.");
+            return Err(Condition::NotAllowed.because(text));
+        }
+        self.publish(entity, messages).map(drop)
+    }
+
+    /// Checks encoded messages and takes in all or none. Gives their sequence numbers.
+    pub(super) fn publish(
+        &mut self,
+        entity: EntityId,
+        messages: Vec<Bytes>,
+    ) -> Result<Vec<i64>, Refusal> {
+        let read = |bytes: Bytes| self.check_size(&bytes).and_then(|()| Content::read(bytes));
+        let contents = messages.into_iter().map(read).collect::<Result<_, _>>()?;
+        self.namespace.send(entity, contents, self.skew)
+    }
+
+    /// Takes in a test's message. Those of a large backlog tend to be alike, so one whose body
+    /// equals the last one's shares it.
+    pub fn seed(&mut self, entity: EntityId, bytes: Bytes) -> Result<i64, Refusal> {
+        self.check_size(&bytes)?;
+        let (head, body) = bytes.split_at(bytes.len() - Sections::read(&bytes)?.body.len());
+        if self.last_seeded_body != body {
+            self.last_seeded_body = Bytes::copy_from_slice(body);
+        }
+        let mut content = Content::read(Bytes::copy_from_slice(head))?;
+        content.body = self.last_seeded_body.clone();
+        self.namespace.send_one(entity, content, self.skew)
+    }
+
+    fn check_size(&self, message: &[u8]) -> Result<(), Refusal> {
+        match message.len() <= self.settings.max_message_size {
+            true => Ok(()),
+            false => Err(too_large(message.len(), self.settings.max_message_size)),
+        }
+    }
+}

@@ -1,0 +1,413 @@
+//! A link's state, the frames that the broker sends on it, and its end.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use super::connection::{Outbox, Session, WINDOW};
+use super::faults::Reply;
+use super::intake::Arrival;
+use super::{ConnectionId, LinkId, Server, TimerKey};
+use crate::amqp::field::code;
+use crate::amqp::frame::write_frame;
+use crate::amqp::writer::Writer;
+use crate::clock::Millis;
+use crate::condition::{Condition, Refusal};
+use crate::entities::EntityId;
+use crate::entities::namespace::Namespace;
+use crate::entities::store::ReceiveMode;
+use crate::fault::Operation;
+use crate::ledger::EventKind;
+
+/// More than a transfer frame needs before its payload.
+const TRANSFER_OVERHEAD: usize = 80;
+
+pub(super) struct Link {
+    pub connection: ConnectionId,
+    /// The peer's channel and handle.
+    pub channel: u16,
+    pub peer_handle: u32,
+    /// The broker's handle, once it has answered the attach.
+    pub handle: Option<u32>,
+    pub name: Arc<str>,
+    /// The entity's path, or the node's for `$cbs`.
+    pub path: Arc<str>,
+    pub node: Node,
+    pub peer_receives: bool,
+    pub mode: ReceiveMode,
+    pub stage: Stage,
+    /// The fields of the peer's attach, until it is answered.
+    pub request: Vec<u8>,
+    pub entity: Option<EntityId>,
+    pub session_id: Option<Arc<str>>,
+    pub reply_address: Option<String>,
+    pub delivery_count: u32,
+    pub credit: u32,
+    /// How much of the credit stands in the entity's line.
+    pub credit_in_line: u32,
+    pub drain: Drain,
+    pub is_blocked: bool,
+    pub arriving: Option<Arrival>,
+    /// What is left of a delivery that ran out of window.
+    pub leaving: Option<(Envelope, Bytes)>,
+    pub replies: VecDeque<Vec<u8>>,
+    pub last_used: Millis,
+    pub timer: Option<TimerKey>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Node {
+    Entity,
+    Management,
+    Cbs,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// The attach has not been answered.
+    Attaching,
+    Open,
+    /// The broker has detached, and waits for the peer to do so.
+    Detaching,
+    /// The broker acts as if the link had never been.
+    Forgotten,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Drain {
+    No,
+    /// Asked for, and held up by a fault.
+    Asked,
+    Due(Reply),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Envelope {
+    delivery_id: u32,
+    tag: [u8; 16],
+    settled: bool,
+}
+
+impl Link {
+    pub fn is_live(&self) -> bool {
+        matches!(self.stage, Stage::Attaching | Stage::Open)
+    }
+
+    pub fn is_consumer(&self) -> bool {
+        self.node == Node::Entity && self.peer_receives
+    }
+
+    /// Changes the credit, and keeps the entity's ledger in step.
+    pub fn set_credit(&mut self, credit: u32, namespace: &mut Namespace) {
+        let old = std::mem::replace(&mut self.credit, credit);
+        if self.is_consumer()
+            && self.stage == Stage::Open
+            && let Some(Ok(entity)) = self.entity.map(|id| namespace.get_mut(id))
+        {
+            let store = &mut entity.store;
+            store.ledger.credit = store.ledger.credit + u64::from(credit) - u64::from(old);
+            store.ledger.credit_granted += u64::from(credit.saturating_sub(old));
+            store.ledger.note_peaks(store.counts.locked);
+        }
+    }
+}
+
+/// A link with all that is needed to send on it.
+pub(super) struct Port<'a> {
+    pub link: &'a mut Link,
+    pub session: &'a mut Session,
+    pub outbox: &'a mut Outbox,
+    pub held_bytes: &'a mut usize,
+    pub namespace: &'a mut Namespace,
+}
+
+impl Port<'_> {
+    pub fn frame(&mut self, performative: u8, fields: impl FnOnce(&mut Writer)) {
+        self.outbox
+            .frame(self.session.channel, performative, fields);
+    }
+
+    pub fn send_flow(&mut self, drain: bool) {
+        let link = &*self.link;
+        let state = link
+            .handle
+            .map(|handle| [handle, link.delivery_count, link.credit]);
+        send_flow(self.outbox, self.session, state, drain);
+    }
+
+    /// Settles one of the peer's deliveries, or answers its settlement of one of the broker's.
+    pub fn send_disposition(&mut self, ids: [u32; 2], outcome: impl FnOnce(&mut Writer)) {
+        let as_receiver = !self.link.peer_receives;
+        self.frame(code::DISPOSITION, |fields| {
+            fields.boolean(as_receiver).uint(ids[0]);
+            fields.optional(Some(ids[1]).filter(|&last| last != ids[0]), Writer::uint);
+            fields.boolean(true);
+            outcome(fields);
+            fields.null();
+        });
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.link.leaving.is_none() && self.session.window > 0 && !self.outbox.is_full()
+    }
+
+    /// Sends the message that `payload` writes. The link has to have room, and to have paid.
+    pub fn send_delivery(
+        &mut self,
+        tag: [u8; 16],
+        settled: bool,
+        payload: impl FnOnce(&mut Vec<u8>),
+    ) -> u32 {
+        let delivery_id = self.session.next_delivery_id;
+        self.session.next_delivery_id = delivery_id.wrapping_add(1);
+        self.link.delivery_count = self.link.delivery_count.wrapping_add(1);
+        self.link.last_used = self.namespace.effects.now;
+        let envelope = Envelope {
+            delivery_id,
+            tag,
+            settled,
+        };
+        // Most messages fit one frame, so they are written in place and split only if not.
+        let mut payload_start = 0;
+        let size = self.write_transfer(envelope, false, |bytes| {
+            payload_start = bytes.len();
+            payload(bytes);
+        });
+        if size <= self.outbox.max_frame_size {
+            self.spend_window();
+        } else {
+            let bytes = self.outbox.buffer();
+            let frame_start = bytes.len() - size;
+            self.link.leaving = Some((envelope, bytes.split_off(payload_start).into()));
+            bytes.truncate(frame_start);
+            self.continue_delivery();
+        }
+        delivery_id
+    }
+
+    /// Sends as much of a delivery of many frames as the window allows.
+    pub fn continue_delivery(&mut self) {
+        while self.session.window > 0
+            && let Some((envelope, mut rest)) = self.link.leaving.take()
+        {
+            let size = rest
+                .len()
+                .min(self.outbox.max_frame_size - TRANSFER_OVERHEAD);
+            let more = size < rest.len();
+            self.write_transfer(envelope, more, |bytes| {
+                bytes.extend_from_slice(&rest[..size])
+            });
+            self.spend_window();
+            rest.advance(size);
+            self.link.leaving = more.then_some((envelope, rest));
+        }
+    }
+
+    fn spend_window(&mut self) {
+        self.session.window -= 1;
+        self.session.next_outgoing_id = self.session.next_outgoing_id.wrapping_add(1);
+    }
+
+    fn write_transfer(
+        &mut self,
+        envelope: Envelope,
+        more: bool,
+        payload: impl FnOnce(&mut Vec<u8>),
+    ) -> usize {
+        let handle = self.link.handle;
+        let fields = |fields: &mut Writer| {
+            fields
+                .optional(handle, Writer::uint)
+                .uint(envelope.delivery_id);
+            fields
+                .binary(&envelope.tag)
+                .uint(0)
+                .boolean(envelope.settled);
+            fields.boolean(more).nulls(5);
+        };
+        let (bytes, channel) = (self.outbox.buffer(), self.session.channel);
+        write_frame(bytes, channel, code::TRANSFER, fields, payload)
+    }
+
+    /// Sends a detach, after an attach without termini if the peer's was never answered.
+    fn send_detach(&mut self, closed: bool, refusal: Option<&Refusal>) {
+        if self.link.handle.is_none() {
+            self.send_refusing_attach();
+        }
+        let handle = self.link.handle;
+        self.frame(code::DETACH, |detach| {
+            detach
+                .optional(handle, Writer::uint)
+                .boolean(closed)
+                .error(refusal);
+        });
+    }
+}
+
+/// Sends a session's state, with a link's handle, delivery count and credit if they are given.
+pub(super) fn send_flow(
+    outbox: &mut Outbox,
+    session: &Session,
+    link: Option<[u32; 3]>,
+    drain: bool,
+) {
+    outbox.frame(session.channel, code::FLOW, |flow| {
+        flow.uint(session.next_incoming_id).uint(WINDOW);
+        flow.uint(session.next_outgoing_id).uint(WINDOW);
+        match link {
+            Some([handle, count, credit]) => flow.uint(handle).uint(count).uint(credit).uint(0),
+            None => flow.nulls(4),
+        };
+        flow.boolean(drain).boolean(false).null();
+    });
+}
+
+impl Server {
+    pub(super) fn port(&mut self, id: LinkId) -> Option<Port<'_>> {
+        let link = self.links.get_mut(&id)?;
+        let connection = self.connections.get_mut(&link.connection)?;
+        Some(Port {
+            session: connection.sessions.get_mut(&link.channel)?,
+            outbox: &mut connection.outbox,
+            held_bytes: &mut connection.held_bytes,
+            namespace: &mut self.namespace,
+            link,
+        })
+    }
+
+    pub(super) fn open_port(&mut self, id: LinkId) -> Option<Port<'_>> {
+        self.port(id).filter(|port| port.link.stage == Stage::Open)
+    }
+
+    pub(super) fn link_at(
+        &mut self,
+        id: ConnectionId,
+        channel: u16,
+        handle: u32,
+    ) -> Result<LinkId, Refusal> {
+        let link = self.session(id, channel)?.links.get(&handle).copied();
+        link.ok_or_else(|| {
+            Condition::Other("amqp:session:unattached-handle")
+                .because(format!("No link is attached to handle {handle}."))
+        })
+    }
+
+    pub(super) fn on_detach(
+        &mut self,
+        connection: ConnectionId,
+        channel: u16,
+        handle: u32,
+        closed: bool,
+    ) -> Result<(), Refusal> {
+        // Python may detach a link twice.
+        let Ok(id) = self.link_at(connection, channel, handle) else {
+            return Ok(());
+        };
+        let Some(link) = self.links.get(&id).filter(|link| link.is_live()) else {
+            self.remove_link(id);
+            return Ok(());
+        };
+        let operations = match link.node {
+            Node::Entity => &[Operation::Detach][..],
+            Node::Management | Node::Cbs => &[],
+        };
+        self.intercept(operations, &link.path.clone(), move |server, verdict| {
+            let is_unanswered = server.retire(id, Stage::Forgotten);
+            server.reply(verdict.reply, move |server| {
+                if is_unanswered && let Some(mut port) = server.port(id) {
+                    port.send_detach(closed, verdict.permit.err().as_ref());
+                    port.link.stage = Stage::Detaching;
+                }
+                server.remove_link(id);
+            });
+        });
+        Ok(())
+    }
+
+    /// Ends a link from the broker's side, or refuses it if it is still attaching.
+    pub(super) fn detach(&mut self, id: LinkId, refusal: Refusal) {
+        if let Some(link) = self.links.get(&id)
+            && (link.node, link.stage) == (Node::Entity, Stage::Attaching)
+        {
+            self.traffic.attaches_refused += 1;
+            self.log(EventKind::AttachRefused, Some(link.path.clone()));
+        }
+        if self.retire(id, Stage::Detaching)
+            && let Some(mut port) = self.port(id)
+        {
+            tracing::debug!(
+                entity = &*port.link.path,
+                reason = refusal.description,
+                "detaching"
+            );
+            port.send_detach(true, Some(&refusal));
+        }
+    }
+
+    /// Takes a link out of service, and tells whether it was in service. Plain locks stay.
+    pub(super) fn retire(&mut self, id: LinkId, stage: Stage) -> bool {
+        let Some(port) = self.port(id).filter(|port| port.link.is_live()) else {
+            return false;
+        };
+        let link = port.link;
+        link.set_credit(0, port.namespace);
+        let was_open = std::mem::replace(&mut link.stage, stage) == Stage::Open;
+        *port.held_bytes -= link
+            .replies
+            .drain(..)
+            .map(|reply| reply.len())
+            .sum::<usize>();
+        *port.held_bytes -= link
+            .arriving
+            .take()
+            .map_or(0, |arrival| arrival.held_bytes());
+        link.leaving = None;
+        port.session.unsettled.forget_link(id);
+        if let Some(entity) = link.entity.filter(|_| link.is_consumer()) {
+            port.namespace.apply(entity, |store, effects| {
+                store.ledger.receivers -= u64::from(was_open);
+                if let Some(session) = &link.session_id {
+                    store.release_session(session, id, effects);
+                }
+            });
+        }
+        let (timer, path) = (link.timer.take(), link.path.clone());
+        if was_open && link.node == Node::Entity {
+            self.log(EventKind::Detached, Some(path));
+        }
+        self.cancel(timer);
+        self.leave_line(id);
+        true
+    }
+
+    pub(super) fn remove_link(&mut self, id: LinkId) {
+        self.retire(id, Stage::Forgotten);
+        let Some(link) = self.links.remove(&id) else {
+            return;
+        };
+        let Some(connection) = self.connections.get_mut(&link.connection) else {
+            return;
+        };
+        if let Some(session) = connection.sessions.get_mut(&link.channel) {
+            if session.links.get(&link.peer_handle) == Some(&id) {
+                session.links.remove(&link.peer_handle);
+            }
+            // The peer still knows a forgotten link by this handle.
+            if let Some(handle) = link.handle.filter(|_| link.stage == Stage::Detaching) {
+                session.handles.free(handle);
+            }
+        }
+        if connection.links_by_name.get(&link.name) == Some(&id) {
+            connection.links_by_name.remove(&link.name);
+        }
+        if link.node != Node::Entity {
+            connection.reply_links.retain(|&other| other != id);
+        }
+        connection.link_count -= 1;
+        if connection.link_count == 0 {
+            connection.activity.last_link_ended = Some(self.namespace.effects.now);
+            self.watch_connection_soon(link.connection);
+        }
+    }
+}

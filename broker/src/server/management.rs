@@ -1,0 +1,415 @@
+//! The `$management` node of an entity.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
+
+use super::Server;
+use super::auth::Rights;
+use super::link::Link;
+use super::requests::{Request, Response};
+use crate::amqp::field::Field;
+use crate::amqp::writer::Writer;
+use crate::clock::{Millis, shown};
+use crate::condition::{Condition, Refusal};
+use crate::entities::EntityId;
+use crate::entities::content::{PropertyChange, View};
+use crate::entities::store::{Outcome, ReceiveMode, Settlement, State, Stored, Token};
+use crate::fault::Operation;
+
+const MAX_PEEK_COUNT: usize = 250;
+/// A peek stops at the message that takes its reply past this size.
+const MAX_PEEK_SIZE: usize = 1024 * 1024;
+const MAX_DELETE_COUNT: usize = 500;
+
+type Answer = Result<Response, Refusal>;
+
+/// Reads a member of a request's map, or says what is wrong with it.
+pub(super) fn member<'a, T>(
+    map: Field<'a>,
+    key: &str,
+    kind: &str,
+    read: impl FnOnce(Field<'a>) -> Option<T>,
+) -> Result<T, Refusal> {
+    read(map.get(key)).ok_or_else(|| {
+        Condition::ArgumentError.because(format!("The request needs '{key}' as {kind}."))
+    })
+}
+
+pub(super) fn count(map: Field<'_>, key: &str) -> Result<usize, Refusal> {
+    member(map, key, "an int that is not negative", Field::integer)
+}
+
+/// Lists are refused: Azure tells them from arrays.
+fn tokens(map: Field<'_>) -> Result<Vec<Token>, Refusal> {
+    member(map, "lock-tokens", "an array of uuid", |array| {
+        array
+            .array()?
+            .map(|token| token.uuid().map(Token::from_uuid))
+            .collect()
+    })
+}
+
+fn sequence_numbers(map: Field<'_>) -> Result<Vec<i64>, Refusal> {
+    member(map, "sequence-numbers", "an array of long", |array| {
+        array.array()?.map(Field::integer).collect()
+    })
+}
+
+impl Server {
+    pub(super) fn on_management_request(&mut self, request: Request) {
+        self.traffic.requests += 1;
+        let now = self.now();
+        if let Some(link) = self.associated_link(&request) {
+            link.last_used = now;
+        }
+        let operation = match request.operation().strip_prefix("com.microsoft:") {
+            Some("renew-lock" | "renew-session-lock") => Operation::Renew,
+            Some("update-disposition") => Operation::Settle,
+            Some("schedule-message") => Operation::Send,
+            _ => Operation::Request,
+        };
+        let path = request.path.clone();
+        self.intercept(
+            &[Operation::Request, operation],
+            &path,
+            move |server, verdict| {
+                let result = verdict.permit.and_then(|()| server.manage(&request));
+                if let (Err(_), Some(entity)) = (&result, request.entity) {
+                    server.namespace.apply(entity, |store, _| match operation {
+                        Operation::Renew => store.ledger.renewals_refused += 1,
+                        Operation::Settle => store.ledger.settlements_refused += 1,
+                        _ => {}
+                    });
+                }
+                server.reply(verdict.reply, move |server| {
+                    server.respond(&request, result)
+                });
+            },
+        );
+    }
+
+    fn manage(&mut self, request: &Request) -> Answer {
+        let entity = request
+            .entity
+            .ok_or_else(|| Refusal::not_found(&request.path))?;
+        let operation = request.operation();
+        let name = operation.strip_prefix("com.microsoft:").unwrap_or_default();
+        let is_sending = matches!(name, "schedule-message" | "cancel-scheduled-message");
+        let right = if is_sending {
+            Rights::Send
+        } else {
+            Rights::Listen
+        };
+        let node = format!("{}/$management", request.path);
+        self.connection(request.connection)?
+            .grants
+            .check(&node, Some(right))?;
+        match is_sending {
+            true => self.namespace.check_send(entity)?,
+            false => self.namespace.check_readable(entity)?,
+        }
+        let body = request.body();
+        match name {
+            "renew-lock" => self.renew_locks(entity, body),
+            "update-disposition" => self.update_disposition(entity, request),
+            "peek-message" => self.peek(entity, request),
+            "receive-by-sequence-number" => self.receive_deferred(entity, request),
+            "schedule-message" => self.schedule(entity, body),
+            "cancel-scheduled-message" => self.cancel_scheduled(entity, body),
+            "batch-delete-messages" => self.delete_batch(entity, request),
+            "renew-session-lock" => self.renew_session(entity, request),
+            "get-session-state" => self.get_session_state(entity, request),
+            "set-session-state" => self.set_session_state(entity, request),
+            "get-message-sessions" => self.list_sessions(entity, body),
+            "add-rule" => self.add_rule(entity, body),
+            "remove-rule" => self.remove_rule(entity, body),
+            "enumerate-rules" => self.enumerate_rules(entity, body),
+            _ => Err(Condition::NotImplemented.because(format!(
+                "The embedded broker does not know the operation '{operation}'."
+            ))),
+        }
+    }
+
+    fn associated_link(&mut self, request: &Request) -> Option<&mut Link> {
+        let name = request.property("associated-link-name").text()?;
+        let connection = self.connections.get(&request.connection)?;
+        self.links.get_mut(connection.links_by_name.get(name)?)
+    }
+
+    /// Go names the session only through the associated link.
+    fn named_session(&mut self, request: &Request) -> Option<Arc<str>> {
+        let named = request.body().get("session-id").text().map(Arc::from);
+        named.or_else(|| self.associated_link(request)?.session_id.clone())
+    }
+
+    /// The session of a request, which its sender has to hold. None on an entity without them.
+    fn held_session(
+        &mut self,
+        entity: EntityId,
+        request: &Request,
+    ) -> Result<Option<Arc<str>>, Refusal> {
+        let id = self.named_session(request);
+        let store = &self.namespace.get(entity)?.store;
+        if !store.options.requires_session {
+            return Ok(None);
+        }
+        let name = request.property("associated-link-name").text();
+        let holder = id
+            .as_ref()
+            .and_then(|id| self.links.get(&store.session_holder(id)?));
+        let is_requester = |link: &Link| {
+            link.connection == request.connection && name.is_none_or(|name| name == &*link.name)
+        };
+        match holder.is_some_and(is_requester) {
+            true => Ok(id),
+            false => Err(Refusal::session_lock_lost()),
+        }
+    }
+
+    fn required_session(
+        &mut self,
+        entity: EntityId,
+        request: &Request,
+    ) -> Result<Arc<str>, Refusal> {
+        self.held_session(entity, request)?.ok_or_else(|| {
+            Condition::NotAllowed.because(format!("'{}' has no sessions.", request.path))
+        })
+    }
+
+    fn renew_locks(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+        let (tokens, skew) = (tokens(body)?, self.skew);
+        let expirations: Vec<Millis> = self.namespace.update(entity, |store, effects| {
+            let renew = |&token| store.renew(token, effects).map(|until| shown(until, skew));
+            tokens.iter().map(renew).collect()
+        })?;
+        Ok(Response::with(|map| {
+            _ = map.string("expirations").timestamps(&expirations)
+        }))
+    }
+
+    fn update_disposition(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let body = request.body();
+        let statuses = "completed, abandoned, defered or suspended";
+        let outcome = member(
+            body,
+            "disposition-status",
+            statuses,
+            |status| match status.text()? {
+                "completed" => Some(Outcome::Complete),
+                "abandoned" => Some(Outcome::Abandon),
+                "defered" => Some(Outcome::Defer),
+                "suspended" => Some(Outcome::DeadLetter),
+                _ => None,
+            },
+        )?;
+        let mut changes = PropertyChange::from_map(body.get("properties-to-modify"));
+        for (key, name) in [
+            ("deadletter-reason", DEAD_LETTER_REASON),
+            ("deadletter-description", DEAD_LETTER_DESCRIPTION),
+        ] {
+            if let Some(text) = body
+                .get(key)
+                .text()
+                .filter(|_| outcome == Outcome::DeadLetter)
+            {
+                changes.insert(0, PropertyChange::text(name, text));
+            }
+        }
+        let (tokens, settlement) = (tokens(body)?, Settlement { outcome, changes });
+        self.held_session(entity, request)?;
+        self.namespace.update(entity, |store, effects| {
+            for &token in &tokens {
+                store.locked_by(token)?;
+            }
+            (tokens.iter()).try_for_each(|&token| store.settle(token, &settlement, effects))
+        })?;
+        Ok(Response::done())
+    }
+
+    fn peek(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let body = request.body();
+        let from = member(body, "from-sequence-number", "a long", Field::integer)?;
+        let limit = count(body, "message-count")?.min(MAX_PEEK_COUNT);
+        let with_body = !body.get("omit-message-body").is_true();
+        let session = self.named_session(request);
+        let mut size = 0;
+        let fits = |message: &&Stored| {
+            let has_room = size < MAX_PEEK_SIZE;
+            size += message.content.size();
+            has_room
+        };
+        let found = self
+            .namespace
+            .get(entity)?
+            .store
+            .browse(from, session.as_deref());
+        let found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
+        Ok(match found.is_empty() {
+            true => Response::no_content(),
+            false => self.message_list(&found, View::Peek { with_body }),
+        })
+    }
+
+    fn receive_deferred(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let body = request.body();
+        let mode = member(body, "receiver-settle-mode", "0 or 1", |mode| {
+            match mode.integer()? {
+                0_u8 => Some(ReceiveMode::Delete),
+                1 => Some(ReceiveMode::PeekLock),
+                _ => None,
+            }
+        })?;
+        let mut numbers = sequence_numbers(body)?;
+        let mut seen = HashSet::new();
+        numbers.retain(|&number| seen.insert(number));
+        let session = self.held_session(entity, request)?;
+        let is_receivable = |message: &Stored| {
+            message.state == State::Deferred
+                && (session.is_none() || message.content.session_id == session)
+        };
+        let messages: Vec<Stored> = self.namespace.update(entity, |store, effects| {
+            if let Some(number) = numbers
+                .iter()
+                .find(|&&n| !store.get(n).is_some_and(is_receivable))
+            {
+                let text = format!("There is no deferred message with sequence number {number}.");
+                return Err(Condition::MessageNotFound.because(text));
+            }
+            let deliver = |&number| store.deliver(number, mode, effects);
+            Ok(numbers.iter().filter_map(deliver).collect())
+        })?;
+        Ok(self.message_list(&messages, View::Delivery))
+    }
+
+    fn message_list(&self, messages: &[Stored], view: View) -> Response {
+        let write_entry = |entry: &mut Writer, message: &Stored| {
+            let mut bytes = Vec::new();
+            message.encode(view, self.skew, &mut bytes);
+            entry.string("message").binary(&bytes);
+            if let Some(lock) = message.lock().filter(|_| view == View::Delivery) {
+                entry.string("lock-token").uuid(lock.token.uuid());
+            }
+        };
+        Response::with(|map| {
+            map.string("messages").list(|list| {
+                for message in messages {
+                    list.map(|entry| write_entry(entry, message));
+                }
+            });
+        })
+    }
+
+    fn schedule(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+        let messages = member(
+            body,
+            "messages",
+            "a list of maps with a message each",
+            |list| {
+                let bytes =
+                    |entry: Field| entry.get("message").binary().map(Bytes::copy_from_slice);
+                list.list().or(list.array())?.map(bytes).collect()
+            },
+        )?;
+        let numbers = self.publish(entity, messages)?;
+        Ok(Response::with(|map| {
+            _ = map.string("sequence-numbers").longs(&numbers)
+        }))
+    }
+
+    fn cancel_scheduled(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+        let numbers = sequence_numbers(body)?;
+        let is_scheduled = |message: &Stored| matches!(message.state, State::Scheduled(_));
+        self.namespace.update(entity, |store, _| {
+            if let Some(number) = numbers
+                .iter()
+                .find(|&&n| !store.get(n).is_some_and(is_scheduled))
+            {
+                let text = format!("There is no scheduled message with sequence number {number}.");
+                return Err(Condition::MessageNotFound.because(text));
+            }
+            numbers.iter().for_each(|&number| store.remove(number));
+            Ok(Response::done())
+        })
+    }
+
+    fn delete_batch(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let body = request.body();
+        let limit = count(body, "message-count")?.min(MAX_DELETE_COUNT);
+        let before = member(body, "enqueued-time-utc", "a timestamp", Field::timestamp)?;
+        let before = before.saturating_sub(self.skew);
+        let session = self.held_session(entity, request)?;
+        self.namespace.update(entity, |store, _| {
+            let mut deleted = 0;
+            while deleted < limit
+                && let Some(number) = store.next_available(session.as_deref())
+                && store
+                    .get(number)
+                    .is_some_and(|message| message.enqueued_at <= before)
+            {
+                store.remove(number);
+                deleted += 1;
+            }
+            Ok(match deleted {
+                0 => Response::no_content(),
+                _ => Response::with(|map| _ = map.string("message-count").int(deleted as i32)),
+            })
+        })
+    }
+
+    fn renew_session(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let id = self.required_session(entity, request)?;
+        let until = self
+            .namespace
+            .update(entity, |store, effects| store.renew_session(&id, effects))?;
+        let until = shown(until, self.skew);
+        Ok(Response::with(|map| {
+            _ = map.string("expiration").timestamp(until)
+        }))
+    }
+
+    fn get_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let id = self.required_session(entity, request)?;
+        let state = self.namespace.get(entity)?.store.session_state(&id);
+        Ok(Response::with(|map| {
+            map.string("session-state")
+                .optional(state.as_deref(), Writer::binary);
+        }))
+    }
+
+    fn set_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let state = member(request.body(), "session-state", "binary or null", |state| {
+            state.binary().map(Some).or(state.is_null().then_some(None))
+        })?;
+        let limit = self.settings.max_message_size;
+        if let Some(size) = state.map(<[u8]>::len).filter(|&size| size > limit) {
+            let text = format!("The session state of {size} bytes is over the limit of {limit}.");
+            return Err(Condition::MessageSizeExceeded.because(text));
+        }
+        let id = self.required_session(entity, request)?;
+        self.namespace.apply(entity, |store, effects| {
+            store.set_session_state(&id, state.map(Bytes::copy_from_slice), effects.now);
+        });
+        Ok(Response::done())
+    }
+
+    fn list_sessions(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+        let since = member(body, "last-updated-time", "a timestamp", Field::timestamp)?;
+        let (skip, top) = (count(body, "skip")?, count(body, "top")?);
+        let sessions = self
+            .namespace
+            .get(entity)?
+            .store
+            .sessions_since(since, self.skew);
+        let ids: Vec<&str> = sessions.skip(skip).take(top).collect();
+        if ids.is_empty() {
+            return Ok(Response::no_content());
+        }
+        Ok(Response::with(|map| {
+            map.string("skip").int((skip + ids.len()) as i32);
+            map.string("sessions-ids").strings(&ids);
+        }))
+    }
+}
