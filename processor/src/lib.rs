@@ -11,3 +11,10 @@ pub use servicebus_message::{
     Value,
 };
 pub use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, ReceiveMode};
+
+/// Trace context and metric publishers.
+pub mod telemetry {
+    pub use servicebus_tracing_glue::{
+        InTrace, MetricCollection, MetricPublisher, Operation, TraceContext, in_current_trace,
+    };
+}

@@ -1,3 +1,10 @@
 //! The `servicebus` command, run as a process against an embedded broker.
+#![cfg(unix)]
 
+mod broker;
+mod faults;
 mod format;
+mod harness;
+mod peek;
+mod replay;
+mod send;

@@ -1,0 +1,89 @@
+//! The `servicebus` command.
+
+mod broker;
+mod outbox;
+mod output;
+mod peek;
+mod replay;
+mod send;
+mod signals;
+mod target;
+mod terminal;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use servicebus_message::BoxError;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::terminal::say;
+
+/// What a shell reports for a command that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+const EXAMPLES: &str = "\
+Examples:
+  servicebus broker --queue orders
+  export SERVICEBUS_CONNECTION_STRING='<the line that it printed>'
+  servicebus send --queue orders 'two coffees'
+  servicebus peek --queue orders
+  servicebus run --queue orders --concurrency 8 -- ./bill.sh
+
+Data goes to standard output, and all else to standard error. SIGINT or SIGTERM lets the work in
+hand finish, and a second one ends the command at once.";
+
+/// Process, send, inspect and replay Azure Service Bus messages, or run a local broker
+#[derive(Parser)]
+#[command(name = "servicebus", version, after_help = EXAMPLES)]
+enum Command {
+    /// Run a local broker that keeps its messages in memory
+    Broker(broker::Broker),
+    /// Send a body, or the lines of standard input
+    Send(send::Send),
+    /// Print messages without taking them
+    Peek(peek::Peek),
+    /// Send dead letters back
+    Replay(replay::Replay),
+}
+
+impl Command {
+    async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
+        match self {
+            Self::Broker(command) => command.execute(interrupted).await,
+            Self::Send(command) => command.execute(interrupted).await,
+            Self::Peek(command) => command.execute(interrupted).await,
+            Self::Replay(command) => command.execute(interrupted).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    if let Ok(filter) = EnvFilter::try_from_default_env() {
+        let logs = tracing_subscriber::fmt().with_env_filter(filter);
+        logs.with_ansi(io::stderr().is_terminal())
+            .with_writer(io::stderr)
+            .init();
+    }
+    execute(command).unwrap_or_else(|error| {
+        say(error);
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode, BoxError> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let ending = runtime.block_on(signals::drained_on_signal(|token| command.execute(token)));
+    // Dropping the tasks kills the programs that still run. A blocked write is not waited for.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    match ending? {
+        Some(result) => result.map(|()| ExitCode::SUCCESS),
+        None => {
+            say("ended by a second signal; unsettled messages return when their locks expire");
+            Ok(ExitCode::from(INTERRUPTED))
+        }
+    }
+}

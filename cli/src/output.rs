@@ -1,0 +1,142 @@
+//! Messages on standard output: a table for a person, or lines of JSON for a program.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use servicebus_cli::line;
+use servicebus_processor::{Body, ReceivedMessage};
+
+use crate::terminal::escaped;
+
+const SHORT_BODY_CHARS: usize = 60;
+
+#[derive(Args)]
+pub struct OutputArgs {
+    /// How to print messages [default: table on a terminal, else json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// Columns to read
+    Table,
+    /// One line of JSON for each message, which `send` reads
+    Json,
+}
+
+/// What a table shows, beyond the columns that it always has.
+#[derive(Clone, Copy)]
+pub struct Columns {
+    pub reason: bool,
+    /// The whole body and the properties, for a message that is about to be removed.
+    pub everything: bool,
+}
+
+#[derive(Clone)]
+pub struct Output {
+    format: Format,
+    columns: Columns,
+    has_heading: Arc<AtomicBool>,
+}
+
+impl Output {
+    pub fn new(args: &OutputArgs, columns: Columns) -> Self {
+        let usual = if io::stdout().is_terminal() {
+            Format::Table
+        } else {
+            Format::Json
+        };
+        Self {
+            format: args.format.unwrap_or(usual),
+            columns,
+            has_heading: Arc::default(),
+        }
+    }
+
+    /// Returns once the operating system has every line. Lines of two calls never mix.
+    pub async fn print(&self, messages: Vec<ReceivedMessage>) -> io::Result<()> {
+        let output = self.clone();
+        tokio::task::spawn_blocking(move || output.write(&messages)).await?
+    }
+
+    fn write(&self, messages: &[ReceivedMessage]) -> io::Result<()> {
+        let mut out = io::stdout().lock();
+        for message in messages {
+            let mut text = match self.format {
+                Format::Json => line::line(message),
+                Format::Table if self.has_heading.swap(true, Ordering::Relaxed) => {
+                    self.row(message)
+                }
+                Format::Table => format!("{}\n{}", self.aligned(HEADING), self.row(message)),
+            };
+            text.push('\n');
+            out.write_all(text.as_bytes())?;
+        }
+        out.flush()
+    }
+
+    fn row(&self, message: &ReceivedMessage) -> String {
+        let enqueued = message
+            .enqueued_time()
+            .and_then(|time| Timestamp::try_from(time).ok());
+        let mut body = body_text(message.body());
+        if !self.columns.everything
+            && let Some((end, _)) = body.char_indices().nth(SHORT_BODY_CHARS)
+        {
+            body.replace_range(end.., "...");
+        }
+        let mut row = self.aligned([
+            &message.sequence_number().to_string(),
+            &enqueued.map_or("-".to_owned(), |time| format!("{time:.0}")),
+            &message.delivery_count().to_string(),
+            message.message_id().unwrap_or("-"),
+            message.dead_letter_reason().unwrap_or("-"),
+            &body,
+        ]);
+        let properties = line::properties_json(message.properties());
+        let notes = [
+            ("session", message.session_id()),
+            ("subject", message.subject()),
+            ("description", message.dead_letter_description()),
+            (
+                "properties",
+                properties.as_deref().filter(|_| self.columns.everything),
+            ),
+        ];
+        for (name, text) in notes {
+            row.extend(text.map(|text| format!("\n{:10}{name}: {}", "", escaped(text))));
+        }
+        row
+    }
+
+    fn aligned(&self, cells: [&str; 6]) -> String {
+        let [sequence, enqueued, deliveries, id, reason, body] = cells.map(escaped);
+        let reason = if self.columns.reason {
+            format!("{reason:24}  ")
+        } else {
+            String::new()
+        };
+        format!("{sequence:>8}  {enqueued:20}  {deliveries:>5}  {id:36}  {reason}{body}")
+    }
+}
+
+const HEADING: [&str; 6] = [
+    "SEQUENCE",
+    "ENQUEUED",
+    "TRIES",
+    "MESSAGE ID",
+    "REASON",
+    "BODY",
+];
+
+fn body_text(body: &Body) -> String {
+    match (body.text(), body) {
+        (Ok(text), _) => text.to_owned(),
+        (Err(_), Body::Data(_)) => format!("base64 {}", line::body_json(body)),
+        (Err(_), _) => line::body_json(body),
+    }
+}

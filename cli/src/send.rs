@@ -1,0 +1,231 @@
+//! `servicebus send`.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::{env, thread};
+
+use clap::{ArgGroup, Args};
+use servicebus_cli::line::{self, Lines};
+use servicebus_processor::telemetry::TraceContext;
+use servicebus_processor::{BoxError, Message, Sender};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use crate::outbox;
+use crate::target::{Target, explained};
+use crate::terminal::{Progress, messages, say};
+
+const LINES_AHEAD: usize = 500;
+const MAX_BODY_MIB: u64 = 100;
+const MAX_WARNINGS: usize = 10;
+
+const NOTES: &str = "\
+Without a body it reads standard input: one line of JSON for each message, as `peek` and `receive`
+print them. Only \"body\" is needed:
+
+  {\"body\":\"two coffees\",\"message_id\":\"order-17\",\"properties\":{\"rush\":true}}
+
+It stops at the first bad line, and says which that is and how many were sent before it.";
+
+#[derive(Args)]
+#[command(after_help = NOTES, group = ArgGroup::new("single"))]
+pub struct Send {
+    /// The text of one message
+    #[arg(group = "single")]
+    body: Option<String>,
+
+    /// Send this file as one message, byte for byte
+    #[arg(long, value_name = "FILE", group = "single")]
+    body_file: Option<PathBuf>,
+
+    /// Take each line of standard input as a body, not as a message in JSON
+    #[arg(long, conflicts_with = "single")]
+    raw: bool,
+
+    /// The id of the one message [default: a random one]
+    #[arg(long, value_name = "ID", requires = "single", conflicts_with = "raw")]
+    message_id: Option<String>,
+
+    /// Set the session id of every message
+    #[arg(long, value_name = "ID")]
+    session_id: Option<String>,
+
+    /// Set the subject of every message
+    #[arg(long, value_name = "TEXT")]
+    subject: Option<String>,
+
+    /// Set the content type of every message
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<String>,
+
+    /// Set a text property of every message; may be repeated
+    #[arg(long, value_name = "NAME=TEXT", value_parser = property)]
+    property: Vec<(String, String)>,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.to_owned(), value.to_owned())),
+        _ => Err("expected NAME=TEXT"),
+    }
+}
+
+impl Send {
+    pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
+        let (client, entity) = self.target.destination()?;
+        let single = match (&self.body, &self.body_file) {
+            (Some(text), _) => Some(Message::new(text.as_str())),
+            (_, Some(path)) => Some(Message::new(read_body(path)?)),
+            _ => None,
+        };
+        let sender = client.sender(entity);
+        let sending = async {
+            let opened = interrupted.run_until_cancelled(outbox::open(&sender)).await;
+            match (opened.transpose()?, single) {
+                (None, _) => Ok("interrupted: sent nothing".to_owned()),
+                (_, Some(message)) => self.send_one(&sender, message).await,
+                (_, None) => self.send_lines(&sender, &interrupted).await,
+            }
+        };
+        let result = inherited_trace().scope(sending).await;
+        client.close().await;
+        say(result?);
+        Ok(())
+    }
+
+    async fn send_one(&self, sender: &Sender, message: Message) -> Result<String, String> {
+        match sender.send(self.with_options(message)).await {
+            Ok(()) => Ok(format!("sent 1 message to {}", sender.entity())),
+            Err(error) => Err(format!(
+                "cannot send to {}: {}",
+                sender.entity(),
+                explained(&error)
+            )),
+        }
+    }
+
+    async fn send_lines(
+        &self,
+        sender: &Sender,
+        interrupted: &CancellationToken,
+    ) -> Result<String, String> {
+        if io::stdin().is_terminal() {
+            say("reading one message from each line; end with Ctrl-D");
+        }
+        let summary = |sent| format!("sent {} to {}", messages(sent), sender.entity());
+        let (mut input, mut progress) = (read_input(self.raw), Progress::new());
+        let (mut sent, mut last_line, mut lines) = (0, 0, Vec::new());
+        loop {
+            let reading = input.recv_many(&mut lines, LINES_AHEAD);
+            match interrupted.run_until_cancelled(reading).await {
+                Some(0) => return Ok(summary(sent)),
+                Some(_) => {}
+                None => {
+                    return Ok(format!(
+                        "interrupted after line {last_line}: {}",
+                        summary(sent)
+                    ));
+                }
+            }
+            let (mut numbers, mut good, mut fault) = (Vec::new(), Vec::new(), None);
+            for (number, message) in lines.drain(..) {
+                numbers.push(number);
+                last_line = number;
+                match message {
+                    Ok(message) => good.push(self.with_options(message)),
+                    Err(cause) => fault = Some((good.len(), cause)),
+                }
+            }
+            if let Err(stopped) = outbox::send_in_order(sender, &good).await {
+                fault = Some((stopped.sent, stopped.cause()));
+            }
+            if let Some((index, cause)) = fault {
+                let before = summary(sent + index);
+                return Err(format!(
+                    "line {}: {cause}; {before} before it",
+                    numbers[index]
+                ));
+            }
+            sent += good.len();
+            progress.show(summary(sent));
+        }
+    }
+
+    fn with_options(&self, mut message: Message) -> Message {
+        if let Some(id) = &self.message_id {
+            message = message.with_message_id(id);
+        }
+        if let Some(id) = &self.session_id {
+            message = message.with_session_id(id);
+            // The two have to be the same.
+            if message.partition_key().is_some() {
+                message = message.with_partition_key(id);
+            }
+        }
+        if let Some(subject) = &self.subject {
+            message = message.with_subject(subject);
+        }
+        if let Some(content_type) = &self.content_type {
+            message = message.with_content_type(content_type);
+        }
+        for (name, text) in &self.property {
+            message = message.with_property(name, text);
+        }
+        message
+    }
+}
+
+/// So that what a program sends under `servicebus run` stays in its message's trace.
+fn inherited_trace() -> TraceContext {
+    let state = env::var("TRACESTATE").ok();
+    let parent = env::var("TRACEPARENT").ok();
+    (parent.and_then(|parent| TraceContext::parse(&parent, state.as_deref())))
+        .unwrap_or_else(TraceContext::current)
+}
+
+fn read_body(path: &Path) -> Result<Vec<u8>, String> {
+    let (mut body, limit) = (Vec::new(), MAX_BODY_MIB << 20);
+    match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut body)) {
+        Ok(size) if size as u64 <= limit => Ok(body),
+        Ok(_) => Err(format!(
+            "{} is larger than {MAX_BODY_MIB} MiB",
+            path.display()
+        )),
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+/// Each line's number and message, up to and including the first bad one.
+fn read_input(raw: bool) -> mpsc::Receiver<(u64, Result<Message, String>)> {
+    let (lines, input) = mpsc::channel(LINES_AHEAD);
+    // Not one of the runtime's threads: a read can't be cancelled, and must not delay the exit.
+    thread::spawn(move || {
+        let mut warned = HashSet::new();
+        for (number, text) in Lines::new(io::stdin().lock()) {
+            let message = text.and_then(|text| {
+                if raw {
+                    return Ok(Message::new(text));
+                }
+                let parsed = line::parse(&text)?;
+                for name in parsed.unknown {
+                    if warned.len() < MAX_WARNINGS && warned.insert(name.clone()) {
+                        say(format!(
+                            "line {number}: the unknown member {name} is left out"
+                        ));
+                    }
+                }
+                Ok(parsed.message)
+            });
+            let is_bad = message.is_err();
+            if lines.blocking_send((number, message)).is_err() || is_bad {
+                break;
+            }
+        }
+    });
+    input
+}
