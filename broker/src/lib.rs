@@ -30,6 +30,9 @@ mod description;
 mod entities;
 mod error;
 mod fault;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod handle;
 mod ledger;
 mod net;

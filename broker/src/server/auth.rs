@@ -13,6 +13,7 @@ use crate::condition::{Condition, Refusal};
 use crate::entities::address::{covers, key_of, path_of};
 
 const MAX_TOKENS: usize = 10_000;
+const SIGNATURE_PREFIX: &str = "SharedAccessSignature ";
 
 /// What a shared access key allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +67,10 @@ impl Credentials {
     ) -> Result<Grant, Refusal> {
         let grant = match kind {
             "servicebus.windows.net:sastoken" => self.check_signature(token, audience)?,
+            // Python calls its shared access signatures JWTs.
+            "jwt" if token.starts_with(SIGNATURE_PREFIX) => {
+                self.check_signature(token, audience)?
+            }
             "jwt" => Grant {
                 rights: Rights::Manage,
                 expiry: *(self.bearer_tokens.get(token))
@@ -85,9 +90,7 @@ impl Credentials {
     fn check_signature(&self, token: &str, audience: &str) -> Result<Grant, Refusal> {
         let malformed = || unauthorized("MalformedToken: expected sr, sig, se and skn.");
         let invalid = || unauthorized("InvalidSignature: the token has an invalid signature.");
-        let pairs = token
-            .strip_prefix("SharedAccessSignature ")
-            .ok_or_else(malformed)?;
+        let pairs = token.strip_prefix(SIGNATURE_PREFIX).ok_or_else(malformed)?;
         let field = |name: &str| {
             let mut pairs = pairs.split('&').filter_map(|pair| pair.split_once('='));
             let value = pairs.find_map(|(key, value)| (key == name).then_some(value));
