@@ -1,0 +1,8 @@
+//! Tests of messages, their encoding, entity paths and errors.
+
+mod codec;
+mod entities;
+mod errors;
+mod received;
+mod sending;
+mod values;
