@@ -33,7 +33,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Credential {
     Key { name: String, key: Secret },
     Signature(Secret),

@@ -13,6 +13,10 @@ use crate::Dialect;
 use crate::auth::{Credential, Secret};
 
 const MAX_LENGTH: usize = 16 * 1024;
+/// Chats and word processors turn straight quotes into curly ones.
+const QUOTES: [char; 7] = ['"', '\'', '`', '“', '”', '‘', '’'];
+/// A byte order mark and a zero-width space.
+const INVISIBLE: [char; 2] = ['\u{feff}', '\u{200b}'];
 
 const ENDPOINT: &str = "Endpoint";
 const KEY_NAME: &str = "SharedAccessKeyName";
@@ -32,7 +36,7 @@ const KEYS: [&str; 7] = [
 ];
 
 /// What a connection string says.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ConnectionString {
     pub(crate) endpoint: Endpoint,
     pub(crate) tls: bool,
@@ -102,12 +106,6 @@ impl ConnectionString {
                 ));
             }
         };
-        if let Some(key) = [ENTITY_PATH, KEY_NAME]
-            .into_iter()
-            .find(|key| value(key).is_some_and(|text| text.contains('=')))
-        {
-            return Err(invalid(format!("a `;` is missing after `{key}`")));
-        }
         let transports = [
             ("Amqp", Transport::Tcp),
             ("AmqpTcp", Transport::Tcp),
@@ -156,9 +154,9 @@ impl ConnectionString {
     }
 }
 
-/// Takes off a byte order mark, blanks, quotes, and the `export NAME=` of a line from a `.env` file.
+/// Takes off blanks, quotes, and the `export NAME=` of a line from a `.env` file.
 fn without_wrapping(text: &str) -> &str {
-    let text = unquoted(text.trim_start_matches('\u{feff}'));
+    let text = unquoted(text);
     let Some((name, value)) = text.split_once('=') else {
         return text;
     };
@@ -171,14 +169,14 @@ fn without_wrapping(text: &str) -> &str {
     }
 }
 
+/// A quoted string that was copied from code may bring the `,` or `;` that followed it.
 fn unquoted(text: &str) -> &str {
-    let text = text.trim();
-    let inside = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    ['"', '\'']
-        .into_iter()
-        .find_map(inside)
-        .unwrap_or(text)
-        .trim()
+    let is_blank = |c: char| c.is_whitespace() || INVISIBLE.contains(&c);
+    let text = text.trim_matches(is_blank);
+    let inside = text
+        .strip_prefix(QUOTES)
+        .and_then(|rest| rest.trim_end_matches([',', ';']).strip_suffix(QUOTES));
+    inside.unwrap_or(text).trim_matches(is_blank)
 }
 
 fn is_amqp_url(text: &str) -> bool {
@@ -188,8 +186,10 @@ fn is_amqp_url(text: &str) -> bool {
 }
 
 fn known_key(key: &str) -> Option<&'static str> {
-    KEYS.into_iter()
-        .find(|known| key.trim().eq_ignore_ascii_case(known))
+    let spellings = KEYS.map(|known| (known, known)).into_iter();
+    let mut spellings = spellings.chain([("HostName", ENDPOINT)]);
+    let found = spellings.find(|(spelling, _)| key.trim().eq_ignore_ascii_case(spelling));
+    found.map(|(_, known)| known)
 }
 
 /// The values of the keys that we know. Other SDKs have keys of their own, which are skipped.
@@ -205,17 +205,7 @@ fn pairs(text: &str) -> Result<HashMap<&'static str, &str>, Error> {
         };
         let Some(key) = known_key(key) else { continue };
         let value = unquoted(value);
-        if value.is_empty() {
-            return Err(invalid(format!("`{key}` is empty")));
-        }
-        if value.contains(['<', '{']) && value.contains(['>', '}']) {
-            return Err(invalid(format!("`{key}` still holds a placeholder")));
-        }
-        if value.contains(char::is_control) {
-            return Err(invalid(format!(
-                "`{key}` holds a line break or a control character"
-            )));
-        }
+        check_value(key, value)?;
         if pairs
             .insert(key, value)
             .is_some_and(|earlier| earlier != value)
@@ -224,6 +214,26 @@ fn pairs(text: &str) -> Result<HashMap<&'static str, &str>, Error> {
         }
     }
     Ok(pairs)
+}
+
+fn check_value(key: &str, value: &str) -> Result<(), Error> {
+    let lowercase = value.to_ascii_lowercase();
+    let holds_pair = |next: &&str| lowercase.contains(&format!("{}=", next.to_ascii_lowercase()));
+    let is_stray = |c: char| c.is_whitespace() || QUOTES.contains(&c);
+    let fault = if value.is_empty() {
+        "is empty"
+    } else if KEYS.iter().any(holds_pair) {
+        return Err(invalid(format!("a `;` is missing after `{key}`")));
+    } else if value.contains(['<', '{']) && value.contains(['>', '}']) {
+        "still holds a placeholder"
+    } else if value.contains(char::is_control) {
+        "holds a line break or a control character"
+    } else if key == KEY && value.contains(is_stray) {
+        "holds a blank or a quote"
+    } else {
+        return Ok(());
+    };
+    Err(invalid(format!("`{key}` {fault}")))
 }
 
 fn choice<T: Copy + Default>(

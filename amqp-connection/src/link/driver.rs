@@ -43,10 +43,11 @@ impl Driver {
         let deadline = self.plan.patience + margin(self.wire.try_timeout);
         let attaching = timeout(deadline, self.attach(&mut session));
         let (sender, receiver) = tokio::select! {
+            biased;
+            () = self.route.unusable.cancelled() => return Ok(()),
             links = attaching => links
                 .unwrap_or_else(|_| Err(late("attach the link", deadline)))
                 .inspect_err(|cause| self.route.update(|session| session.end(cause)))?,
-            () = self.route.unusable.cancelled() => return Ok(()),
         };
         let _ = attached.send(());
         tokio::select! {

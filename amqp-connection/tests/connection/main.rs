@@ -1,0 +1,9 @@
+//! Tests of connection strings, and of the tap against a peer that each test scripts.
+
+mod credit;
+mod lifetime;
+mod peer;
+mod requests;
+mod sending;
+mod settling;
+mod strings;
