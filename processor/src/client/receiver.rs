@@ -160,7 +160,7 @@ impl Receiver {
 
     /// The current link, or a new one if that has nothing more to give.
     async fn intake<'a>(&self, current: &'a mut Option<Intake>) -> Result<&'a mut Intake, Error> {
-        let source = self.source()?;
+        self.source()?;
         match current.as_mut().map(|intake| self.spent(intake)) {
             // Attaching again would silently take a session that others may have worked on since.
             Some(Some(cause)) if self.0.holds_session => return Err(cause),
@@ -170,17 +170,22 @@ impl Receiver {
         if let Some(intake) = current {
             return Ok(intake);
         }
-        let opening = source.open_within(Target::Messages, Duration::MAX);
-        let opened = self
-            .0
-            .closed
-            .run_until_cancelled(opening)
-            .await
-            .transpose()?;
-        let (open, management) = opened.flatten().ok_or_else(closed)?;
+        let opened = self.open(Target::Messages, Duration::MAX).await?;
+        let (open, management) = opened.ok_or_else(closed)?;
         *self.0.management.lock() = Some(management);
         let try_timeout = self.0.client.namespace.try_timeout();
         Ok(current.insert(Intake::new(open.link, open.events, try_timeout)))
+    }
+
+    /// Attaches a link, unless the receiver is closed meanwhile.
+    pub(super) async fn open(
+        &self,
+        target: Target,
+        patience: Duration,
+    ) -> Result<Option<(OpenLink, Arc<Management>)>, Error> {
+        let opening = self.source()?.open_within(target, patience);
+        let opened = self.0.closed.run_until_cancelled(opening).await;
+        opened.ok_or_else(closed)?
     }
 
     /// Why the link has ended, once it holds no message that is still worth handing over.
@@ -297,7 +302,7 @@ impl Receiver {
         intake.link.close().await;
     }
 
-    pub(super) fn source(&self) -> Result<&AmqpSource, Error> {
+    fn source(&self) -> Result<&AmqpSource, Error> {
         match self.0.closed.is_cancelled() {
             true => Err(closed()),
             false => self.0.source.as_deref().map_err(Error::clone),

@@ -91,17 +91,21 @@ impl Retry {
                 Err(error) => error,
             };
         }
-        // A later attempt that never left must not hide an earlier one that may have arrived.
-        Err(match doubt {
-            Some(doubt) if !is_in_doubt(&error) => {
-                let text = format!("{doubt}; trying again failed: {error}");
-                Error::new(ErrorKind::OutcomeUnknown, text)
-            }
-            _ => error,
-        })
+        Err(keeping_doubt(doubt, error))
     }
 }
 
-fn is_in_doubt(error: &Error) -> bool {
+/// A later attempt that failed must not hide an earlier one that may have worked.
+pub(super) fn keeping_doubt(doubt: Option<Error>, error: Error) -> Error {
+    match doubt {
+        Some(doubt) if !is_in_doubt(&error) => {
+            let text = format!("{doubt}; trying again failed: {error}");
+            Error::new(ErrorKind::OutcomeUnknown, text)
+        }
+        _ => error,
+    }
+}
+
+pub(super) fn is_in_doubt(error: &Error) -> bool {
     error.kind() == ErrorKind::OutcomeUnknown
 }

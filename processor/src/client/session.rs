@@ -91,7 +91,7 @@ impl Receiver {
         target: Target,
         wait: Duration,
     ) -> Result<Option<SessionReceiver>, Error> {
-        let opened = self.source()?.open_within(target, wait).await?;
+        let opened = self.open(target, wait).await?;
         Ok(opened.and_then(|(mut open, management)| {
             let grant = open.session.take()?;
             Some(SessionReceiver {

@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::Receiver;
 use super::receiver::session_lock_lost;
+use super::retry::{is_in_doubt, keeping_doubt};
 
 /// Twice the longest lock. A message that is still locked after this is settled by its token.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
@@ -72,9 +73,9 @@ impl OnLink {
     }
 }
 
-/// Each settlement returns once the broker has confirmed it. If the message's link is gone, or the
-/// broker is throttling, it is made by lock token. It goes on if its future is dropped while it
-/// waits for the broker's answer.
+/// Each settlement returns once the broker has confirmed it. If the message's link is gone or
+/// silent, or the broker is throttling, it is made by lock token. It goes on if its future is
+/// dropped while it waits for the broker's answer.
 impl Receiver {
     /// Removes the message.
     pub async fn complete(&self, message: &ReceivedMessage) -> Result<(), Error> {
@@ -158,22 +159,25 @@ impl Receiver {
     ) -> Result<(), Error> {
         let (token, management) = (lock_token(message)?, self.management()?);
         let settling = async {
-            match self.settle_on_link(token, &outcome).await {
+            let doubt = match self.settle_on_link(token, &outcome).await {
                 Some(Ok(())) => return Ok(()),
                 Some(Err(error)) if !self.may_use_token_after(&error, &outcome) => {
                     return Err(self.explain(error));
                 }
-                _ => {}
-            }
+                Some(Err(error)) => Some(error).filter(is_in_doubt),
+                None => None,
+            };
             if !self.is_service_bus() {
                 let text = "the message is settled already, or has gone back with its link";
                 return Err(Error::new(ErrorKind::LockLost, text));
             }
-            self.0
+            // A token settles once, so repeating a settlement that did arrive can only fail.
+            let by_token = self
+                .0
                 .client
                 .retry
-                .run_until_sent(|| management.settle(token, &outcome))
-                .await
+                .run(|| management.settle(token, &outcome));
+            by_token.await.map_err(|error| keeping_doubt(doubt, error))
         };
         self.0
             .telemetry
@@ -202,7 +206,7 @@ impl Receiver {
         *outcome != Outcome::Release
             && match error.kind() {
                 ErrorKind::Busy => true,
-                ErrorKind::Connection => self.locks_outlive_links(),
+                ErrorKind::Connection | ErrorKind::OutcomeUnknown => self.locks_outlive_links(),
                 _ => false,
             }
     }

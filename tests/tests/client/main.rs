@@ -1,0 +1,9 @@
+//! The client, its senders and its receivers against a broker that fails on demand.
+
+mod connecting;
+mod receiving;
+mod recovery;
+mod sending;
+mod sessions;
+mod setting;
+mod tokens;
