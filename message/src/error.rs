@@ -162,6 +162,14 @@ impl Error {
         self
     }
 
+    /// Marks an error that trying again may mend, whatever its kind.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn transient(mut self) -> Self {
+        self.transient = true;
+        self
+    }
+
     /// Puts `context` before the text.
     #[doc(hidden)]
     #[must_use]

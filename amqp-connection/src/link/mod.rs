@@ -105,9 +105,7 @@ impl Link {
             link.route.ended.cancelled().await;
             return Err(link.route.why_unusable());
         }
-        link.attached = link
-            .route
-            .update(|session| std::mem::take(&mut session.attached));
+        link.attached = link.route.update(Session::hand_to_user);
         Ok((link, events))
     }
 

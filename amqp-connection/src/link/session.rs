@@ -76,7 +76,8 @@ pub(crate) struct Session {
     incoming: Option<Incoming>,
     /// The broker's handle for the link on which it sends.
     incoming_handle: Option<u32>,
-    pub(super) attached: Attached,
+    attached: Attached,
+    is_in_use: bool,
     /// We are detaching. Settlements made before still go out, and deliveries still come in.
     closing: bool,
     ended: Option<Error>,
@@ -102,6 +103,11 @@ impl Session {
         Ok(())
     }
 
+    pub(super) fn hand_to_user(&mut self) -> Attached {
+        self.is_in_use = true;
+        std::mem::take(&mut self.attached)
+    }
+
     /// Acts on a frame from the broker, and says whether fe2o3 has to see it too.
     pub(crate) fn take(&mut self, frame: &Frame<'_>) -> Result<bool, Error> {
         let fields = &frame.fields;
@@ -114,7 +120,13 @@ impl Session {
             code::ATTACH => return self.take_attach(fields).map(|()| true),
             code::DETACH | code::END => {
                 let error = fields.error(if fields.code == code::END { 0 } else { 2 });
-                self.end(&error.unwrap_or_else(|| self.why_unusable()));
+                self.end(&match error {
+                    // Its token has lapsed, and attaching again brings a new one.
+                    Some(error) if self.is_in_use && error.kind() == ErrorKind::Unauthorized => {
+                        error.transient()
+                    }
+                    error => error.unwrap_or_else(|| self.why_unusable()),
+                });
                 return Ok(true);
             }
             other => return Err(violation(format!("it sent the performative {other:#04x}"))),

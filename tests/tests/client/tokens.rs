@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use servicebus_broker::{Broker, Fault, Operation, Rights};
 use servicebus_processor::{AccessToken, BoxError, ErrorKind, ServiceBusClient, TokenProvider};
 
-use crate::setting::{SHORT_DEADLINE, Setting, failure, soon};
+use crate::setting::{SHORT_DEADLINE, Setting, failure, next, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -168,11 +168,15 @@ async fn a_token_that_the_broker_let_lapse_is_replaced() {
     let setting = Setting::new().await;
     setting.round_trip().await;
     setting.receiver.peek(1).await.unwrap();
-    // The machine slept for two hours, say, so no timer of ours has fired.
-    setting.broker.set_clock_ahead(HOUR * 2);
-    setting.until(|it| it.orders.ledger().receivers == 0).await;
-    setting.broker.set_clock_ahead(Duration::ZERO);
-    setting.round_trip().await;
+    let lapsing = async {
+        setting.until(|it| it.orders.ledger().credit == 1).await;
+        // The machine slept for two hours, say, so no timer of ours has fired.
+        setting.broker.set_clock_ahead(HOUR * 2);
+        setting.until(|it| it.orders.ledger().receivers == 0).await;
+        setting.broker.set_clock_ahead(Duration::ZERO);
+        setting.sender.send("awake").await.unwrap();
+    };
+    tokio::join!(next(&setting.receiver), lapsing);
     setting.receiver.peek(1).await.unwrap();
 }
 
