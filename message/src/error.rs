@@ -49,6 +49,8 @@ pub enum ErrorKind {
     AlreadySettled,
     /// The client or processor has been closed.
     Closed,
+    /// A handler, a session hook or a tower service failed or panicked.
+    Handler,
     /// The broker failed in a way that no other kind describes.
     Broker,
 }
@@ -78,13 +80,14 @@ impl ErrorKind {
             Self::InvalidBody => "invalid_body",
             Self::AlreadySettled => "already_settled",
             Self::Closed => "closed",
+            Self::Handler => "handler",
             Self::Broker => "broker",
         }
     }
 
     fn is_transient(self) -> bool {
         use ErrorKind::*;
-        matches!(self, Busy | Timeout | Connection | OutcomeUnknown | Broker)
+        matches!(self, Busy | Timeout | Connection | OutcomeUnknown | Handler | Broker)
     }
 
     fn of_condition(condition: &str) -> Self {

@@ -52,3 +52,6 @@ pub const TRACE_HEADERS: [&str; 3] = [TRACEPARENT, TRACESTATE, DIAGNOSTIC_ID];
 pub const RETRY_ATTEMPT: &str = "retry-attempt";
 /// The application property of a rescheduled copy that holds the first message's id.
 pub const RETRY_ORIGINAL_MESSAGE_ID: &str = "retry-original-message-id";
+/// The application property of a rescheduled copy that names the entity whose attempts it counts,
+/// so that a message forwarded to another entity starts afresh there.
+pub const RETRY_ENTITY: &str = "retry-entity";
