@@ -1,16 +1,70 @@
 //! Run async handlers over Azure Service Bus queues, subscriptions and sessions.
+//!
+//! A [`ServiceBusClient`] owns the connection. Its [`processor`](ServiceBusClient::processor) and
+//! [`session_processor`](ServiceBusClient::session_processor) build a [`ProcessorAsyncClient`], which
+//! takes care of credit, locks, settlement, recovery and shutdown. Delivery is at least once.
+//!
+//! ```no_run
+//! use servicebus_processor::{BoxError, Entity, Message, ServiceBusClient};
+//! # #[derive(serde::Deserialize)]
+//! # struct Order;
+//! # async fn bill(_: Order) -> Result<u32, std::io::Error> { Ok(0) }
+//!
+//! # async fn serve(connection_string: String, shutdown_signal: impl Future) -> Result<(), BoxError> {
+//! let client = ServiceBusClient::from_connection_string(&connection_string)?;
+//! let invoices = client.sender("invoices");
+//!
+//! let processor = client
+//!     .processor(Entity::queue("orders"))
+//!     .max_concurrent_calls(16)
+//!     .process_message(move |context| async move {
+//!         let order: Order = context.message().json()?;
+//!         invoices.send(Message::json(&bill(order).await?)?).await?;
+//!         Ok(())
+//!     })
+//!     .process_error(|error| async move {
+//!         eprintln!("{error}");
+//!         Ok(())
+//!     })
+//!     .build()?;
+//!
+//! let report = processor.run_until(shutdown_signal).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The feature `entra` takes tokens from any `azure_core` credential, and `websockets` adds AMQP over
+//! WebSockets. Nothing here has been run against Azure itself.
 
+mod builder;
 mod client;
+mod context;
+mod handler;
+mod health;
+mod lifecycle;
+mod options;
+mod pipeline;
+mod processor;
+pub mod testing;
 
+pub use async_trait::async_trait;
+pub use builder::ProcessorBuilder;
 pub use client::{
     AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,
     TokenProvider, Transport,
 };
+pub use context::{ErrorContext, ErrorSource, MessageContext, SessionContext};
+pub use handler::{HandlerService, MessageHandler};
+pub use health::{Health, HealthState};
+pub use lifecycle::{CircuitBreaker, CloseReport};
+pub use processor::ProcessorAsyncClient;
 pub use servicebus_message::{
     Body, BoxError, Entity, Error, ErrorKind, Message, MessageState, Properties, ReceivedMessage,
     Value,
 };
-pub use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, ReceiveMode};
+pub use servicebus_settlement::{
+    AbandonOptions, DeadLetterOptions, DeferOptions, Failure, ReceiveMode, RetryPolicy,
+};
 
 /// Trace context and metric publishers.
 pub mod telemetry {

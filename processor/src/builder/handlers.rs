@@ -1,0 +1,164 @@
+//! The builder's methods that take the user's code.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::de::DeserializeOwned;
+use servicebus_message::BoxError;
+use servicebus_settlement::Failure;
+use tower::{Layer, Service};
+
+use super::ProcessorBuilder;
+use crate::{
+    ErrorContext, HandlerService, MessageContext, MessageHandler, SessionContext,
+    handler::{Handler, callback},
+    options::BatchOptions,
+};
+
+impl ProcessorBuilder {
+    /// Handles each message with a clone of `handler`.
+    ///
+    /// `Ok` completes the message. `Err` or a panic goes to the error handler, and abandons it.
+    pub fn process_message<F, Fut>(mut self, handler: F) -> Self
+    where
+        F: FnOnce(MessageContext) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.handlers.push(Handler::Message(callback(handler)));
+        self
+    }
+
+    /// Decodes each body as JSON for `handler`. One that does not fit is dead-lettered, with the
+    /// decoder's message as the reason.
+    ///
+    /// ```
+    /// # use servicebus_processor::ProcessorBuilder;
+    /// #[derive(serde::Deserialize)]
+    /// struct Order {
+    ///     id: u64,
+    /// }
+    ///
+    /// # fn configure(builder: ProcessorBuilder) -> ProcessorBuilder {
+    /// builder.process_json(|order: Order, _context| async move {
+    ///     println!("order {}", order.id);
+    ///     Ok(())
+    /// })
+    /// # }
+    /// ```
+    pub fn process_json<T, F, Fut>(self, handler: F) -> Self
+    where
+        T: DeserializeOwned + Send + 'static,
+        F: FnOnce(T, MessageContext) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.process_message(|context| async move {
+            let body = context.message().json().map_err(Failure::permanent)?;
+            handler(body, context).await
+        })
+    }
+
+    /// Handles up to `max_messages` at a time, or what has come within `max_wait` of the first.
+    ///
+    /// The handler may settle any message itself, and the rest follow its result. Each batch takes
+    /// one slot of `max_concurrent_calls`. Closing flushes a batch that is still filling.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use servicebus_processor::ProcessorBuilder;
+    /// # fn configure(builder: ProcessorBuilder) -> ProcessorBuilder {
+    /// builder.process_batch(100, Duration::from_secs(1), |batch| async move {
+    ///     for context in &batch {
+    ///         if context.message().text().is_err() {
+    ///             context.dead_letter("NotText").await?;
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// })
+    /// # }
+    /// ```
+    pub fn process_batch<F, Fut>(
+        mut self,
+        max_messages: usize,
+        max_wait: Duration,
+        handler: F,
+    ) -> Self
+    where
+        F: FnOnce(Vec<MessageContext>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.options.batch = Some(BatchOptions {
+            max_messages,
+            max_wait,
+        });
+        self.handlers.push(Handler::Batch(callback(handler)));
+        self
+    }
+
+    /// Handles each message with a [`MessageHandler`].
+    pub fn handler(self, handler: impl MessageHandler) -> Self {
+        let handler = Arc::new(handler);
+        self.process_message(|context| async move { handler.handle(context).await })
+    }
+
+    /// Handles each message with a tower service. While it is not ready, no more messages are asked for.
+    pub fn service<S>(mut self, service: S) -> Self
+    where
+        S: Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
+        S: Send + 'static,
+    {
+        self.handlers
+            .push(Handler::Service(HandlerService::new(service)));
+        self
+    }
+
+    /// Wraps the handler in a tower layer. The layer added first is the outermost.
+    ///
+    /// Lock renewal, retries and settlement stay outside all layers.
+    pub fn layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<HandlerService> + Send + 'static,
+        L::Service:
+            Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
+        L::Service: Send + 'static,
+    {
+        self.layers.push(Box::new(move |inner| {
+            HandlerService::new(layer.layer(inner))
+        }));
+        self
+    }
+
+    /// Hands each error to a clone of `handler`. Without one, errors are logged through `tracing`.
+    ///
+    /// A call has 30 s. Its own error, panic or timeout is logged, and settlement goes on.
+    pub fn process_error<F, Fut>(mut self, handler: F) -> Self
+    where
+        F: FnOnce(ErrorContext) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.hooks.error = Some(callback(handler));
+        self
+    }
+
+    /// Runs `hook` when a session has been accepted, before its first message.
+    ///
+    /// A call has 30 s. If it fails, that is reported and the session is given up untouched.
+    pub fn on_session_open<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: FnOnce(SessionContext) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.hooks.session_opened = Some(callback(hook));
+        self
+    }
+
+    /// Runs `hook` before a session is given up, once its work is settled, or after it was lost.
+    ///
+    /// A call has 30 s. It does not run for a session that was never opened, nor past the drain timeout.
+    pub fn on_session_close<F, Fut>(mut self, hook: F) -> Self
+    where
+        F: FnOnce(SessionContext) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.hooks.session_closing = Some(callback(hook));
+        self
+    }
+}

@@ -1,0 +1,150 @@
+use std::{error, fmt, sync::Arc};
+
+use servicebus_message::{BoxError, Error, ErrorKind, ReceivedMessage};
+use servicebus_settlement::{Failure, Outcome};
+
+use crate::pipeline::Pipeline;
+
+pub(crate) type SharedError = Arc<dyn error::Error + Send + Sync>;
+
+/// What a processor was doing when an error came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorSource {
+    /// Connecting, attaching or receiving, or reading a message whose encoding is invalid.
+    Receive,
+    /// Running the handler, which failed, panicked or timed out.
+    Handler,
+    /// Completing a message.
+    Complete,
+    /// Settling a message in any other way, or scheduling its retry.
+    Abandon,
+    /// Keeping a message's or a session's lock.
+    RenewLock,
+    /// Accepting a session, or running its opening hook.
+    AcceptSession,
+    /// Running a session's closing hook.
+    CloseSession,
+}
+
+impl ErrorSource {
+    pub(crate) fn of(outcome: &Outcome) -> Self {
+        match outcome {
+            Outcome::Complete => Self::Complete,
+            _ => Self::Abandon,
+        }
+    }
+}
+
+impl fmt::Display for ErrorSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Receive => "receiving",
+            Self::Handler => "the handler",
+            Self::Complete => "completing",
+            Self::Abandon => "settling",
+            Self::RenewLock => "keeping the lock",
+            Self::AcceptSession => "accepting a session",
+            Self::CloseSession => "closing a session",
+        })
+    }
+}
+
+/// An error, and where it came from. It displays as one line that says both.
+#[derive(Clone)]
+pub struct ErrorContext {
+    pipeline: Arc<Pipeline>,
+    source: ErrorSource,
+    error: SharedError,
+    message: Option<ReceivedMessage>,
+    session_id: Option<String>,
+}
+
+impl ErrorContext {
+    pub(crate) fn new(
+        pipeline: &Arc<Pipeline>,
+        source: ErrorSource,
+        error: impl Into<BoxError>,
+    ) -> Self {
+        Self::shared(pipeline, source, error.into().into())
+    }
+
+    pub(crate) fn shared(
+        pipeline: &Arc<Pipeline>,
+        source: ErrorSource,
+        error: SharedError,
+    ) -> Self {
+        Self {
+            pipeline: Arc::clone(pipeline),
+            source,
+            error,
+            message: None,
+            session_id: None,
+        }
+    }
+
+    pub(crate) fn about(self, message: Option<&ReceivedMessage>, session_id: Option<&str>) -> Self {
+        Self {
+            message: message.cloned(),
+            session_id: session_id.map(str::to_owned),
+            ..self
+        }
+    }
+
+    /// The error. A handler's is the one that it returned, less any [`Failure`] around it, so it can
+    /// be downcast. Any other is an [`Error`].
+    pub fn error(&self) -> &(dyn error::Error + Send + Sync + 'static) {
+        self.error
+            .downcast_ref()
+            .map_or(&*self.error, Failure::get_ref)
+    }
+
+    /// The kind of the error if it is an [`Error`], and else [`ErrorKind::Handler`].
+    pub fn kind(&self) -> ErrorKind {
+        self.error()
+            .downcast_ref()
+            .map_or(ErrorKind::Handler, Error::kind)
+    }
+
+    /// What the processor was doing.
+    pub fn source(&self) -> ErrorSource {
+        self.source
+    }
+
+    /// The message concerned, if there is exactly one and it could be read.
+    pub fn message(&self) -> Option<&ReceivedMessage> {
+        self.message.as_ref()
+    }
+
+    /// The session concerned, if there is one.
+    pub fn session_id(&self) -> Option<&str> {
+        self.session_id.as_deref()
+    }
+
+    processor_methods!(pipeline);
+}
+
+impl fmt::Display for ErrorContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} failed", self.entity_path(), self.source)?;
+        if let Some(id) = self.message().and_then(ReceivedMessage::message_id) {
+            write!(f, " for message {id:?}")?;
+        }
+        if let Some(id) = self.session_id() {
+            write!(f, " in session {id:?}")?;
+        }
+        write!(f, ": {}", self.error)
+    }
+}
+
+impl fmt::Debug for ErrorContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ErrorContext")
+            .field("entity_path", &self.entity_path())
+            .field("source", &self.source)
+            .field("error", &self.error)
+            .field("message", &self.message)
+            .field("session_id", &self.session_id)
+            .finish()
+    }
+}

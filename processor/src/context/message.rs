@@ -1,0 +1,121 @@
+use std::{fmt, time::SystemTime};
+
+use servicebus_message::{Error, ReceivedMessage};
+use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
+
+use crate::pipeline::{Held, copies};
+
+/// One message, and what a handler can do with it. Clones are the same delivery.
+///
+/// A settlement does nothing until it is polled. The first one polled claims the message, and goes
+/// on if its future is dropped. A later one fails with
+/// [`AlreadySettled`](crate::ErrorKind::AlreadySettled), and no automatic settlement follows, even
+/// if the broker refused the first. `Ok` means that the broker has confirmed it.
+///
+/// Processing ends when the handler's future does. A clone kept for longer has no lock renewal.
+#[derive(Clone)]
+pub struct MessageContext {
+    pub(crate) held: Held,
+    pub(crate) message: ReceivedMessage,
+    pub(crate) attempt: u32,
+}
+
+impl MessageContext {
+    /// The message.
+    pub fn message(&self) -> &ReceivedMessage {
+        &self.message
+    }
+
+    /// Which attempt this is, from 1, as the retry policy counts. Without one, the delivery count.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// The id that the message was sent with. A rescheduled retry is a copy with an id of its own.
+    pub fn original_message_id(&self) -> Option<&str> {
+        copies::original_id(&self.message, self.entity_path())
+    }
+
+    /// Removes the message.
+    pub async fn complete(&self) -> Result<(), Error> {
+        self.held.settle_for_handler(Outcome::Complete).await
+    }
+
+    /// Makes the message available again, and raises its delivery count.
+    pub async fn abandon(&self) -> Result<(), Error> {
+        self.abandon_with(AbandonOptions::new()).await
+    }
+
+    /// Abandons the message, and changes its properties.
+    pub async fn abandon_with(&self, options: AbandonOptions) -> Result<(), Error> {
+        self.held
+            .settle_for_handler(Outcome::Abandon(options))
+            .await
+    }
+
+    /// Sets the message aside, to be received only by its sequence number.
+    pub async fn defer(&self) -> Result<(), Error> {
+        self.defer_with(DeferOptions::new()).await
+    }
+
+    /// Defers the message, and changes its properties.
+    pub async fn defer_with(&self, options: DeferOptions) -> Result<(), Error> {
+        self.held.settle_for_handler(Outcome::Defer(options)).await
+    }
+
+    /// Moves the message to the dead-letter queue. A string is taken as the reason.
+    pub async fn dead_letter(&self, options: impl Into<DeadLetterOptions>) -> Result<(), Error> {
+        self.held
+            .settle_for_handler(Outcome::DeadLetter(options.into()))
+            .await
+    }
+
+    /// Makes the message available again, and leaves its delivery count as it is.
+    ///
+    /// It comes straight back unless the processor is stopping. If its link is gone it is abandoned
+    /// instead. A session's message returns as its session is given up, when the handler has ended.
+    pub async fn release(&self) -> Result<(), Error> {
+        self.held.settle_for_handler(Outcome::Release).await
+    }
+
+    /// Renews the lock now, the session's if there is one, and gives its new end by the broker's clock.
+    ///
+    /// Locks are renewed without this, up to `max_auto_lock_renew_duration`.
+    pub async fn renew_lock(&self) -> Result<SystemTime, Error> {
+        self.held.renew_lock().await
+    }
+
+    /// Waits until the lock is lost, and gives the cause. If it never is, this never resolves.
+    ///
+    /// ```
+    /// # use servicebus_processor::{BoxError, MessageContext};
+    /// # async fn render(_: &str) -> Result<(), BoxError> { Ok(()) }
+    /// async fn handle(context: MessageContext) -> Result<(), BoxError> {
+    ///     tokio::select! {
+    ///         result = render(context.message().text()?) => result,
+    ///         cause = context.lock_lost() => Err(cause.into()),
+    ///     }
+    /// }
+    /// ```
+    pub async fn lock_lost(&self) -> Error {
+        self.held.lost().await
+    }
+
+    /// The id of the session that is held, in a processor with sessions.
+    pub fn session_id(&self) -> Option<&str> {
+        self.held.channel.session_id()
+    }
+
+    session_methods!(held.channel);
+    processor_methods!(held.channel.pipeline);
+}
+
+impl fmt::Debug for MessageContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MessageContext")
+            .field("entity_path", &self.entity_path())
+            .field("message", &self.message)
+            .field("attempt", &self.attempt)
+            .finish()
+    }
+}

@@ -1,0 +1,32 @@
+use std::{fmt, sync::Arc};
+
+use servicebus_message::Error;
+
+use crate::pipeline::Channel;
+
+/// A held session, as its hooks see it.
+#[derive(Clone)]
+pub struct SessionContext(pub(crate) Arc<Channel>);
+
+impl SessionContext {
+    /// The session's id.
+    pub fn session_id(&self) -> &str {
+        self.0.session_id().unwrap_or_default()
+    }
+
+    /// Whether the session is still ours. In the closing hook of a lost session it is not.
+    pub fn is_held(&self) -> bool {
+        self.0.loss().is_none()
+    }
+
+    session_methods!(0);
+    processor_methods!(0.pipeline);
+}
+
+impl fmt::Debug for SessionContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SessionContext")
+            .field(&self.session_id())
+            .finish()
+    }
+}

@@ -1,0 +1,189 @@
+//! What a processor says of itself.
+
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+
+use servicebus_message::Error;
+use servicebus_settlement::Outcome;
+use tokio::time::Instant;
+
+/// What a processor is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HealthState {
+    /// It has not been started, or has been stopped.
+    #[default]
+    Stopped,
+    /// It has been started, and its first attempt to attach has not ended.
+    Connecting,
+    /// It is attached, and takes messages as slots come free.
+    Running,
+    /// It has no working link, and keeps trying. [`Health::cause`] says why.
+    Recovering,
+    /// The broker said that it is busy, so intake is held back. Settlement and renewal go on.
+    Throttled,
+    /// The circuit breaker has paused intake, or is probing.
+    CircuitOpen,
+    /// It waits for its accepted handlers, and takes no more messages.
+    Closing,
+    /// It has closed for good.
+    Closed,
+}
+
+impl fmt::Display for HealthState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Stopped => "stopped",
+            Self::Connecting => "connecting",
+            Self::Running => "running",
+            Self::Recovering => "recovering",
+            Self::Throttled => "throttled",
+            Self::CircuitOpen => "circuit open",
+            Self::Closing => "closing",
+            Self::Closed => "closed",
+        })
+    }
+}
+
+/// A snapshot of a processor. Counts run from when it was built.
+///
+/// A settlement is counted only once the broker has confirmed it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// What the processor is doing.
+    pub state: HealthState,
+    /// The last fault, while the state is [`Recovering`](HealthState::Recovering).
+    pub cause: Option<Error>,
+    /// How many handlers may run at once.
+    pub concurrency: usize,
+    /// How many messages are in a handler, in the error handler, or waiting for a retry in place.
+    pub in_handlers: usize,
+    /// How many messages wait for the broker to answer their settlement.
+    pub settling: usize,
+    /// How many sessions are held.
+    pub sessions: usize,
+    /// How long the oldest handler has held its slot, which it keeps until its settlement is answered.
+    pub oldest_handler: Option<Duration>,
+    /// Deliveries that arrived.
+    pub received: u64,
+    /// Messages completed.
+    pub completed: u64,
+    /// Messages abandoned.
+    pub abandoned: u64,
+    /// Messages deferred.
+    pub deferred: u64,
+    /// Messages dead-lettered.
+    pub dead_lettered: u64,
+    /// Messages handed back with their delivery counts unchanged.
+    pub released: u64,
+    /// Messages whose lock was lost, or that were received and deleted and never processed to the end.
+    pub lost: u64,
+    /// Outages that have ended.
+    pub reconnects: u64,
+}
+
+impl Health {
+    /// Whether the processor is attached and taking messages, if only slowly: a readiness probe's answer.
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, HealthState::Running | HealthState::Throttled)
+    }
+
+    pub(crate) fn new(vitals: &Vitals, counters: &Counters, concurrency: usize) -> Self {
+        Self {
+            state: vitals.state,
+            cause: vitals.cause.clone(),
+            concurrency,
+            in_handlers: vitals.in_handlers,
+            settling: vitals.settling,
+            sessions: vitals.sessions,
+            oldest_handler: vitals.oldest_start.map(|start| start.elapsed()),
+            received: counters.received.get(),
+            completed: counters.completed.get(),
+            abandoned: counters.abandoned.get(),
+            deferred: counters.deferred.get(),
+            dead_lettered: counters.dead_lettered.get(),
+            released: counters.released.get(),
+            lost: counters.lost.get(),
+            reconnects: counters.reconnects.get(),
+        }
+    }
+}
+
+/// The state, and its cause if it has one.
+impl fmt::Display for Health {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.cause {
+            Some(cause) => write!(f, "{}: {cause}", self.state),
+            None => self.state.fmt(f),
+        }
+    }
+}
+
+/// The part of the health that the lifecycle knows.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Vitals {
+    pub(crate) state: HealthState,
+    pub(crate) cause: Option<Error>,
+    /// Whether intake is paused by a stop, a close or the circuit breaker.
+    pub(crate) paused: bool,
+    /// Whether no drain and no release waits for its answer.
+    pub(crate) quiet: bool,
+    pub(crate) in_handlers: usize,
+    pub(crate) settling: usize,
+    pub(crate) sessions: usize,
+    pub(crate) oldest_start: Option<Instant>,
+}
+
+impl Vitals {
+    /// What is worth waking a waiter for. The figures change with every message.
+    pub(crate) fn headline(&self) -> impl PartialEq + use<> {
+        (
+            self.state,
+            self.cause.as_ref().map(Error::kind),
+            self.paused,
+            self.quiet,
+        )
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    /// Gives the new count.
+    pub(crate) fn raise(&self) -> u64 {
+        self.0.fetch_add(1, Relaxed) + 1
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Counters {
+    pub(crate) received: Counter,
+    pub(crate) lost: Counter,
+    pub(crate) reconnects: Counter,
+    completed: Counter,
+    abandoned: Counter,
+    deferred: Counter,
+    dead_lettered: Counter,
+    released: Counter,
+}
+
+impl Counters {
+    pub(crate) fn of(&self, outcome: &Outcome) -> &Counter {
+        match outcome {
+            Outcome::Complete => &self.completed,
+            Outcome::Abandon(_) => &self.abandoned,
+            Outcome::Defer(_) => &self.deferred,
+            Outcome::DeadLetter(_) => &self.dead_lettered,
+            Outcome::Release => &self.released,
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! The intake of an entity without sessions: one retained link, and the messages that wait for a slot.
+
+use std::collections::VecDeque;
+
+use servicebus_message::Error;
+use servicebus_settlement::{Target, later};
+use tokio::time::Instant;
+
+use super::{
+    Action, LinkId, LinkNews,
+    credit::Credit,
+    intake::{Demand, Intake, Step, earliest},
+};
+
+enum Link {
+    Absent,
+    Opening,
+    Open(Credit),
+}
+
+pub(super) struct PlainIntake<M> {
+    link: Link,
+    /// The open link, and the old ones that are still closing.
+    links: usize,
+    /// Messages outlive their link, since their locks do.
+    waiting: VecDeque<(Instant, M)>,
+}
+
+impl<M> PlainIntake<M> {
+    pub(super) fn new() -> Self {
+        Self {
+            link: Link::Absent,
+            links: 0,
+            waiting: VecDeque::new(),
+        }
+    }
+
+    fn close_link(&mut self, step: &mut Step<M>) {
+        if let Link::Open(credit) = &self.link {
+            step.actions.push(Action::Close(credit.link));
+            self.link = Link::Absent;
+        }
+    }
+
+    /// When a batch that is not full goes out anyway.
+    fn batch_due(&self, step: &Step<M>) -> Option<Instant> {
+        let (arrived, _) = self.waiting.front()?;
+        Some(later(*arrived, step.options.batch?.max_wait))
+    }
+
+    /// Gives back what has waited out the renewal cap, and tells when that is next the case.
+    fn shed_stale(&mut self, step: &mut Step<M>) -> Option<Instant> {
+        let cap = step
+            .options
+            .renewal_cap()
+            .filter(|_| step.options.is_peek_lock())?;
+        while let Some((_, message)) = self
+            .waiting
+            .pop_front_if(|(at, _)| later(*at, cap) <= step.now)
+        {
+            step.actions.push(Action::HandBack(message));
+        }
+        self.waiting
+            .front()
+            .map(|(arrived, _)| later(*arrived, cap))
+    }
+
+    fn shed_surplus(&mut self, demand: &Demand, step: &mut Step<M>) {
+        if !step.options.is_peek_lock() {
+            if demand.cut_off {
+                let lost = self.waiting.drain(..);
+                step.actions
+                    .extend(lost.map(|(_, message)| Action::Discard(message)));
+            }
+        // Released while the broker still has credit, they would come straight back.
+        } else if !self.is_draining() || demand.cut_off {
+            let surplus = self.waiting.drain(demand.room.min(self.waiting.len())..);
+            step.actions
+                .extend(surplus.map(|(_, message)| Action::HandBack(message)));
+        }
+    }
+
+    fn is_draining(&self) -> bool {
+        matches!(&self.link, Link::Open(credit) if credit.is_draining())
+    }
+
+    fn steer_link(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
+        if let Link::Open(credit) = &mut self.link {
+            let waiting = self.waiting.len();
+            if credit.outstanding() + waiting > demand.room {
+                credit.withdraw(step);
+            }
+            credit.raise_to(demand.appetite.saturating_sub(waiting), step);
+            let next = credit.watch(step);
+            // Until credit is wanted again, the link is still the best way to settle and release.
+            if !credit.is_drain_ignored() || demand.room <= waiting {
+                return next;
+            }
+            self.close_link(step);
+        }
+        if !demand.running || matches!(self.link, Link::Opening) {
+            return None;
+        }
+        let wait = step.recovery.wait(step.now);
+        if wait.is_none() {
+            self.link = Link::Opening;
+            step.actions
+                .push(Action::Open(step.recovery.attempt(), Target::Messages));
+        }
+        wait
+    }
+}
+
+impl<M: Send> Intake<M> for PlainIntake<M> {
+    fn opened(&mut self, link: LinkId, result: Result<Option<String>, Error>, step: &mut Step<M>) {
+        match result {
+            Ok(_) => {
+                self.link = Link::Open(Credit::new(link, step.now));
+                self.links += 1;
+                step.link_works(link);
+            }
+            Err(error) => {
+                self.link = Link::Absent;
+                step.link_failed(link, error);
+            }
+        }
+    }
+
+    fn hear(&mut self, link: LinkId, news: LinkNews<M>, step: &mut Step<M>) {
+        let current = match &mut self.link {
+            Link::Open(credit) if credit.link == link => Some(credit),
+            _ => None,
+        };
+        match (news, current) {
+            (LinkNews::Delivered(message), credit) => {
+                if let Some(credit) = credit {
+                    credit.delivered(step.now);
+                    step.recovery.delivered(link);
+                }
+                self.waiting.push_back((step.now, message));
+            }
+            (LinkNews::Drained, Some(credit)) => credit.drained(),
+            (LinkNews::ProbeAnswered, Some(credit)) => credit.probe_answered(step.now),
+            (LinkNews::Failed(error), Some(_)) => {
+                self.close_link(step);
+                step.link_failed(link, error);
+            }
+            (LinkNews::Closed, _) => {
+                self.links -= 1;
+                step.actions.push(Action::Forget(link));
+            }
+            _ => {}
+        }
+    }
+
+    fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)> {
+        let already_deleted = !step.options.is_peek_lock();
+        if !(demand.admitting || demand.flush || already_deleted) {
+            return None;
+        }
+        let size = if demand.probing {
+            1
+        } else {
+            step.options.batch_size()
+        };
+        let more_may_come = demand.admitting || already_deleted && self.is_draining();
+        let still_filling = self.waiting.len() < size
+            && more_may_come
+            && self.batch_due(step).is_some_and(|due| step.now < due);
+        if self.waiting.is_empty() || still_filling {
+            return None;
+        }
+        let taken = self.waiting.drain(..size.min(self.waiting.len()));
+        Some((
+            LinkId::default(),
+            taken.map(|(_, message)| message).collect(),
+        ))
+    }
+
+    fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
+        let stale = self.shed_stale(step);
+        let link = self.steer_link(demand, step);
+        self.shed_surplus(demand, step);
+        let batch = self.batch_due(step).filter(|due| step.now < *due);
+        earliest([stale, link, batch])
+    }
+
+    fn is_quiet(&self) -> bool {
+        !self.is_draining()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    fn close_links(&mut self, step: &mut Step<M>) {
+        self.close_link(step);
+    }
+
+    fn links(&self) -> usize {
+        self.links
+    }
+}

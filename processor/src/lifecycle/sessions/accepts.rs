@@ -1,0 +1,114 @@
+//! Which sessions to ask for, and when.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use servicebus_settlement::Target;
+use tokio::time::Instant;
+
+use crate::lifecycle::{Action, LinkId, intake::Step};
+
+/// Enough waits at once to hide the round trips of many short sessions, and few enough for the
+/// service's limit on concurrent receives.
+const MAX_PENDING: usize = 16;
+/// A broker that answers "none free" at once must not be asked in a tight loop.
+const NONE_FREE_PERIOD: Duration = Duration::from_millis(100);
+const HELD_ELSEWHERE_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Accepts {
+    pending: HashMap<LinkId, (Target, Instant)>,
+    wanted: Wanted,
+}
+
+enum Wanted {
+    Any {
+        not_before: Instant,
+    },
+    /// The names that are neither held nor asked for, in the order of their turns.
+    Named(BTreeMap<(Instant, u64), String>, u64),
+}
+
+impl Accepts {
+    pub(super) fn new(names: Option<&[String]>, now: Instant) -> Self {
+        let wanted = match names {
+            Some(_) => Wanted::Named(BTreeMap::new(), 0),
+            None => Wanted::Any { not_before: now },
+        };
+        let mut accepts = Self {
+            pending: HashMap::new(),
+            wanted,
+        };
+        for name in names.unwrap_or_default() {
+            accepts.ask_again(Target::Session(name.clone()), now);
+        }
+        accepts
+    }
+
+    /// Asks for up to `free` sessions, and tells when more can be asked for.
+    pub(super) fn ask<M>(&mut self, free: usize, step: &mut Step<M>) -> Option<Instant> {
+        let at_once = if step.recovery.is_sound(step.now) {
+            MAX_PENDING
+        } else {
+            1
+        };
+        while self.pending.len() < free.min(at_once) {
+            let not_before = match &self.wanted {
+                Wanted::Any { not_before } => *not_before,
+                Wanted::Named(names, _) => names.keys().next()?.0,
+            };
+            let own_wait = (step.now < not_before).then_some(not_before);
+            if let Some(wait) = step.recovery.wait(step.now).max(own_wait) {
+                return Some(wait);
+            }
+            let target = match &mut self.wanted {
+                Wanted::Any { .. } => Target::NextSession,
+                Wanted::Named(names, _) => Target::Session(names.pop_first()?.1),
+            };
+            let link = step.recovery.attempt();
+            self.pending.insert(link, (target.clone(), step.now));
+            step.actions.push(Action::Open(link, target));
+        }
+        None
+    }
+
+    pub(super) fn granted(&mut self, link: LinkId) {
+        self.pending.remove(&link);
+    }
+
+    pub(super) fn failed(&mut self, link: LinkId, now: Instant) {
+        self.retry(link, |_| now);
+    }
+
+    pub(super) fn none_free(&mut self, link: LinkId) {
+        self.retry(link, |asked| asked + NONE_FREE_PERIOD);
+    }
+
+    pub(super) fn held_elsewhere(&mut self, link: LinkId, now: Instant) {
+        self.retry(link, |_| now + HELD_ELSEWHERE_PAUSE);
+    }
+
+    pub(super) fn given_up(&mut self, name: String, now: Instant) {
+        self.ask_again(Target::Session(name), now);
+    }
+
+    fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {
+        if let Some((target, asked)) = self.pending.remove(&link) {
+            self.ask_again(target, when(asked));
+        }
+    }
+
+    fn ask_again(&mut self, target: Target, time: Instant) {
+        match (&mut self.wanted, target) {
+            (Wanted::Named(names, turns), Target::Session(name)) => {
+                *turns += 1;
+                names.insert((time, *turns), name);
+            }
+            (Wanted::Any { not_before }, Target::NextSession) => {
+                *not_before = time.max(*not_before)
+            }
+            _ => {}
+        }
+    }
+}

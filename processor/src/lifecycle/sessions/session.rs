@@ -1,0 +1,230 @@
+//! One held session, from its acceptance until its link is closed and its work has ended.
+
+use std::collections::VecDeque;
+
+use servicebus_settlement::later;
+use tokio::time::Instant;
+
+use crate::lifecycle::{
+    Action, Fate, Hook, LinkId,
+    credit::Credit,
+    intake::{Demand, Step, earliest},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stage {
+    /// It waits for the work of an earlier holding of the same session.
+    Accepted,
+    InHook(Hook),
+    Serving,
+    Leaving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Work {
+    None,
+    Running,
+    /// Credit may go with a settlement that removes the message. After any other it must wait for
+    /// the answer, or the next message could overtake this one.
+    Settling {
+        removing: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Link {
+    Attached,
+    /// We are giving the session up, and `stop()` waits for that.
+    Detaching,
+    Failed,
+    Closed,
+}
+
+pub(super) struct Session<M> {
+    pub(super) name: String,
+    pub(super) credit: Credit,
+    /// Each message with its place in the order of arrival across all sessions.
+    pub(super) waiting: VecDeque<(u64, M)>,
+    /// Whether it takes no new work, and is given up once its work is settled.
+    pub(super) retiring: bool,
+    stage: Stage,
+    work: Work,
+    link: Link,
+    turn: usize,
+    idle_since: Option<Instant>,
+}
+
+/// Where a session stands among the others.
+pub(super) struct Standing {
+    pub(super) first_of_its_name: bool,
+    pub(super) all_slots_taken: bool,
+}
+
+impl<M> Session<M> {
+    pub(super) fn new(name: String, link: LinkId, now: Instant) -> Self {
+        Self {
+            name,
+            credit: Credit::new(link, now),
+            waiting: VecDeque::new(),
+            retiring: false,
+            stage: Stage::Accepted,
+            work: Work::None,
+            link: Link::Attached,
+            turn: 0,
+            idle_since: None,
+        }
+    }
+
+    /// The place of the message that may start now.
+    pub(super) fn next_in_line(&self) -> Option<u64> {
+        let (place, _) = self.waiting.front()?;
+        (self.work == Work::None).then_some(*place)
+    }
+
+    pub(super) fn start_job(&mut self) -> Option<M> {
+        let (_, message) = self.waiting.pop_front()?;
+        self.work = Work::Running;
+        self.turn += 1;
+        Some(message)
+    }
+
+    pub(super) fn user_code_ended(&mut self, removing: bool) {
+        self.work = Work::Settling { removing };
+    }
+
+    pub(super) fn job_ended(&mut self, fate: Fate, step: &Step<M>) {
+        self.work = Work::None;
+        self.retiring |= match fate {
+            Fate::Removed => false,
+            // The messages fetched ahead would now run before the one that came back.
+            Fate::Returned => step.options.prefetch_count > 0,
+            Fate::Unsettled => true,
+        };
+    }
+
+    /// Tells whether it was the opening hook that ended.
+    pub(super) fn hook_ended(&mut self, succeeded: bool) -> bool {
+        let opening = self.stage == Stage::InHook(Hook::SessionOpened);
+        self.stage = if opening && succeeded {
+            Stage::Serving
+        } else {
+            Stage::Leaving
+        };
+        opening
+    }
+
+    /// Tells whether the failure is news, and not the end of a link that we are closing.
+    pub(super) fn link_failed(&mut self, step: &mut Step<M>) -> bool {
+        let news = self.link == Link::Attached;
+        if news {
+            self.detach(step);
+            self.link = Link::Failed;
+        }
+        news
+    }
+
+    pub(super) fn link_closed(&mut self) {
+        self.link = Link::Closed;
+    }
+
+    pub(super) fn detach(&mut self, step: &mut Step<M>) {
+        self.retiring = true;
+        if self.link == Link::Attached {
+            self.link = Link::Detaching;
+            step.actions.push(Action::Close(self.credit.link));
+        }
+    }
+
+    pub(super) fn is_withdrawing(&self) -> bool {
+        self.link == Link::Detaching || self.link == Link::Attached && self.credit.is_draining()
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.stage == Stage::Leaving && self.link == Link::Closed && self.has_no_work()
+    }
+
+    pub(super) fn lacks_credit(&self, step: &Step<M>) -> bool {
+        self.stage == Stage::Serving
+            && !self.retiring
+            && self.credit.outstanding() < self.wanted_credit(step)
+    }
+
+    /// Moves the session on as far as it can go, and tells when to look at it again.
+    pub(super) fn steer(
+        &mut self,
+        standing: &Standing,
+        demand: &Demand,
+        step: &mut Step<M>,
+    ) -> Option<Instant> {
+        let turn_is_used = self.turn >= step.options.max_messages_per_session_turn();
+        self.retiring |= !demand.admitting || turn_is_used && standing.all_slots_taken;
+        if self.stage == Stage::Accepted {
+            if self.retiring {
+                self.stage = Stage::Leaving;
+            } else if standing.first_of_its_name {
+                self.enter(Hook::SessionOpened, Stage::Serving, step);
+            }
+        }
+        let idle_due = (self.stage == Stage::Serving)
+            .then(|| self.serve(demand, step))
+            .flatten();
+        if self.retiring && (step.options.is_peek_lock() || demand.cut_off) {
+            let waiting = self.waiting.drain(..);
+            step.actions
+                .extend(waiting.map(|(_, message)| Action::Discard(message)));
+        }
+        let attached = self.link == Link::Attached;
+        // Deleted messages may be on their way, and only a drain shows that the last has come.
+        if attached && self.retiring && !step.options.is_peek_lock() {
+            self.credit.withdraw(step);
+        }
+        let silence_due = attached.then(|| self.credit.watch(step)).flatten();
+        if self.stage == Stage::Serving
+            && self.retiring
+            && self.has_no_work()
+            && !self.is_withdrawing()
+        {
+            match demand.cut_off {
+                true => self.stage = Stage::Leaving,
+                false => self.enter(Hook::SessionClosing, Stage::Leaving, step),
+            }
+        }
+        if self.stage == Stage::Leaving {
+            self.detach(step);
+        }
+        earliest([idle_due, silence_due])
+    }
+
+    fn enter(&mut self, hook: Hook, after: Stage, step: &mut Step<M>) {
+        self.stage = after;
+        if step.options.session_hooks {
+            self.stage = Stage::InHook(hook);
+            step.actions.push(Action::RunHook(self.credit.link, hook));
+        }
+    }
+
+    /// Keeps up the credit, and gives the time at which the session counts as idle.
+    fn serve(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
+        if !self.retiring && demand.appetite > 0 {
+            self.credit.raise_to(self.wanted_credit(step), step);
+        }
+        if self.retiring || !self.has_no_work() || self.credit.outstanding() == 0 {
+            self.idle_since = None;
+            return None;
+        }
+        let since = *self.idle_since.get_or_insert(step.now);
+        let due = later(since, step.options.session_idle_timeout());
+        self.retiring = step.now >= due;
+        (!self.retiring).then_some(due)
+    }
+
+    fn wanted_credit(&self, step: &Step<M>) -> usize {
+        let in_work = !matches!(self.work, Work::None | Work::Settling { removing: true });
+        let held = self.waiting.len() + usize::from(in_work);
+        (1 + step.options.prefetch_count).saturating_sub(held)
+    }
+
+    fn has_no_work(&self) -> bool {
+        self.work == Work::None && self.waiting.is_empty()
+    }
+}

@@ -1,0 +1,159 @@
+//! One receive link, with the session that it holds, as its messages and their handlers see it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
+use servicebus_message::{Error, ErrorKind};
+use servicebus_settlement::{Link, Lock, LockKeeper, Renew, SessionGrant, Settler};
+use servicebus_tracing_glue::{Operation, Subject};
+
+use super::{
+    Pipeline,
+    renewal::{Locked, Renewal},
+};
+use crate::lifecycle::{Event, LinkId, LinkNews};
+
+/// With these, a state operation outlasts a few seconds of throttling.
+const FIRST_STATE_RETRY: Duration = Duration::from_millis(250);
+const STATE_RETRIES: usize = 5;
+
+pub(crate) struct Channel {
+    pub(crate) pipeline: Arc<Pipeline>,
+    pub(super) link: Arc<dyn Link>,
+    pub(super) settler: Arc<dyn Settler>,
+    /// The lock on all of the link's messages, where they have none of their own: a session's, or
+    /// on a plain AMQP broker the link itself.
+    pub(super) lock: Option<Lock<Renewal>>,
+    id: LinkId,
+    release_requested: AtomicBool,
+}
+
+impl Channel {
+    pub(super) fn new(
+        pipeline: &Arc<Pipeline>,
+        id: LinkId,
+        link: Arc<dyn Link>,
+        settler: Arc<dyn Settler>,
+        session: Option<SessionGrant>,
+        keeper: &LockKeeper<Renewal>,
+    ) -> Arc<Self> {
+        let renewal = |locked| Renewal::new(pipeline, &settler, locked);
+        let lock = match session {
+            Some(SessionGrant {
+                id: name,
+                locked_until,
+            }) => Some(
+                keeper.track_session(renewal(Locked::Session { link: id, name }), locked_until),
+            ),
+            None if pipeline.source.is_service_bus() || !pipeline.options.is_peek_lock() => None,
+            None => Some(keeper.untimed(renewal(Locked::Link))),
+        };
+        let (pipeline, release_requested) = (Arc::clone(pipeline), AtomicBool::new(false));
+        Arc::new(Self {
+            pipeline,
+            link,
+            settler,
+            lock,
+            id,
+            release_requested,
+        })
+    }
+
+    pub(crate) fn session_id(&self) -> Option<&str> {
+        self.lock.as_ref()?.subject().session_id()
+    }
+
+    pub(crate) fn loss(&self) -> Option<Error> {
+        self.lock.as_ref()?.loss()
+    }
+
+    pub(crate) fn release_session(&self) {
+        if self.session_id().is_some() && !self.release_requested.swap(true, Relaxed) {
+            self.pipeline
+                .tell(Event::Link(self.id, LinkNews::ReleaseRequested));
+        }
+    }
+
+    pub(crate) async fn session_state(&self) -> Result<Option<Bytes>, Error> {
+        self.in_session(Operation::GetSessionState, || self.settler.session_state())
+            .await
+    }
+
+    pub(crate) async fn set_session_state(&self, state: Option<Bytes>) -> Result<(), Error> {
+        self.in_session(Operation::SetSessionState, || {
+            self.settler.set_session_state(state.clone())
+        })
+        .await
+    }
+
+    /// The link has ended by itself, and taken its lock along.
+    pub(super) fn failed(&self, cause: &Error) {
+        let Some(lock) = &self.lock else {
+            return;
+        };
+        let renewal = lock.subject();
+        let taken_by_broker = cause.kind() == renewal.kind_of_loss();
+        let loss = match taken_by_broker {
+            true => cause.clone(),
+            false => Error::new(
+                renewal.kind_of_loss(),
+                format!("the lock ended with its link: {cause}"),
+            ),
+        };
+        // An idle session that goes with its connection has cost nothing.
+        if lock.lose(loss.clone()) && (taken_by_broker || renewal.is_in_use()) {
+            renewal.report_loss(loss);
+        }
+    }
+
+    /// We are closing the link. Whatever still holds a context must not act in its name.
+    pub(super) fn give_up(&self) {
+        if let Some(lock) = &self.lock {
+            lock.lose(Error::new(
+                lock.subject().kind_of_loss(),
+                "the lock was given up with its link",
+            ));
+        }
+    }
+
+    async fn in_session<T, F>(
+        &self,
+        operation: Operation,
+        request: impl FnMut() -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let Some(lock) = self.lock.as_ref().filter(|_| self.session_id().is_some()) else {
+            let text = "session state needs a processor built with client.session_processor(..)";
+            return Err(Error::new(ErrorKind::NotAllowed, text));
+        };
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_STATE_RETRY)
+            .with_max_times(STATE_RETRIES);
+        let while_held = async {
+            tokio::select! {
+                biased;
+                loss = lock.lost() => Err(loss),
+                result = request.retry(pauses.with_jitter()).when(Error::is_transient) => result,
+            }
+        };
+        self.pipeline
+            .telemetry
+            .observe(operation, Subject::Entity, while_held)
+            .await
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.give_up();
+    }
+}

@@ -1,0 +1,250 @@
+//! The supervisor's links, and the work on them that takes time.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, ready},
+    stream::{self, AbortHandle, BoxStream, FuturesUnordered, SelectAll},
+};
+use servicebus_message::{Error, ErrorKind};
+use servicebus_settlement::{LinkEvent, LockKeeper, OpenLink, Outcome, Target};
+use servicebus_tracing_glue::{LevelGuard, Operation};
+use tokio::time::{Instant, timeout};
+
+use super::{Channel, Held, Pipeline, renewal::Renewal, supervisor::spawn, user_code::UserCode};
+use crate::lifecycle::{Event, Hook, LinkId, LinkNews};
+
+/// How long the broker has to answer a detach.
+const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
+/// A refusal comes within a round trip. A wait for a session that has lasted so long is a real one.
+const SESSION_WAIT_PROOF: Duration = Duration::from_secs(1);
+
+enum Done {
+    Opening(LinkId, Result<Option<OpenLink>, Error>),
+    Probing(LinkId, Result<(), Error>),
+    Closing { link: LinkId, answered: bool },
+    Other(Event<Held>),
+}
+
+struct Attached {
+    channel: Arc<Channel>,
+    reading: AbortHandle,
+    _session: Option<LevelGuard>,
+}
+
+pub(super) struct Links {
+    pipeline: Arc<Pipeline>,
+    keeper: LockKeeper<Renewal>,
+    attached: HashMap<LinkId, Attached>,
+    /// Each link's events, and then `None`.
+    streams: SelectAll<BoxStream<'static, (LinkId, Option<LinkEvent>)>>,
+    chores: FuturesUnordered<BoxFuture<'static, Done>>,
+}
+
+impl Links {
+    pub(super) fn new(pipeline: &Arc<Pipeline>) -> Self {
+        Self {
+            pipeline: Arc::clone(pipeline),
+            keeper: LockKeeper::new(pipeline.options.renewal_cap().is_some()),
+            attached: HashMap::new(),
+            streams: SelectAll::new(),
+            chores: FuturesUnordered::new(),
+        }
+    }
+
+    pub(super) fn keep_locks(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.keeper.run()
+    }
+
+    pub(super) fn poll_events(&mut self, task: &mut Context<'_>, events: &mut Vec<Event<Held>>) {
+        while let Poll::Ready(Some(done)) = self.chores.poll_next_unpin(task) {
+            events.extend(self.finish(done));
+        }
+        while let Poll::Ready(Some((link, event))) = self.streams.poll_next_unpin(task) {
+            events.extend(self.hear(link, event).map(|news| Event::Link(link, news)));
+        }
+    }
+
+    pub(super) fn open(&mut self, link: LinkId, target: Target) {
+        let opening = open(Arc::clone(&self.pipeline), link, target);
+        self.chores.push(
+            opening
+                .map(move |result| Done::Opening(link, result))
+                .boxed(),
+        );
+    }
+
+    pub(super) fn grant(&self, link: LinkId, credit: u32) {
+        if let Some(channel) = self.channel(link) {
+            channel.link.grant(credit);
+        }
+    }
+
+    pub(super) fn drain(&self, link: LinkId) {
+        if let Some(channel) = self.channel(link) {
+            channel.link.drain();
+        }
+    }
+
+    pub(super) fn probe(&mut self, link: LinkId) {
+        if let Some(channel) = self.channel(link).cloned() {
+            self.chores.push(Box::pin(async move {
+                Done::Probing(link, channel.link.probe().await)
+            }));
+        }
+    }
+
+    pub(super) fn close(&mut self, link: LinkId) {
+        if let Some(channel) = self.channel(link).cloned() {
+            channel.give_up();
+            self.chores.push(Box::pin(async move {
+                let answered = timeout(CLOSE_PATIENCE, channel.link.close()).await.is_ok();
+                Done::Closing { link, answered }
+            }));
+        }
+    }
+
+    pub(super) fn run_hook(&mut self, link: LinkId, hook: Hook, user_code: &Arc<UserCode>) {
+        let Some(channel) = self.channel(link).cloned() else {
+            return;
+        };
+        let ended = spawn(Arc::clone(user_code).run_hook(hook, channel)).map(move |result| {
+            let wrecked = |_| Err(Error::new(ErrorKind::Handler, "a session hook panicked"));
+            Done::Other(Event::Link(
+                link,
+                LinkNews::HookEnded(result.unwrap_or_else(wrecked)),
+            ))
+        });
+        self.chores.push(ended.boxed());
+    }
+
+    pub(super) fn hand_back(&mut self, held: Held) {
+        let answered = held.settle(Outcome::Release).map(|result| {
+            Done::Other(Event::HandedBack {
+                released: matches!(result, Ok(Outcome::Release)),
+            })
+        });
+        self.chores.push(answered.boxed());
+    }
+
+    pub(super) fn forget(&mut self, link: LinkId) {
+        self.attached.remove(&link);
+    }
+
+    fn channel(&self, link: LinkId) -> Option<&Arc<Channel>> {
+        self.attached.get(&link).map(|attached| &attached.channel)
+    }
+
+    fn finish(&mut self, done: Done) -> Option<Event<Held>> {
+        Some(match done {
+            Done::Opening(link, Ok(Some(open))) => Event::Opened(link, Ok(self.attach(link, open))),
+            Done::Opening(link, Ok(None)) => Event::NoSessionFree(link),
+            Done::Opening(link, Err(error)) => Event::Opened(link, Err(error)),
+            Done::Probing(link, Ok(())) => Event::Link(link, LinkNews::ProbeAnswered),
+            Done::Probing(link, Err(error)) => {
+                Event::Link(link, self.hear(link, Some(LinkEvent::Ended(error)))?)
+            }
+            Done::Closing { answered: true, .. } => return None,
+            Done::Closing {
+                link,
+                answered: false,
+            } => {
+                self.attached.get(&link)?.reading.abort();
+                return None;
+            }
+            Done::Other(event) => event,
+        })
+    }
+
+    /// Gives the id of the session that the link holds.
+    fn attach(&mut self, link: LinkId, open: OpenLink) -> Option<String> {
+        let OpenLink {
+            link: handle,
+            settler,
+            events,
+            session,
+        } = open;
+        let session_id = session.as_ref().map(|session| session.id.clone());
+        let channel = Channel::new(&self.pipeline, link, handle, settler, session, &self.keeper);
+        let (events, reading) = stream::abortable(events);
+        let events = events.map(Some).chain(stream::once(ready(None)));
+        self.streams
+            .push(events.map(move |event| (link, event)).boxed());
+        let _session = session_id
+            .is_some()
+            .then(|| self.pipeline.telemetry.session_held());
+        self.attached.insert(
+            link,
+            Attached {
+                channel,
+                reading,
+                _session,
+            },
+        );
+        session_id
+    }
+
+    fn hear(&mut self, link: LinkId, event: Option<LinkEvent>) -> Option<LinkNews<Held>> {
+        let channel = self.channel(link)?;
+        Some(match event {
+            Some(LinkEvent::Delivery(delivery)) => {
+                LinkNews::Delivered(Held::new(channel, delivery, &self.keeper))
+            }
+            Some(LinkEvent::Drained) => LinkNews::Drained,
+            Some(LinkEvent::Ended(cause)) => {
+                channel.failed(&cause);
+                LinkNews::Failed(cause)
+            }
+            None => LinkNews::Closed,
+        })
+    }
+}
+
+async fn open(
+    pipeline: Arc<Pipeline>,
+    link: LinkId,
+    target: Target,
+) -> Result<Option<OpenLink>, Error> {
+    let (started, waits_for_session) = (Instant::now(), target == Target::NextSession);
+    let result = async {
+        pipeline.source.connect().await?;
+        let mut opening = pin!(pipeline.source.open(target));
+        if waits_for_session {
+            match timeout(SESSION_WAIT_PROOF, &mut opening).await {
+                Ok(result) => return result,
+                Err(_) => pipeline.tell(Event::AwaitingSession(link)),
+            }
+        }
+        opening.await
+    };
+    let result = result
+        .await
+        .map_err(|error| name_the_other_builder(error, pipeline.options.sessions));
+    if pipeline.options.sessions && !matches!(result, Ok(None)) {
+        pipeline.telemetry.measure(
+            Operation::AcceptSession,
+            started.elapsed(),
+            result.as_ref().err(),
+        );
+    }
+    result
+}
+
+fn name_the_other_builder(error: Error, sessions: bool) -> Error {
+    let is_mismatch =
+        error.kind() == ErrorKind::NotAllowed && error.to_string().contains("sessionful");
+    match (is_mismatch, sessions) {
+        (false, _) => error,
+        (true, false) => {
+            error.context("the entity requires sessions, so use client.session_processor(..)")
+        }
+        (true, true) => error.context("the entity has no sessions, so use client.processor(..)"),
+    }
+}

@@ -1,0 +1,252 @@
+//! The async side of a processor. It carries out what the [lifecycle](crate::lifecycle) decides.
+//!
+//! In the order in which a message meets them: [`links`] reads it off a [`channel`] and makes it a
+//! [`held`] message under a [`renewal`]. The [`supervisor`] dispatches it as a [`job`], which makes
+//! [`attempts`] with the [`user_code`] and then settles it.
+
+mod attempts;
+mod channel;
+pub(crate) mod copies;
+mod gate;
+mod held;
+mod job;
+mod links;
+mod origin;
+mod renewal;
+mod supervisor;
+mod user_code;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use servicebus_message::Entity;
+use servicebus_settlement::{Rules, Source};
+use servicebus_tracing_glue::EntityTelemetry;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use channel::Channel;
+pub(crate) use held::Held;
+pub(crate) use origin::{Origin, Schedule, Wiring};
+
+use crate::{
+    CloseReport, ErrorContext, Health, HealthState,
+    handler::Recipe,
+    health::{Counter, Counters, Vitals},
+    lifecycle::{Event, Wish},
+    options::Options,
+};
+use supervisor::Launch;
+
+const ERROR_QUEUE_CAPACITY: usize = 256;
+
+tokio::task_local! {
+    /// The address of the pipeline whose user code this task runs.
+    static CALLER: usize;
+}
+
+/// What the tasks and handles of one processor share.
+pub(crate) struct Pipeline {
+    pub(crate) entity_path: String,
+    pub(crate) namespace: String,
+    pub(crate) options: Options,
+    /// Notified whenever the health may have changed, its counts too.
+    pub(crate) progress: Notify,
+    rules: Rules,
+    source: Arc<dyn Source>,
+    schedule: Schedule,
+    telemetry: EntityTelemetry,
+    counters: Counters,
+    command: watch::Sender<Command>,
+    status: watch::Sender<Status>,
+    /// Bounded by the jobs and links there are, each of which has only a few things to say.
+    inbox: mpsc::UnboundedSender<Event<Held>>,
+    errors: mpsc::Sender<ErrorContext>,
+    dropped_errors: Counter,
+    /// Ends all user code, at the drain timeout.
+    cut_off: CancellationToken,
+    /// Ends everything else.
+    ended: CancellationToken,
+    launch: Mutex<Option<Launch>>,
+}
+
+/// What the user last asked for.
+#[derive(Clone, Copy)]
+pub(crate) struct Command {
+    pub(crate) wish: Wish,
+    pub(crate) number: u64,
+    concurrency: usize,
+}
+
+/// What the supervisor last said.
+#[derive(Clone, Default)]
+pub(crate) struct Status {
+    /// The number of the last command that it acted on.
+    pub(crate) heard: u64,
+    pub(crate) vitals: Vitals,
+    pub(crate) report: CloseReport,
+}
+
+impl Pipeline {
+    pub(crate) fn new(
+        entity: &Entity,
+        options: Options,
+        wiring: Wiring,
+        recipe: Recipe,
+    ) -> Arc<Self> {
+        let (inbox, events) = mpsc::unbounded_channel();
+        let (errors, queued_errors) = mpsc::channel(ERROR_QUEUE_CAPACITY);
+        let concurrency = options.max_concurrent_calls();
+        Arc::new(Self {
+            entity_path: entity.path(),
+            namespace: wiring.namespace,
+            progress: Notify::new(),
+            rules: Rules {
+                auto_complete: options.auto_complete,
+                link_holds_lock: options.sessions || !wiring.source.is_service_bus(),
+                in_dead_letter_queue: entity.is_dead_letter_queue(),
+                retry: options.retry,
+            },
+            options,
+            source: wiring.source,
+            schedule: wiring.schedule,
+            telemetry: wiring.telemetry,
+            counters: Counters::default(),
+            command: watch::Sender::new(Command {
+                wish: Wish::Stop,
+                number: 0,
+                concurrency,
+            }),
+            status: watch::Sender::default(),
+            inbox,
+            errors,
+            dropped_errors: Counter::default(),
+            cut_off: CancellationToken::new(),
+            ended: CancellationToken::new(),
+            launch: Mutex::new(Some(Launch {
+                recipe,
+                events,
+                queued_errors,
+            })),
+        })
+    }
+
+    /// Gives the command as it now stands, which is not `wish` if closing has gone further.
+    pub(crate) fn wish(&self, wish: Wish) -> Command {
+        let command = self.amend(|command| {
+            if command.wish < Wish::Close || command.wish < wish {
+                command.wish = wish;
+            }
+        });
+        if wish >= Wish::Close && self.take_launch().is_some() {
+            self.end(CloseReport::default());
+        }
+        command
+    }
+
+    pub(crate) fn set_concurrency(&self, concurrency: usize) {
+        self.amend(|command| command.concurrency = concurrency);
+    }
+
+    /// Spawns the supervisor, the first time.
+    pub(crate) fn launch(self: &Arc<Self>) {
+        if let Some(launch) = self.take_launch() {
+            launch.spawn(self);
+        }
+    }
+
+    pub(crate) fn is_launched(&self) -> bool {
+        self.launch.lock().is_none()
+    }
+
+    /// Whether this pipeline has called the code that is asking.
+    pub(crate) fn is_calling(&self) -> bool {
+        CALLER
+            .try_with(|caller| *caller == self.address())
+            .unwrap_or(false)
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        let vitals = self.status.borrow().vitals.clone();
+        self.health_with(&vitals)
+    }
+
+    pub(crate) fn health_with(&self, vitals: &Vitals) -> Health {
+        Health::new(vitals, &self.counters, self.command.borrow().concurrency)
+    }
+
+    pub(crate) async fn status_where(&self, condition: impl Fn(&Status) -> bool) -> Status {
+        let mut status = self.status.subscribe();
+        let met = status
+            .wait_for(condition)
+            .await
+            .map(|status| status.clone());
+        met.unwrap_or_default()
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut Command)) -> Command {
+        let mut amended = *self.command.borrow();
+        self.command.send_modify(|command| {
+            change(command);
+            command.number += 1;
+            amended = *command;
+        });
+        amended
+    }
+
+    fn take_launch(&self) -> Option<Launch> {
+        self.launch.lock().take()
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn calling<F: Future>(&self, user_code: F) -> impl Future<Output = F::Output> + use<F> {
+        CALLER.scope(self.address(), user_code)
+    }
+
+    fn tell(&self, event: Event<Held>) {
+        let _ = self.inbox.send(event);
+    }
+
+    /// Queues an error for the error handler, without ever waiting.
+    fn report(&self, error: ErrorContext) {
+        if let Err(refused) = self.errors.try_send(error) {
+            let dropped = self.dropped_errors.raise();
+            if dropped.is_power_of_two() {
+                let error = refused.into_inner();
+                tracing::warn!(
+                    dropped,
+                    "the error handler is behind or gone, and missed this: {error}"
+                );
+            }
+        }
+    }
+
+    fn publish(&self, heard: u64, vitals: Vitals) {
+        self.status.send_if_modified(|status| {
+            let is_news = status.heard != heard || status.vitals.headline() != vitals.headline();
+            (status.heard, status.vitals) = (heard, vitals);
+            is_news
+        });
+        self.progress.notify_waiters();
+    }
+
+    fn end(&self, report: CloseReport) {
+        self.amend(|command| command.wish = command.wish.max(Wish::Close));
+        self.cut_off.cancel();
+        self.ended.cancel();
+        let vitals = Vitals {
+            state: HealthState::Closed,
+            quiet: true,
+            ..Vitals::default()
+        };
+        self.status.send_replace(Status {
+            heard: u64::MAX,
+            vitals,
+            report,
+        });
+        self.progress.notify_waiters();
+    }
+}

@@ -1,0 +1,149 @@
+//! How a lock is renewed, and who hears when that fails.
+
+use std::{sync::Arc, time::SystemTime};
+
+use parking_lot::Mutex;
+use servicebus_message::{Error, ErrorKind, ReceivedMessage};
+use servicebus_settlement::{Renew, Settler};
+use servicebus_tracing_glue::{Operation, Subject, TraceContext};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use super::Pipeline;
+use crate::{
+    ErrorContext, ErrorSource,
+    lifecycle::{Event, LinkId, LinkNews},
+};
+
+pub(super) enum Locked {
+    Message {
+        token: Uuid,
+        message: Option<ReceivedMessage>,
+    },
+    Session {
+        link: LinkId,
+        name: String,
+    },
+    /// Every message of a plain AMQP broker's link, for as long as the link lives.
+    Link,
+}
+
+pub(super) struct Renewal {
+    pipeline: Arc<Pipeline>,
+    settler: Arc<dyn Settler>,
+    locked: Locked,
+    /// The message that is being processed under the lock, and its process span.
+    in_use: Mutex<Option<(ReceivedMessage, TraceContext)>>,
+}
+
+impl Renewal {
+    pub(super) fn new(
+        pipeline: &Arc<Pipeline>,
+        settler: &Arc<dyn Settler>,
+        locked: Locked,
+    ) -> Self {
+        let (pipeline, settler) = (Arc::clone(pipeline), Arc::clone(settler));
+        Self {
+            pipeline,
+            settler,
+            locked,
+            in_use: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn session_id(&self) -> Option<&str> {
+        match &self.locked {
+            Locked::Session { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    pub(super) fn set_use(&self, in_use: Option<(ReceivedMessage, TraceContext)>) {
+        if !matches!(self.locked, Locked::Link) {
+            *self.in_use.lock() = in_use;
+        }
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
+        self.in_use.lock().is_some()
+    }
+
+    pub(super) fn report_loss(&self, loss: Error) {
+        self.pipeline.telemetry.lock_lost();
+        self.report(loss);
+    }
+
+    fn report(&self, error: Error) {
+        let message = match &self.locked {
+            Locked::Message { message, .. } => message.clone(),
+            _ => self
+                .in_use
+                .lock()
+                .as_ref()
+                .map(|(message, _)| message.clone()),
+        };
+        let context = ErrorContext::new(&self.pipeline, ErrorSource::RenewLock, error);
+        self.pipeline
+            .report(context.about(message.as_ref(), self.session_id()));
+    }
+}
+
+impl Renew for Renewal {
+    async fn renew(&self) -> Result<SystemTime, Error> {
+        let (operation, request) = match &self.locked {
+            Locked::Message { token, .. } => {
+                (Operation::RenewMessageLock, self.settler.renew_lock(*token))
+            }
+            Locked::Session { .. } => (
+                Operation::RenewSessionLock,
+                self.settler.renew_session_lock(),
+            ),
+            Locked::Link => {
+                let text = "a plain AMQP broker has no locks to renew: a message is ours while its link lives";
+                return Err(Error::new(ErrorKind::Unsupported, text));
+            }
+        };
+        let telemetry = &self.pipeline.telemetry;
+        let in_use = self.in_use.lock().clone();
+        let Some((message, trace)) = in_use else {
+            // No span, since it would start a trace of its own for a processor that is doing nothing.
+            let started = Instant::now();
+            let result = request.await;
+            telemetry.measure(operation, started.elapsed(), result.as_ref().err());
+            return result;
+        };
+        trace
+            .scope(async {
+                telemetry
+                    .observe(operation, Subject::Message(&message), request)
+                    .await
+            })
+            .await
+    }
+
+    fn kind_of_loss(&self) -> ErrorKind {
+        match self.locked {
+            Locked::Session { .. } => ErrorKind::SessionLockLost,
+            _ => ErrorKind::LockLost,
+        }
+    }
+
+    fn failed(&self, error: &Error, first: bool) {
+        if error.kind() == ErrorKind::Busy {
+            self.pipeline.tell(Event::Throttled);
+        }
+        if error.is_transient() || !first {
+            tracing::debug!(entity = self.pipeline.entity_path, %error, "trying a lock renewal again");
+        } else {
+            self.report(error.clone());
+        }
+    }
+
+    fn lost(&self, error: &Error) {
+        self.report_loss(error.clone());
+        if let Locked::Session { link, .. } = self.locked {
+            self.pipeline
+                .tell(Event::Link(link, LinkNews::Failed(error.clone())));
+        }
+    }
+}

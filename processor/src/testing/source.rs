@@ -1,0 +1,201 @@
+//! A source that delivers one message, and confirms whatever it is asked.
+
+use std::{
+    future::pending,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc,
+    future::{BoxFuture, ready},
+};
+use parking_lot::Mutex;
+use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage};
+use servicebus_settlement::{
+    self as settlement, Delivery, DeliveryId, Link, LinkEvent, OpenLink, SessionGrant, Settler,
+    Source, Target,
+};
+use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, Telemetry};
+use uuid::Uuid;
+
+use super::Outcome;
+use crate::{
+    options::Options,
+    pipeline::{Origin, Wiring},
+};
+
+const HOST: &str = "localhost";
+const LOCK_DURATION: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(super) struct OneMessage(Arc<Mutex<State>>);
+
+struct State {
+    delivery: Option<Delivery>,
+    session_id: Option<String>,
+    session_state: Option<Bytes>,
+    events: mpsc::UnboundedSender<LinkEvent>,
+    unopened: Option<mpsc::UnboundedReceiver<LinkEvent>>,
+    outcome: Outcome,
+}
+
+impl OneMessage {
+    pub(super) fn new(message: &Message) -> Result<Self, Error> {
+        let lock_token = Some(Uuid::new_v4());
+        let received = ReceivedMessage::delivered(message.encode()?, lock_token)?;
+        let (events, unopened) = mpsc::unbounded();
+        Ok(Self(Arc::new(Mutex::new(State {
+            delivery: Some(Delivery {
+                id: 0,
+                lock_token,
+                message: Ok(received),
+            }),
+            session_id: message.session_id().map(str::to_owned),
+            session_state: None,
+            events,
+            unopened: Some(unopened),
+            outcome: Outcome::Unsettled,
+        }))))
+    }
+
+    pub(super) fn outcome(&self) -> Outcome {
+        self.0.lock().outcome.clone()
+    }
+
+    fn record(&self, outcome: Outcome) {
+        let mut state = self.0.lock();
+        if state.outcome == Outcome::Unsettled {
+            state.outcome = outcome;
+        }
+    }
+
+    fn emit(&self, event: LinkEvent) {
+        let _ = self.0.lock().events.unbounded_send(event);
+    }
+}
+
+impl Origin for OneMessage {
+    fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
+        let mut state = self.0.lock();
+        if !options.is_peek_lock() {
+            state
+                .delivery
+                .iter_mut()
+                .for_each(|delivery| delivery.lock_token = None);
+            state.outcome = Outcome::Completed;
+        }
+        let source = Arc::clone(&self);
+        Ok(Wiring {
+            namespace: HOST.to_owned(),
+            source: self.clone(),
+            schedule: Box::new(move |_, _| {
+                source.record(Outcome::Rescheduled);
+                ready(Ok(())).boxed()
+            }),
+            telemetry: Telemetry::new(HOST, 0, Vec::new(), DEFAULT_QUEUE_CAPACITY).entity(entity),
+        })
+    }
+}
+
+#[async_trait]
+impl Source for OneMessage {
+    async fn connect(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn open(&self, _: Target) -> Result<Option<OpenLink>, Error> {
+        let Some(events) = self.0.lock().unopened.take() else {
+            return pending().await;
+        };
+        let session_id = self.0.lock().session_id.clone();
+        Ok(Some(OpenLink {
+            link: Arc::new(self.clone()),
+            settler: Arc::new(self.clone()),
+            events: events.boxed(),
+            session: session_id.map(|id| SessionGrant {
+                id,
+                locked_until: None,
+            }),
+        }))
+    }
+
+    fn is_service_bus(&self) -> bool {
+        true
+    }
+}
+
+#[async_trait]
+impl Link for OneMessage {
+    fn grant(&self, _: u32) {
+        let delivery = self.0.lock().delivery.take();
+        if let Some(delivery) = delivery {
+            self.emit(LinkEvent::Delivery(delivery));
+        }
+    }
+
+    fn drain(&self) {
+        self.emit(LinkEvent::Drained);
+    }
+
+    fn settle(
+        &self,
+        _: DeliveryId,
+        outcome: &settlement::Outcome,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        self.record(match outcome {
+            settlement::Outcome::Complete => Outcome::Completed,
+            settlement::Outcome::Abandon(_) => Outcome::Abandoned,
+            settlement::Outcome::Defer(_) => Outcome::Deferred,
+            settlement::Outcome::DeadLetter(options) => {
+                Outcome::DeadLettered(options.reason.clone().unwrap_or_default())
+            }
+            settlement::Outcome::Release => Outcome::Released,
+        });
+        ready(Ok(())).boxed()
+    }
+
+    fn forget(&self, _: DeliveryId) {}
+
+    async fn probe(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    async fn close(&self) {
+        if self.0.lock().session_id.is_some() {
+            self.record(Outcome::Released);
+        }
+        self.emit(LinkEvent::Ended(Error::new(
+            ErrorKind::Closed,
+            "the link is closed",
+        )));
+        self.0.lock().events.close_channel();
+    }
+}
+
+#[async_trait]
+impl Settler for OneMessage {
+    async fn renew_lock(&self, _: Uuid) -> Result<SystemTime, Error> {
+        self.renew_session_lock().await
+    }
+
+    async fn settle(&self, _: Uuid, outcome: &settlement::Outcome) -> Result<(), Error> {
+        Link::settle(self, 0, outcome).await
+    }
+
+    async fn renew_session_lock(&self) -> Result<SystemTime, Error> {
+        Ok(SystemTime::now() + LOCK_DURATION)
+    }
+
+    async fn session_state(&self) -> Result<Option<Bytes>, Error> {
+        Ok(self.0.lock().session_state.clone())
+    }
+
+    async fn set_session_state(&self, state: Option<Bytes>) -> Result<(), Error> {
+        self.0.lock().session_state = state;
+        Ok(())
+    }
+}
