@@ -13,6 +13,7 @@ pub(crate) struct Options {
     pub time_to_live: Option<Duration>,
     pub dead_letter_on_expiration: bool,
     pub duplicate_window: Option<Duration>,
+    pub max_size: u64,
     pub forward_to: Option<String>,
     pub forward_dead_letters_to: Option<String>,
 }
@@ -26,6 +27,7 @@ impl Default for Options {
             time_to_live: None,
             dead_letter_on_expiration: false,
             duplicate_window: None,
+            max_size: 5 << 30,
             forward_to: None,
             forward_dead_letters_to: None,
         }
@@ -114,6 +116,13 @@ macro_rules! sending_options {
             /// Silently drops a message whose id was seen within `window`. Default: off.
             pub fn duplicate_detection(mut self, window: Duration) -> Self {
                 self.options.duplicate_window = Some(window);
+                self
+            }
+
+            /// Refuses sends while it holds this many bytes of messages, those of its subscriptions
+            /// and dead-letter queues included. Default: 5 GiB.
+            pub fn max_size(mut self, bytes: u64) -> Self {
+                self.options.max_size = bytes;
                 self
             }
         }

@@ -167,6 +167,7 @@ impl<'a> Reader<'a> {
             duplicate_window: detects.or(false, Node::boolean)?.then_some(window),
             forward_to: self.forward(forward)?,
             forward_dead_letters_to: self.forward(forward_dead)?,
+            ..Options::default()
         })
     }
 

@@ -42,6 +42,17 @@ pub(crate) enum Kind {
     DeadLetterQueue,
 }
 
+impl Entity {
+    pub(super) fn children(&self) -> impl Iterator<Item = EntityId> {
+        let subscriptions = match &self.kind {
+            Kind::Topic { subscriptions } => &subscriptions[..],
+            _ => &[],
+        };
+        let dead_letters = self.dead_letters.iter().chain(&self.transfer_dead_letters);
+        subscriptions.iter().chain(dead_letters).copied()
+    }
+}
+
 fn invalid(text: String) -> Refusal {
     Condition::ArgumentError.because(text)
 }
@@ -150,11 +161,7 @@ impl Namespace {
             if let Some(at) = entity.alarm {
                 self.alarms.remove(&(at, id));
             }
-            doomed.extend(entity.dead_letters);
-            doomed.extend(entity.transfer_dead_letters);
-            if let Kind::Topic { subscriptions } = entity.kind {
-                doomed.extend(subscriptions);
-            }
+            doomed.extend(entity.children());
         }
         Ok(())
     }

@@ -21,7 +21,7 @@ impl Namespace {
         messages: Vec<Content>,
         skew: Millis,
     ) -> Result<Vec<i64>, Refusal> {
-        self.check_send(id)?;
+        self.check_room(id)?;
         let store = &self.get(id)?.store;
         if store.options.requires_session && messages.iter().any(|m| m.session_id.is_none()) {
             return Err(Condition::NotAllowed.because(format!(
@@ -43,6 +43,26 @@ impl Namespace {
             .send(id, vec![message], skew)?
             .pop()
             .unwrap_or_default())
+    }
+
+    /// Whether the entity can be sent to, and is not full.
+    fn check_room(&self, id: EntityId) -> Result<(), Refusal> {
+        self.check_send(id)?;
+        let store = &self.get(id)?.store;
+        let (size, limit) = (self.size(id), store.options.max_size);
+        match size < limit {
+            true => Ok(()),
+            false => Err(Condition::ResourceLimitExceeded.because(format!(
+                "The entity '{}' is full: it holds {size} bytes, and its limit is {limit}.",
+                store.path
+            ))),
+        }
+    }
+
+    fn size(&self, id: EntityId) -> u64 {
+        self.get(id).map_or(0, |entity| {
+            entity.store.size + entity.children().map(|child| self.size(child)).sum::<u64>()
+        })
     }
 
     fn admit_sent(&mut self, id: EntityId, content: Content, skew: Millis) -> Result<i64, Refusal> {
@@ -160,7 +180,7 @@ impl Namespace {
         hops: u8,
     ) -> Result<(), Refusal> {
         let target = self.find(target);
-        match target.and_then(|id| self.check_send(id).map(|()| id)) {
+        match target.and_then(|id| self.check_room(id).map(|()| id)) {
             _ if hops >= MAX_HOPS => message.blame(
                 "MaxTransferHopCountExceeded",
                 &format!("A message may be forwarded at most {MAX_HOPS} times."),

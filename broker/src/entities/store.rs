@@ -144,6 +144,8 @@ pub(crate) struct Store {
     pub options: Options,
     pub ledger: Ledger,
     pub counts: Counts,
+    /// The bytes of all its messages.
+    pub(super) size: u64,
     pub(super) messages: BTreeMap<i64, Stored>,
     pub(super) sessions: Sessions,
     is_dead_letter_queue: bool,
@@ -159,6 +161,7 @@ impl Store {
             options,
             ledger: Ledger::default(),
             counts: Counts::default(),
+            size: 0,
             messages: BTreeMap::new(),
             sessions: Sessions::default(),
             is_dead_letter_queue,
@@ -393,6 +396,7 @@ impl Store {
     fn put(&mut self, message: Stored, effects: &mut Effects) {
         let sequence = message.sequence;
         *self.count_of(message.state) += 1;
+        self.size += message.content.size() as u64;
         if let Some(at) = message.deadline() {
             self.deadlines.insert((at, sequence));
         }
@@ -407,6 +411,7 @@ impl Store {
     fn pull(&mut self, sequence: i64) -> Option<Stored> {
         let message = self.messages.remove(&sequence)?;
         *self.count_of(message.state) -= 1;
+        self.size -= message.content.size() as u64;
         if let Some(at) = message.deadline() {
             self.deadlines.remove(&(at, sequence));
         }

@@ -8,6 +8,10 @@ use crate::clock::{Millis, millis};
 use crate::condition::{Condition, Refusal};
 
 const MECHANISMS: [&str; 4] = ["MSSBCBS", "PLAIN", "ANONYMOUS", "EXTERNAL"];
+const HTTP_METHODS: [&[u8]; 5] = [b"GET ", b"PUT ", b"POST ", b"HEAD ", b"DELETE "];
+const HTTP_REFUSAL: &[u8] = b"HTTP/1.1 501 Not Implemented\r\n\
+    Content-Type: text/plain\r\nConnection: close\r\n\r\n\
+    The embedded broker speaks only AMQP on this port, and has no administration API.\n";
 const MIN_FRAME_SIZE: usize = 512;
 const MIN_HEARTBEAT_INTERVAL: Millis = 10;
 
@@ -102,6 +106,10 @@ impl Connection {
             return Ok(());
         }
         let expects_sasl = self.phase == Phase::Header;
+        if expects_sasl && HTTP_METHODS.iter().any(|method| header.starts_with(method)) {
+            self.outbox.buffer().extend_from_slice(HTTP_REFUSAL);
+            return Err(Condition::NotImplemented.because("The client speaks HTTP."));
+        }
         let ours = if expects_sasl {
             SASL_HEADER
         } else {

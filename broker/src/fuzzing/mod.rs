@@ -1,5 +1,8 @@
 //! The parsers of this crate, for a fuzzer. None may panic, hang or exhaust memory on any input.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use crate::amqp::field::code;
