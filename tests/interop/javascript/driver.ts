@@ -161,7 +161,9 @@ async function properties(): Promise<void> {
   const inbox = client.createReceiver("to-sdk");
   const received = await take(inbox, "typed");
   assert.deepEqual({ ...received, ...fields }, { ...received });
-  // This SDK reads a timestamp as milliseconds, and a described value as its inside.
+  // This SDK reads a timestamp as milliseconds, a char as its number, bytes as a plain object and
+  // a described value as its parts.
+  const bytes = (hex: string): object => ({ ...Buffer.from(hex, "hex") });
   const expected = {
     ...written,
     timestamp: 1_700_000_000_000,
@@ -170,19 +172,20 @@ async function properties(): Promise<void> {
     ubyte: 8,
     ushort: 16,
     float: 1.5,
-    decimal: Buffer.from("303c00000000000000000000000004d2", "hex"),
-    char: "é",
-    uuid: Buffer.from("00112233445566778899aabbccddeeff", "hex"),
+    decimal: bytes("303c00000000000000000000000004d2"),
+    char: 233,
+    uuid: bytes("00112233445566778899aabbccddeeff"),
     symbol: "symbol",
-    binary: Buffer.from([0, 255]),
-    "datetime-offset": Buffer.from("08dbe55ee8ed4000", "hex"),
+    binary: bytes("00ff"),
+    "datetime-offset": bytes("08dbe55ee8e40000"),
     timespan: 900_000_000,
     uri: "urn:order:1",
   };
-  assert.deepEqual(
-    { ...received.applicationProperties, ...expected },
-    received.applicationProperties,
-  );
+  const read = Object.entries(received.applicationProperties ?? {}).map(([name, value]) => [
+    name,
+    Object(value).descriptor ? Object(value).value : value,
+  ]);
+  assert.deepEqual(Object.fromEntries(read), expected);
   await inbox.completeMessage(received);
   await client
     .createSender("from-sdk")

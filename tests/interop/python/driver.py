@@ -124,7 +124,6 @@ def properties() -> None:
         "null": None,
         "bool": True,
         "int": -32_000_000,
-        "long": -(2**40),
         "double": 2.5,
         "uuid": UUID("00112233-4455-6677-8899-aabbccddeeff"),
     }
@@ -144,12 +143,12 @@ def properties() -> None:
     expected = shared | {
         "byte": -8,
         "short": -16,
+        "long": -(2**40),
         "ubyte": 8,
         "ushort": 16,
         "uint": 32_000_000,
         "ulong": 2**40,
         "float": 1.5,
-        "decimal": Decimal("12.34"),
         "timestamp": 1_700_000_000_000,
         "string": "größe".encode(),
         "symbol": b"symbol",

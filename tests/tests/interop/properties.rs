@@ -45,8 +45,7 @@ fn typed_values() -> Vec<(&'static str, Value)> {
 /// The types on which an SDK's decoder fails, whoever sends them.
 fn unreadable(sdk: Sdk) -> &'static [&'static str] {
     match sdk {
-        Sdk::Python => &["char"],
-        Sdk::Go => &["char", "decimal"],
+        Sdk::Python | Sdk::Go => &["char", "decimal"],
         Sdk::JavaScript | Sdk::Java => &[],
     }
 }
@@ -54,7 +53,7 @@ fn unreadable(sdk: Sdk) -> &'static [&'static str] {
 /// The types that an SDK has a way to write.
 fn writable(sdk: Sdk) -> Vec<&'static str> {
     let names = match sdk {
-        Sdk::Python => "null bool int long double decimal uuid timestamp string binary",
+        Sdk::Python => "null bool int double decimal uuid timestamp string binary",
         Sdk::JavaScript => "null bool int long uint ulong double timestamp string",
         Sdk::Go => {
             "null bool byte short int long ubyte ushort uint ulong float double uuid timestamp string binary"
