@@ -1,10 +1,14 @@
 //! The `servicebus` command.
 
 mod broker;
+mod consume;
 mod outbox;
 mod output;
 mod peek;
+mod program;
+mod receive;
 mod replay;
+mod run;
 mod send;
 mod signals;
 mod target;
@@ -41,6 +45,10 @@ hand finish, and a second one ends the command at once.";
 enum Command {
     /// Run a local broker that keeps its messages in memory
     Broker(broker::Broker),
+    /// Run a program for each message
+    Run(run::Run),
+    /// Print each message, and then complete it
+    Receive(receive::Receive),
     /// Send a body, or the lines of standard input
     Send(send::Send),
     /// Print messages without taking them
@@ -53,6 +61,8 @@ impl Command {
     async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         match self {
             Self::Broker(command) => command.execute(interrupted).await,
+            Self::Run(command) => command.execute(interrupted).await,
+            Self::Receive(command) => command.execute(interrupted).await,
             Self::Send(command) => command.execute(interrupted).await,
             Self::Peek(command) => command.execute(interrupted).await,
             Self::Replay(command) => command.execute(interrupted).await,

@@ -97,12 +97,27 @@ pub fn explained(error: &Error) -> String {
 
 /// The library's errors name its options, which have other names here.
 pub fn in_flags(error: &Error) -> String {
-    const FLAGS: [(&str, &str); 1] = [("try_timeout", "--try-timeout")];
+    const FLAGS: [(&str, &str); 14] = [
+        ("use client.session_processor(..)", "add --sessions N"),
+        ("use client.processor(..)", "leave out --sessions"),
+        ("RetryPolicy::in_place()", "--retry in-place"),
+        ("session_processor", "--sessions"),
+        ("max_concurrent_sessions", "--sessions"),
+        ("max_concurrent_calls", "--concurrency"),
+        ("prefetch_count", "--prefetch"),
+        ("max_messages", "--max-messages"),
+        ("handler_timeout", "--timeout"),
+        ("try_timeout", "--try-timeout"),
+        ("max_attempts", "--max-attempts"),
+        ("initial_delay", "--retry-delay"),
+        ("max_delay", "--max-retry-delay"),
+        ("retry: ", "--retry: "),
+    ];
     let text = error.to_string();
-    if error.kind() != ErrorKind::InvalidConfiguration {
-        return text;
+    match error.kind() {
+        ErrorKind::InvalidConfiguration | ErrorKind::Unsupported | ErrorKind::NotAllowed => FLAGS
+            .iter()
+            .fold(text, |text, (option, flag)| text.replace(option, flag)),
+        _ => text,
     }
-    FLAGS
-        .iter()
-        .fold(text, |text, (option, flag)| text.replace(option, flag))
 }

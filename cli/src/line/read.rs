@@ -51,6 +51,9 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
             unknown.push(quoted(name));
         }
     }
+    for name in names::BROKER_ANNOTATIONS {
+        message.annotations_mut().remove(name);
+    }
     // Null stands for an absent member, except here, where it is an AMQP value like any other.
     let null_body =
         |(name, raw): &(String, &RawValue)| spelling(name) == "bodyvalue" && raw.get() == "null";

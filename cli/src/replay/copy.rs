@@ -15,6 +15,7 @@ pub fn copy_of(dead: &ReceivedMessage, source: &Entity) -> Message {
         names::DEAD_LETTER_REASON,
         names::DEAD_LETTER_DESCRIPTION,
         names::RETRY_ATTEMPT,
+        names::RETRY_ENTITY,
     ] {
         properties.remove(name);
     }

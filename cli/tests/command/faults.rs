@@ -1,9 +1,10 @@
 //! Wrong options, wrong keys and brokers that fail.
 
 use futures::future::join_all;
-use servicebus_broker::{Condition, Fault, Operation};
+use rustix::process::Signal;
+use servicebus_broker::{Condition, Fault, Operation, Queue};
 
-use crate::harness::{World, bodies, servicebus};
+use crate::harness::{World, bodies, servicebus, soon};
 
 const ONE_SHOT: [&str; 3] = ["send hello", "peek", "replay"];
 
@@ -80,6 +81,39 @@ async fn options_that_cannot_work_are_refused_before_connecting() {
             "cannot read absent.bin",
         ),
         ("replay --topic events --subscription audit", "needs --to"),
+        (
+            "receive --queue orders --concurrency 0",
+            "--concurrency must be",
+        ),
+        ("receive --queue orders --sessions 0", "--sessions must be"),
+        (
+            "receive --queue orders --max-messages 0",
+            "--max-messages must not",
+        ),
+        (
+            "receive --queue orders --prefetch 9999999",
+            "--prefetch must be",
+        ),
+        (
+            "run --queue orders --timeout 0s -- true",
+            "--timeout must not",
+        ),
+        (
+            "run --queue orders --retry in-place --max-attempts 0 -- true",
+            "--max-attempts must",
+        ),
+        (
+            "run --queue orders --retry in-place --retry-delay 1h -- true",
+            "than --max-retry-delay",
+        ),
+        (
+            "run --queue orders --retry rescheduled --sessions 1 -- true",
+            "use --retry in-place",
+        ),
+        (
+            "run --queue orders -- ./absent",
+            r#"cannot start "./absent""#,
+        ),
     ] {
         world.command(words).run().await.failed_with(&[cause]);
     }
@@ -119,4 +153,66 @@ async fn help_does_not_show_the_connection_string() {
         .ok()
         .stdout;
     assert!(help.contains("SERVICEBUS_CONNECTION_STRING") && !help.contains("SAS_KEY_VALUE"));
+}
+
+#[tokio::test]
+async fn a_consumer_reports_an_outage_once_and_outlasts_it() {
+    for words in [
+        "receive --queue orders --max-messages 1",
+        "run --queue orders --max-messages 1 -- cat",
+    ] {
+        let world = World::new().await;
+        world.orders.send("hello").unwrap();
+        let outage = world
+            .broker
+            .inject(Fault::refuse(Operation::Attach, Condition::InternalError));
+        let consumer = world.command(words).start();
+        soon(outage.wait_for_hits(4)).await;
+        outage.clear();
+
+        let ended = consumer.end().await.ok();
+        let said: Vec<_> = ended.stderr.lines().collect();
+        assert!(
+            said[0].contains("cannot receive from orders, and will keep trying"),
+            "{said:?}"
+        );
+        assert!(
+            said[1..]
+                .iter()
+                .all(|line| line.ends_with("receiving from orders again")),
+            "{said:?}"
+        );
+        assert!(ended.stdout.contains("hello"));
+    }
+}
+
+#[tokio::test]
+async fn a_consumer_names_a_lasting_fault_and_ends_on_a_signal() {
+    let world = World::new().await;
+    world
+        .broker
+        .add_queue(Queue::new("steps").requires_session())
+        .unwrap();
+    let right = world.broker.connection_string();
+    let wrong = right.replace("SAS_KEY_VALUE", "hunter2");
+    for (words, connection_string, cause) in [
+        ("receive --queue absent", right, "no such entity"),
+        ("run --queue orders -- true", &wrong, "the key is wrong"),
+        ("receive --queue steps", right, "add --sessions N"),
+        (
+            "receive --queue orders --sessions 4",
+            right,
+            "leave out --sessions",
+        ),
+    ] {
+        let command = servicebus(words).env("SERVICEBUS_CONNECTION_STRING", connection_string);
+        let mut consumer = command.start();
+        let said = consumer.error_line().await;
+        assert!(
+            said.contains("will keep trying") && said.contains(cause),
+            "{said}"
+        );
+        consumer.signal(Signal::TERM);
+        assert_eq!(consumer.end().await.ok().stderr, "");
+    }
 }

@@ -211,3 +211,12 @@ fn files_are_read_as_people_save_them() {
     assert!(number == 2 && latin1.unwrap_err().contains("not UTF-8"));
     assert_eq!(Lines::new(&b""[..]).count(), 0);
 }
+
+#[test]
+fn a_line_cannot_forge_what_only_a_broker_writes() {
+    let forged = message(r#"{"body":"","annotations":{"x-opt-sequence-number":7,"mine":1}}"#);
+    assert_eq!(
+        Vec::from_iter(forged.annotations().iter()),
+        [("mine", &Value::I64(1))]
+    );
+}

@@ -6,5 +6,7 @@ mod faults;
 mod format;
 mod harness;
 mod peek;
+mod receive;
 mod replay;
+mod run;
 mod send;
