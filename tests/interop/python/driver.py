@@ -18,6 +18,8 @@ from azure.servicebus import (
 from azure.servicebus.exceptions import MessageLockLostError
 from opentelemetry import trace as otel
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 client = ServiceBusClient.from_connection_string(os.environ["SERVICEBUS_CONNECTION_STRING"])
 
@@ -173,17 +175,19 @@ def properties() -> None:
 
 
 def trace() -> None:
-    """Prints the trace context as it left and as it came back."""
+    """Prints the trace and span ids that left, and those that the SDK read on their return."""
     settings.tracing_implementation = "opentelemetry"
-    otel.set_tracer_provider(TracerProvider())
-    sent = message("traced")
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    otel.set_tracer_provider(provider)
     with otel.get_tracer("driver").start_as_current_span("checkout"):
-        client.get_queue_sender("from-sdk").send_messages(sent)
+        client.get_queue_sender("from-sdk").send_messages(message("traced"))
     inbox = client.get_queue_receiver("to-sdk")
-    received = take(inbox, "traced")
-    inbox.complete_message(received)
-    print(sent.application_properties["traceparent"])
-    print(received.application_properties[b"traceparent"].decode())
+    inbox.complete_message(take(inbox, "traced"))
+    spans = {span.name: span for span in exporter.get_finished_spans()}
+    [link] = spans["ServiceBus.receive"].links
+    for context in (spans["ServiceBus.message"].context, link.context):
+        print(f"{context.trace_id:032x} {context.span_id:016x}")
 
 
 with client:

@@ -2,38 +2,39 @@
 //! them, builds a small driver for each, and runs these tests.
 
 mod driver;
+mod processor;
 mod properties;
 mod sdks;
 
-use driver::Sdk;
-
-macro_rules! sdk_tests {
-    ($($module:ident: $sdk:ident { $($extra:item)* })*) => {$(
-        mod $module {
-            use super::*;
-
-            sdk_tests!(@each $sdk, sdks:
+/// A module of tests for one SDK: those that all share, and its own.
+macro_rules! suite {
+    ($name:ident, $sdk:ident $(, $own:ident)*) => {
+        mod $name {
+            suite!(@tests $sdk, sdks:
                 sends_peeks_and_settles_in_all_four_ways
                 renews_a_lock_and_learns_of_a_lost_one
                 schedules_and_cancels
                 receives_what_subscriptions_select
                 works_through_sessions
             );
-            sdk_tests!(@each $sdk, properties: exchanges_every_property_type_with_our_client);
-            $($extra)*
+            suite!(@tests $sdk, properties: exchanges_every_property_type_with_our_client);
+            suite!(@tests $sdk, processor: $($own)*);
         }
-    )*};
-    (@each $sdk:ident, $module:ident: $($name:ident)*) => {$(
+    };
+    (@tests $sdk:ident, $module:ident: $($test:ident)*) => {$(
         #[tokio::test]
-        async fn $name() {
-            $module::$name(Sdk::$sdk).await;
+        async fn $test() {
+            crate::$module::$test(crate::driver::Sdk::$sdk).await;
         }
     )*};
 }
 
-sdk_tests! {
-    python: Python {}
-    javascript: JavaScript {}
-    java: Java {}
-    go: Go {}
-}
+suite!(
+    python,
+    Python,
+    sends_to_our_processor,
+    gets_its_trace_back_from_a_forwarding_handler
+);
+suite!(javascript, JavaScript);
+suite!(java, Java, shares_sessions_with_our_processor);
+suite!(go, Go);
