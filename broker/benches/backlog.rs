@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use peer::{Attach, Peer};
 use servicebus_broker::{Broker, EntityHandle, Message, Queue};
-use wire::{ACCEPTED, DISPOSITION, NULL, composite};
+use wire::{ACCEPTED, Composite, DISPOSITION, NULL, composite};
 
 const BACKLOGS: [u32; 2] = [100_000, 1_000_000];
 const ROUNDS: u32 = 9;
@@ -27,11 +27,7 @@ struct Bench {
 
 impl Bench {
     fn new(queue: Queue, messages: impl Iterator<Item = Message>) -> Self {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .build()
-            .unwrap();
-        let builder = Broker::builder().idle_link_timeout(Duration::MAX);
-        let broker = runtime.block_on(builder.start()).unwrap();
+        let broker = start();
         let queue = broker.add_queue(queue.lock_duration(HOUR)).unwrap();
         queue.send_all(messages).unwrap();
         let mut peer = Peer::connect(&broker);
@@ -46,8 +42,8 @@ impl Bench {
     fn take_and_complete(&mut self, attach: Attach, count: u32) {
         let mut link = self.peer.attach(attach).unwrap();
         let deliveries = self.peer.drain(&mut link, count);
-        let [first, last] = [0, count - 1]
-            .map(|at| wire::Composite::field(&deliveries[at as usize].transfer, 1).clone());
+        let [first, last] =
+            [0, count - 1].map(|at| deliveries[at as usize].transfer.field(1).clone());
         self.peer.wire.send(composite![
             DISPOSITION,
             true,
@@ -64,6 +60,12 @@ impl Bench {
     }
 }
 
+fn start() -> Broker {
+    let runtime = tokio::runtime::Builder::new_current_thread().build();
+    let builder = Broker::builder().idle_link_timeout(Duration::MAX);
+    runtime.unwrap().block_on(builder.start()).unwrap()
+}
+
 fn time(work: impl FnOnce()) -> Duration {
     let started = Instant::now();
     work();
@@ -75,7 +77,7 @@ fn median(round: impl FnMut() -> Duration) -> Duration {
         .take(ROUNDS as usize)
         .collect();
     times.sort();
-    times[times.len() / 2] / PER_ROUND
+    times[times.len() / 2]
 }
 
 fn plain(backlog: u32) -> Bench {
@@ -87,12 +89,12 @@ fn plain(backlog: u32) -> Bench {
 
 fn settling(backlog: u32) -> Duration {
     let mut bench = plain(backlog);
-    let cost = median(|| time(|| bench.take_and_complete(Attach::receiver("q"), PER_ROUND)));
+    let round = median(|| time(|| bench.take_and_complete(Attach::receiver("q"), PER_ROUND)));
     assert_eq!(
         bench.queue.ledger().completed,
         u64::from(ROUNDS * PER_ROUND)
     );
-    cost
+    round
 }
 
 fn settling_in_sessions(backlog: u32) -> Duration {
@@ -103,7 +105,7 @@ fn settling_in_sessions(backlog: u32) -> Duration {
         Queue::new("q").requires_session(),
         (0..backlog).map(message),
     );
-    let cost = median(|| {
+    let round = median(|| {
         time(|| {
             (0..PER_ROUND / PER_SESSION)
                 .for_each(|_| bench.take_and_complete(Attach::session("q", NULL), PER_SESSION))
@@ -113,13 +115,13 @@ fn settling_in_sessions(backlog: u32) -> Duration {
         bench.queue.ledger().completed,
         u64::from(ROUNDS * PER_ROUND)
     );
-    cost
+    round
 }
 
 fn losing_locks(backlog: u32) -> Duration {
     let mut bench = plain(backlog);
     let mut link = bench.peer.receiver("q");
-    let cost = median(|| {
+    let round = median(|| {
         bench.peer.drain(&mut link, PER_ROUND);
         bench.pass_an_hour()
     });
@@ -127,7 +129,7 @@ fn losing_locks(backlog: u32) -> Duration {
         bench.queue.ledger().locks_lost,
         u64::from(ROUNDS * PER_ROUND)
     );
-    cost
+    round
 }
 
 /// The messages that expire in one round lie all over the queue.
@@ -139,12 +141,14 @@ fn expiring(backlog: u32) -> Duration {
         Queue::new("q").dead_letter_on_expiration(),
         (0..backlog).map(message),
     );
-    let cost = median(|| bench.pass_an_hour());
+    let round = median(|| bench.pass_an_hour());
     assert_eq!(bench.queue.ledger().expired, u64::from(ROUNDS * PER_ROUND));
-    cost
+    round
 }
 
 fn main() {
+    let start = median(|| time(|| drop(start())));
+    println!("A broker starts and stops in {start:.1?}.\n");
     println!(
         "| For each message | Backlog of {} | Backlog of {} |\n|---|---|---|",
         BACKLOGS[0], BACKLOGS[1]
@@ -158,7 +162,7 @@ fn main() {
         ("Expire a lock", losing_locks),
         ("Expire and dead-letter", expiring),
     ] {
-        let [short, long] = BACKLOGS.map(measure);
+        let [short, long] = BACKLOGS.map(|backlog| measure(backlog) / PER_ROUND);
         println!("| {name} | {short:.1?} | {long:.1?} |");
     }
 }

@@ -92,13 +92,13 @@ impl Broker {
     /// Adds a queue, by name or by description.
     pub fn add_queue(&self, queue: impl Into<Queue>) -> Result<EntityHandle, Error> {
         let queue = queue.into();
-        self.handle(|namespace| namespace.add_queue(queue))
+        self.add(|namespace| namespace.add_queue(queue))
     }
 
     /// Adds a topic with its subscriptions.
     pub fn add_topic(&self, topic: impl Into<Topic>) -> Result<EntityHandle, Error> {
         let topic = topic.into();
-        self.handle(|namespace| namespace.add_topic(topic))
+        self.add(|namespace| namespace.add_topic(topic))
     }
 
     /// Adds a subscription to a topic.
@@ -108,7 +108,7 @@ impl Broker {
         subscription: impl Into<Subscription>,
     ) -> Result<EntityHandle, Error> {
         let subscription = subscription.into();
-        self.handle(|namespace| namespace.add_subscription(namespace.find(topic)?, subscription))
+        self.add(|namespace| namespace.add_subscription(namespace.find(topic)?, subscription))
     }
 
     /// A handle to seed, inspect or disturb a queue, topic, subscription or dead-letter queue.
@@ -129,6 +129,13 @@ impl Broker {
     pub fn accept_bearer_token(&self, token: impl Into<String>, expiry: SystemTime) {
         let (token, expiry) = (token.into(), to_unix_millis(expiry));
         (self.shared).update(|server| server.credentials.bearer_tokens.insert(token, expiry));
+    }
+
+    fn add(
+        &self,
+        add: impl FnOnce(&mut Namespace) -> Result<EntityId, Refusal>,
+    ) -> Result<EntityHandle, Error> {
+        self.handle(|namespace| add(namespace).and_then(|id| namespace.confirm(id)))
     }
 
     fn handle(

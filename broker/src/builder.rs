@@ -7,8 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::broker::{Broker, KEY, KEY_NAME};
+use crate::condition::Refusal;
 use crate::config;
 use crate::description::{Queue, Topic};
+use crate::entities::namespace::Namespace;
 use crate::error::{Error, ErrorKind};
 use crate::net::transport::{Transport, tls_acceptor};
 use crate::net::{Driver, Shared};
@@ -149,16 +151,7 @@ impl BrokerBuilder {
         self.first_error.map_or(Ok(()), Err)?;
         check(&self.settings)?;
         let mut server = Server::new(self.settings, self.credentials);
-        for queue in self.queues {
-            server.namespace.add_queue(queue).map_err(Error::refused)?;
-        }
-        for topic in self.topics {
-            server.namespace.add_topic(topic).map_err(Error::refused)?;
-        }
-        server
-            .namespace
-            .check_forwarding()
-            .map_err(Error::refused)?;
+        add_entities(&mut server.namespace, self.queues, self.topics).map_err(Error::refused)?;
 
         let cannot_listen = |error| {
             let text = format!("cannot listen on {}: {error}", self.address);
@@ -185,6 +178,23 @@ impl BrokerBuilder {
             .map_err(|error| self.first_error.get_or_insert(error))
             .ok()
     }
+}
+
+/// An entity may forward to one that comes after it.
+fn add_entities(
+    namespace: &mut Namespace,
+    queues: Vec<Queue>,
+    topics: Vec<Topic>,
+) -> Result<(), Refusal> {
+    let mut added: Vec<_> = queues
+        .into_iter()
+        .map(|queue| namespace.add_queue(queue))
+        .collect();
+    added.extend(topics.into_iter().map(|topic| namespace.add_topic(topic)));
+    let added = added.into_iter().collect::<Result<Vec<_>, _>>()?;
+    added
+        .into_iter()
+        .try_for_each(|id| namespace.confirm(id).map(drop))
 }
 
 fn check(settings: &Settings) -> Result<(), Error> {

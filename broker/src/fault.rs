@@ -16,6 +16,9 @@ pub enum Operation {
     Attach,
     /// Attaching a receive link that asks for a session.
     AcceptSession,
+    /// Keeping a send or receive link whose attach has just been answered. A refusal detaches the
+    /// link at once; the other effects leave it alone.
+    KeepLink,
     /// Sending or scheduling messages.
     Send,
     /// Settling a message on its link or by lock token.

@@ -166,28 +166,35 @@ impl Namespace {
         Ok(())
     }
 
-    /// Refuses a configuration that forwards to something that cannot be sent to.
-    pub fn check_forwarding(&self) -> Result<(), Refusal> {
-        for Entity { store, .. } in self.entities.values() {
-            let options = &store.options;
-            for target in options
-                .forward_to
-                .iter()
-                .chain(&options.forward_dead_letters_to)
-            {
-                if !self.takes_forwards(target) {
-                    return Err(invalid(format!(
-                        "'{}' forwards to '{target}', which is not a queue or topic of this broker",
-                        store.path
-                    )));
-                }
-            }
+    /// Removes a new entity again if it, or one beneath it, forwards to nowhere.
+    pub fn confirm(&mut self, id: EntityId) -> Result<EntityId, Refusal> {
+        let result = self.check_forwarding(id);
+        if result.is_err() {
+            self.remove(id)?;
         }
-        Ok(())
+        result.map(|()| id)
+    }
+
+    fn check_forwarding(&self, id: EntityId) -> Result<(), Refusal> {
+        let entity = self.get(id)?;
+        let Store { path, options, .. } = &entity.store;
+        let mut targets = options
+            .forward_to
+            .iter()
+            .chain(&options.forward_dead_letters_to);
+        match targets.find(|target| !self.takes_forwards(target)) {
+            Some(target) => Err(invalid(format!(
+                "'{path}' forwards to '{target}', which is not a queue or topic of this broker"
+            ))),
+            None => entity
+                .children()
+                .try_for_each(|child| self.check_forwarding(child)),
+        }
     }
 
     pub fn takes_forwards(&self, path: &str) -> bool {
-        self.find(path).and_then(|id| self.check_send(id)).is_ok()
+        let target = self.find(path).and_then(|id| self.get(id));
+        target.is_ok_and(|target| matches!(target.kind, Kind::Queue | Kind::Topic { .. }))
     }
 
     pub fn check_send(&self, id: EntityId) -> Result<(), Refusal> {

@@ -277,8 +277,13 @@ impl Server {
             (self.namespace).apply(entity, |store, _| {
                 store.ledger.receivers += u64::from(receives)
             });
-            self.log(EventKind::Attached, Some(path));
+            self.log(EventKind::Attached, Some(path.clone()));
             self.watch_link(id);
+            self.intercept(&[Operation::KeepLink], &path, move |server, verdict| {
+                if let Err(refusal) = verdict.permit {
+                    server.detach(id, refusal);
+                }
+            });
         }
         self.pump(id);
     }

@@ -109,6 +109,15 @@ fn attaches_are_refused_or_held() {
 }
 
 #[test]
+fn a_link_is_attached_and_detached_at_once() {
+    let (broker, _queue) = with_queue("q");
+    broker.inject(Fault::refuse(Operation::KeepLink, Condition::DetachForced));
+    let mut peer = Peer::connect(&broker);
+    let link = peer.receiver("q");
+    assert_eq!(peer.detached(&link), "amqp:link:detach-forced");
+}
+
+#[test]
 fn an_ignored_drain_leaves_its_credit_standing() {
     let (broker, queue, mut peer, mut link, _delivery) = holding();
     broker.inject(Fault::ignore(Operation::Drain));

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use servicebus_broker::{Broker, ErrorKind, EventKind, Queue, Status, Topic};
+use servicebus_broker::{Broker, ErrorKind, EventKind, Queue, Status, Subscription, Topic};
 
 use crate::peer::*;
 use crate::wire::*;
@@ -69,6 +69,19 @@ fn a_mistake_in_the_set_up_is_named() {
         assert_eq!(error.kind(), kind, "{error}");
         assert!(error.to_string().contains(expected), "{error}");
     }
+}
+
+#[test]
+fn an_entity_that_forwards_to_nowhere_is_not_added() {
+    let broker = start(Broker::builder());
+    let topic = Topic::new("t").subscription(Subscription::new("s").forward_to("q"));
+    assert_eq!(
+        broker.add_topic(topic.clone()).unwrap_err().kind(),
+        ErrorKind::Config
+    );
+    broker.add_queue("q").unwrap();
+    broker.add_topic(topic).unwrap();
+    assert_eq!(broker.entity_paths(), ["q", "t", "t/Subscriptions/s"]);
 }
 
 #[test]
