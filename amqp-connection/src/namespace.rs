@@ -140,7 +140,14 @@ impl Namespace {
             None => self.host().to_owned(),
         };
         let sasl = self.credential.sasl_profile();
-        let connection = Connection::open(&self.dialer, &hostname, sasl, &self.options).await?;
+        let connection = Connection::open(&self.dialer, &hostname, sasl, &self.options).await;
+        let connection = connection.map_err(|error| match &self.settings.virtual_host {
+            // RabbitMQ refuses one by resetting the socket, which looks like any other fault.
+            Some(name) if error.is_transient() => error.context(format!(
+                "the virtual host {name:?} is unreachable, missing or forbidden"
+            )),
+            _ => error,
+        })?;
         tracing::debug!(namespace = self.host(), "connected");
         Ok(connection)
     }

@@ -14,7 +14,8 @@ const GROUP_ID_FIELD: usize = 10;
 #[derive(Clone, Debug)]
 pub struct Encoded {
     pub(crate) bytes: Bytes,
-    pub(crate) is_scheduled: bool,
+    /// What it uses that a plain AMQP broker lacks.
+    pub(crate) special_need: Option<&'static str>,
     message_id: Value,
     session_id: Value,
     partition_key: Value,
@@ -27,7 +28,7 @@ impl Encoded {
         let via_partition_key = message.annotations().get(names::VIA_PARTITION_KEY);
         Ok(Self {
             bytes: message.encode()?,
-            is_scheduled: message.scheduled_enqueue_time().is_some(),
+            special_need: special_need(message),
             message_id: message.raw_message_id().into(),
             session_id: message.session_id().into(),
             partition_key: message.partition_key().into(),
@@ -69,6 +70,27 @@ impl Encoded {
             ("partition-key".into(), self.partition_key.clone()),
             ("via-partition-key".into(), self.via_partition_key.clone()),
         ]))
+    }
+}
+
+pub(crate) const SCHEDULING: &str = "scheduled messages";
+
+/// RabbitMQ would deliver a scheduled message at once, and drops the whole connection over a
+/// property of a described type.
+fn special_need(message: &Message) -> Option<&'static str> {
+    use Value::{DateTimeOffset, Described, TimeSpan, Uri};
+    let is_described = |(_, value)| {
+        matches!(
+            value,
+            &(DateTimeOffset(_) | TimeSpan(_) | Uri(_) | Described(..))
+        )
+    };
+    if message.scheduled_enqueue_time().is_some() {
+        Some(SCHEDULING)
+    } else if message.properties().iter().any(is_described) {
+        Some("properties of described types, such as time spans and URIs")
+    } else {
+        None
     }
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use servicebus_amqp_connection::{Link, Node, Plan, Slot};
+use servicebus_amqp_connection::{Dialect, Link, Node, Plan, Slot};
 use servicebus_message::{Error, ErrorKind, Value};
 
-use crate::batch::check_size;
+use crate::batch::{SCHEDULING, check_size};
 use crate::{Batch, Encoded, Limits};
 
 const PLAIN_FORMAT: u32 = 0;
@@ -51,7 +51,7 @@ impl AmqpSender {
 
     /// Sends one message, and waits for the broker to accept it.
     pub async fn send(&self, message: &Encoded) -> Result<(), Error> {
-        self.check_scheduling(std::slice::from_ref(message))?;
+        self.check_support(std::slice::from_ref(message))?;
         let link = self.link().await?;
         limits_of(&link).check(message)?;
         link.send(message.bytes.clone(), PLAIN_FORMAT).await
@@ -64,10 +64,10 @@ impl AmqpSender {
             [only] => return self.send(only).await,
             many => many,
         };
-        self.check_scheduling(messages)?;
+        self.check_support(messages)?;
         let link = self.link().await?;
         check_size("batch", batch.size(), limits_of(&link).batch)?;
-        if self.node.namespace().dialect().has_batches() {
+        if self.dialect().has_batches() {
             return link.send(batch.in_envelope(), BATCH_FORMAT).await;
         }
         let sends = messages
@@ -76,19 +76,14 @@ impl AmqpSender {
         try_join_all(sends).await.map(drop)
     }
 
-    /// A plain broker would deliver a scheduled message at once.
-    pub fn check_scheduling(&self, messages: &[Encoded]) -> Result<(), Error> {
-        match messages.iter().any(|message| message.is_scheduled) {
-            true => self.require_scheduling(),
-            false => Ok(()),
-        }
+    /// Refuses messages that this kind of broker would mishandle.
+    pub fn check_support(&self, messages: &[Encoded]) -> Result<(), Error> {
+        let need = messages.iter().find_map(|message| message.special_need);
+        need.map_or(Ok(()), |need| self.dialect().require_service_bus(need))
     }
 
-    fn require_scheduling(&self) -> Result<(), Error> {
-        self.node
-            .namespace()
-            .dialect()
-            .require_service_bus("scheduled messages")
+    fn dialect(&self) -> Dialect {
+        self.node.namespace().dialect()
     }
 
     /// Schedules messages that carry their time, and gives their sequence numbers.
@@ -118,7 +113,7 @@ impl AmqpSender {
     }
 
     async fn request(&self, operation: &str, name: &str, value: Value) -> Result<Value, Error> {
-        self.require_scheduling()?;
+        self.dialect().require_service_bus(SCHEDULING)?;
         let link = self.link.current();
         let link_name = link.as_ref().map(|link| link.name());
         self.node

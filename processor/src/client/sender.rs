@@ -185,7 +185,7 @@ impl Sender {
     ) -> Result<(Vec<Encoded>, Vec<Stamp>), Error> {
         let prepared = messages.map(|message| prepare(&self.0.telemetry, message));
         let (messages, stamps): (Vec<_>, _) = prepared.collect::<Result<_, _>>()?;
-        self.amqp()?.check_scheduling(&messages)?;
+        self.amqp()?.check_support(&messages)?;
         Ok((messages, stamps))
     }
 

@@ -1,0 +1,119 @@
+//! A RabbitMQ node on loopback.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use servicebus_processor::{ReceivedMessage, Receiver, ServiceBusClient};
+use tempfile::TempDir;
+use tokio::sync::Mutex;
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Each test has a queue to itself.
+const QUEUES: [&str; 7] = [
+    "typed", "settled", "deleted", "failing", "paused", "drained", "crashing",
+];
+
+pub struct Node {
+    process: Child,
+    folder: TempDir,
+    ports: [u16; 2],
+}
+
+impl Node {
+    /// A node takes seconds to start, so tests that overlap share one.
+    pub async fn shared() -> Arc<Self> {
+        static RUNNING: Mutex<Weak<Node>> = Mutex::const_new(Weak::new());
+        let mut running = RUNNING.lock().await;
+        let node = match running.upgrade() {
+            Some(node) => node,
+            None => Arc::new(Self::start().await),
+        };
+        *running = Arc::downgrade(&node);
+        node
+    }
+
+    pub async fn start() -> Self {
+        let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let ports = free.map(|listener| listener.local_addr().unwrap().port());
+        let folder = TempDir::new().unwrap();
+        let mut node = Self {
+            process: spawn(folder.path(), ports),
+            folder,
+            ports,
+        };
+        node.wait_until_listening().await;
+        node
+    }
+
+    pub async fn crash_and_restart(&mut self) {
+        self.kill();
+        self.process = spawn(self.folder.path(), self.ports);
+        self.wait_until_listening().await;
+    }
+
+    pub fn url(&self) -> String {
+        format!("amqp://tester:secret@127.0.0.1:{}", self.ports[0])
+    }
+
+    pub fn client(&self) -> ServiceBusClient {
+        ServiceBusClient::from_connection_string(&self.url()).unwrap()
+    }
+
+    async fn wait_until_listening(&mut self) {
+        soon(async {
+            while std::net::TcpStream::connect(("127.0.0.1", self.ports[0])).is_err() {
+                assert_eq!(
+                    self.process.try_wait().unwrap(),
+                    None,
+                    "RabbitMQ has exited"
+                );
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        })
+        .await;
+    }
+
+    fn kill(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn spawn(folder: &Path, ports: [u16; 2]) -> Child {
+    let tools = std::env::var("SERVICEBUS_TOOLS").expect("run tests/interop/run rabbitmq");
+    Command::new(Path::new(&tools).join("bin/rabbitmq-node"))
+        .arg(folder)
+        .args(ports.map(|port| port.to_string()))
+        .args(QUEUES)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap()
+}
+
+pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(PATIENCE, future)
+        .await
+        .expect("it never happened")
+}
+
+pub async fn next(receiver: &Receiver) -> ReceivedMessage {
+    let mut messages = receiver.receive(1, PATIENCE).await.unwrap();
+    messages.pop().expect("no message came")
+}
+
+/// Sends one more message, and sees that nothing is ahead of it.
+pub async fn assert_empty(client: &ServiceBusClient, queue: &str) {
+    client.sender(queue).send("last").await.unwrap();
+    assert_eq!(next(&client.receiver(queue)).await.text().unwrap(), "last");
+}
