@@ -5,5 +5,6 @@
 
 mod messages;
 mod namespace;
+mod processing;
 mod sessions;
 mod settling;

@@ -1,0 +1,76 @@
+//! The Rust programs that `bench/run` starts and measures.
+
+mod bare;
+mod broker;
+mod processor;
+
+use std::io::stdin;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use clap::{Args, Parser};
+use servicebus_processor::{BoxError, ServiceBusClient};
+
+const QUEUE: &str = "bench";
+
+#[derive(Parser)]
+enum Program {
+    /// The embedded broker, which takes commands on standard input.
+    Broker(broker::Options),
+    /// Our processor. A line on standard input closes it, and it then prints its figures.
+    Processor(processor::Options),
+    /// A loop over fe2o3-amqp that receives and accepts, and waits for no confirmation.
+    Bare(Load),
+    /// Prints the median time of a request to the broker, in milliseconds.
+    RoundTrip,
+}
+
+/// The arguments of every consumer, in whatever language.
+#[derive(Args)]
+struct Load {
+    concurrency: u32,
+    handler_ms: u64,
+}
+
+fn main() -> Result<(), BoxError> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    match Program::parse() {
+        Program::Broker(options) => broker::run(&options, &runtime),
+        Program::Processor(options) => runtime.block_on(processor::run(options)),
+        // On a worker, a task is woken without a system call, as the processor's tasks are.
+        Program::Bare(load) => runtime.block_on(runtime.spawn(bare::run(load)))?,
+        Program::RoundTrip => runtime.block_on(round_trip()),
+    }
+}
+
+async fn round_trip() -> Result<(), BoxError> {
+    let receiver = ServiceBusClient::from_connection_string(&connection_string()?)?.receiver(QUEUE);
+    let mut times = Vec::new();
+    for _ in 0..9 {
+        let started = Instant::now();
+        receiver.peek(1).await?;
+        times.push(started.elapsed());
+    }
+    println!("{}", percentile_ms(&mut times, 50));
+    Ok(())
+}
+
+fn connection_string() -> Result<String, BoxError> {
+    Ok(std::env::var("SERVICEBUS_CONNECTION_STRING")?)
+}
+
+fn next_line() -> Option<String> {
+    stdin().lines().next()?.ok()
+}
+
+/// A time that processes on one machine can compare.
+fn wall_clock() -> Duration {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+}
+
+fn percentile_ms(times: &mut [Duration], percent: usize) -> f64 {
+    times.sort_unstable();
+    let time = times.get(times.len() * percent / 100);
+    time.map_or(f64::NAN, |time| time.as_secs_f64() * 1000.0)
+}
