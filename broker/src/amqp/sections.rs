@@ -1,5 +1,7 @@
 //! Splitting an encoded message into its sections.
 
+use std::ops::Range;
+
 use super::field::{Field, MAX_DEPTH, code};
 use crate::condition::{Condition, Refusal};
 
@@ -13,54 +15,66 @@ pub(crate) struct Sections<'a> {
     pub body: &'a [u8],
 }
 
+fn malformed(what: &str) -> Refusal {
+    Condition::DecodeError.because(format!("The message is malformed: {what}."))
+}
+
+/// Takes a section's code and its value off `bytes`.
+fn take_section<'a>(bytes: &mut &'a [u8]) -> Result<(u8, Field<'a>), Refusal> {
+    let (code, value) = Field::take(bytes)
+        .and_then(Field::composite)
+        .ok_or_else(|| malformed("a section is cut short or has no descriptor"))?;
+    let has_right_type = match code {
+        code::HEADER | code::PROPERTIES | code::SEQUENCE => value.list().is_some(),
+        code::DATA => value.binary().is_some(),
+        code::VALUE => true,
+        code::DELIVERY_ANNOTATIONS..=code::FOOTER => value.is_map(),
+        _ => return Err(malformed("a section is of no known kind")),
+    };
+    if !has_right_type && !value.is_null() {
+        return Err(malformed("a section holds the wrong type"));
+    }
+    if code < code::DATA && !value.is_well_formed() {
+        return Err(malformed(&format!(
+            "a property is badly encoded, or over {MAX_DEPTH} levels deep"
+        )));
+    }
+    Ok((code, value))
+}
+
 impl<'a> Sections<'a> {
-    pub fn read(mut bytes: &'a [u8]) -> Result<Self, Refusal> {
-        let malformed = |what: &str| {
-            Condition::DecodeError.because(format!("The message is malformed: {what}."))
-        };
-        let mut sections = Self {
-            header: Field::NULL,
-            annotations: Field::NULL,
-            properties: Field::NULL,
-            application_properties: Field::NULL,
-            body: &[],
-        };
-        let mut previous = 0;
-        while !bytes.is_empty() {
-            let from_here = bytes;
-            let (code, value) = Field::take(&mut bytes)
-                .and_then(Field::composite)
-                .ok_or_else(|| malformed("a section is cut short or has no descriptor"))?;
-            let repeats = code == previous && matches!(code, code::DATA | code::SEQUENCE);
-            if code <= previous && !repeats {
-                return Err(malformed("its sections are out of order"));
-            }
-            let has_right_type = match code {
-                code::HEADER | code::PROPERTIES | code::SEQUENCE => value.list().is_some(),
-                code::DATA => value.binary().is_some(),
-                code::VALUE => true,
-                code::DELIVERY_ANNOTATIONS..=code::FOOTER => value.is_map(),
-                _ => return Err(malformed("a section is of no known kind")),
-            };
-            if !has_right_type && !value.is_null() {
-                return Err(malformed("a section holds the wrong type"));
-            }
-            if code < code::DATA && !value.is_well_formed() {
-                return Err(malformed(&format!(
-                    "a property is badly encoded, or over {MAX_DEPTH} levels deep"
-                )));
-            }
-            match code {
-                code::HEADER => sections.header = value,
-                code::MESSAGE_ANNOTATIONS => sections.annotations = value,
-                code::PROPERTIES => sections.properties = value,
-                code::APPLICATION_PROPERTIES => sections.application_properties = value,
-                code::DATA.. if previous < code::DATA => sections.body = from_here,
-                _ => {}
+    /// Only the body has to be in order: Python writes the delivery annotations last.
+    pub fn read(message: &'a [u8]) -> Result<Self, Refusal> {
+        let mut others = [None; (code::DATA - code::HEADER) as usize];
+        let mut body: Option<Range<usize>> = None;
+        let (mut rest, mut previous) = (message, 0);
+        while !rest.is_empty() {
+            let start = message.len() - rest.len();
+            let (code, value) = take_section(&mut rest)?;
+            let continues_body = matches!(
+                (previous, code),
+                (code::DATA, code::DATA)
+                    | (code::SEQUENCE, code::SEQUENCE)
+                    | (code::DATA..code::FOOTER, code::FOOTER)
+            );
+            match others.get_mut(usize::from(code - code::HEADER)) {
+                Some(other @ None) => *other = Some(value),
+                None if body.is_none() || continues_body => {
+                    body.get_or_insert(start..start).end = message.len() - rest.len();
+                }
+                _ => return Err(malformed("it has a section twice, or two bodies")),
             }
             previous = code;
         }
-        Ok(sections)
+        let [header, _, annotations, properties, application_properties] =
+            others.map(|value| value.unwrap_or(Field::NULL));
+        Ok(Self {
+            header,
+            annotations,
+            properties,
+            application_properties,
+            body: &message[body.unwrap_or_default()],
+        })
     }
 
     /// What an `amqp-value` body holds, or null.

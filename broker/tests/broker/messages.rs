@@ -62,6 +62,28 @@ fn a_message_over_a_limit_is_refused_and_the_link_goes_on() {
 }
 
 #[test]
+fn sections_may_follow_the_body_but_none_may_repeat() {
+    let (broker, queue) = with_queue("q");
+    let mut peer = Peer::connect(&broker);
+    let link = peer.sender("q");
+    let [data, value, footer, annotations] = [
+        described(0x75, b"ab".to_vec().into()),
+        described(0x77, NULL),
+        described(0x78, map![]),
+        described(0x71, map![]),
+    ]
+    .map(|section| encode(&section));
+    let mut send = |sections: &[&[u8]]| peer.transfer(&link, 0, &sections.concat());
+    assert_eq!(send(&[&data, &data, &footer, &annotations]), Ok(()));
+    assert_eq!(send(&[&data, &value]), refused("amqp:decode-error"));
+    assert_eq!(
+        send(&[&annotations, &annotations]),
+        refused("amqp:decode-error")
+    );
+    assert_eq!(bodies(&queue), ["abab"]);
+}
+
+#[test]
 fn a_full_entity_refuses_sends_until_it_has_room() {
     let (broker, queue) = with_queue(Queue::new("q").max_size(1000));
     let mut peer = Peer::connect(&broker);

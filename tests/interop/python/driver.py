@@ -41,7 +41,9 @@ def take(receiver: ServiceBusReceiver, name: str) -> ServiceBusReceivedMessage:
 def settle() -> None:
     names = ["complete", "abandon", "defer", "dead-letter"]
     sender = client.get_queue_sender("orders")
-    sender.send_messages(message(names[0]))
+    annotated = message(names[0])
+    annotated.raw_amqp_message.delivery_annotations = {"written": "after the body"}
+    sender.send_messages(annotated)
     batch = sender.create_message_batch()
     for name in names[1:]:
         batch.add_message(message(name))
