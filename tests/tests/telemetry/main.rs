@@ -1,0 +1,7 @@
+//! Spans, trace headers and metrics, from a real client and processor against the embedded broker.
+
+mod forwarding;
+mod metrics;
+mod processing;
+mod publishers;
+mod rig;
