@@ -1,0 +1,104 @@
+//! The checks on what happened to each message.
+
+use std::collections::HashMap;
+
+use super::Finding;
+use super::history::{History, Story};
+use crate::journal::Micros;
+
+/// Each message is completed once, after a handler succeeded, and no sooner is it called complete.
+pub fn none_lost(history: &History) -> Finding {
+    let fault = |story: &Story| match story.completions[..] {
+        [] => Some("was never completed"),
+        [completed]
+            if story
+                .first_success
+                .is_none_or(|success| success > completed) =>
+        {
+            Some("was completed before any handler had succeeded")
+        }
+        [completed]
+            if story
+                .confirmed
+                .is_some_and(|confirmed| confirmed < completed) =>
+        {
+            Some("was reported as completed before the broker had done so")
+        }
+        [_] => None,
+        _ => Some("was completed twice"),
+    };
+    let numbered = history.stories.iter().enumerate();
+    let runs: usize = history.stories.iter().map(|story| story.starts.len()).sum();
+    Finding {
+        figures: format!("{runs} handler runs for {} messages", history.stories.len()),
+        faults: (numbered
+            .filter_map(|(number, story)| Some(format!("message {number} {}", fault(story)?))))
+        .collect(),
+    }
+}
+
+/// Each handler run has a delivery of its own, and none starts after the message was completed.
+///
+/// The exception is a delivery that the broker took back, to give to another worker. Its first
+/// holder may not have heard, and those runs are counted.
+pub fn none_repeated(history: &History) -> Finding {
+    let (mut faults, mut unaware, mut latest) = (Vec::new(), 0, 0);
+    for (number, story) in history.stories.iter().enumerate() {
+        for &(count, start) in &story.starts {
+            let so_far = |events: &[(u32, Micros)]| {
+                events
+                    .iter()
+                    .filter(|event| event.0 == count && event.1 <= start)
+                    .count()
+            };
+            let late_by = story
+                .completions
+                .first()
+                .and_then(|completed| start.checked_sub(*completed));
+            if so_far(&story.starts) > so_far(&story.deliveries) {
+                faults.push(format!(
+                    "message {number}, delivery {count}, was handled more often than delivered"
+                ));
+            } else if let Some(late_by) = late_by {
+                if so_far(&story.revoked) == 0 {
+                    faults.push(format!(
+                        "message {number}, delivery {count}, was handled after its completion"
+                    ));
+                }
+                (unaware, latest) = (unaware + 1, latest.max(late_by / 1000));
+            }
+        }
+    }
+    let figures = format!(
+        "{unaware} runs began after completion, at most {latest} ms after, on a lock that the broker had revoked"
+    );
+    Finding { figures, faults }
+}
+
+/// A session's message starts only after the one before it has succeeded and been completed.
+pub fn sessions_in_order(history: &History) -> Finding {
+    let (mut previous, mut faults, mut count) = (HashMap::new(), Vec::new(), 0);
+    for (number, story) in history.stories.iter().enumerate() {
+        let Some(session) = &story.session else {
+            continue;
+        };
+        count += 1;
+        let done = story
+            .first_success
+            .zip(story.completions.first())
+            .map(|(success, completed)| success.max(*completed));
+        let start = story.starts.iter().map(|start| start.1).min();
+        if let (Some((before, done)), Some(start)) =
+            (previous.insert(session, (number, done)), start)
+            && done.is_none_or(|done| start < done)
+        {
+            faults.push(format!(
+                "in session {session}, message {number} started before {before} was done"
+            ));
+        }
+    }
+    Finding {
+        figures: format!("{count} messages in {} sessions", previous.len()),
+        faults,
+    }
+}
