@@ -44,7 +44,7 @@ pub enum Kind {
     Sigkill,
 }
 
-/// Every kind in a random order. Those that are not about one request come up three times.
+/// Every kind in a random order. Those in the first list come up three times.
 pub fn shuffled_deck(rng: &mut Rng) -> Vec<Kind> {
     use {Effect::*, Kind::*, Operation::*};
     let operations = [
@@ -70,6 +70,7 @@ pub fn shuffled_deck(rng: &mut Rng) -> Vec<Kind> {
         Unanswered,
     ];
     let mut deck = [
+        Kind::Request(KeepLink, Refused),
         Cut,
         CutAndVoidLocks,
         CloseConnections,
@@ -129,7 +130,9 @@ impl<'a> Weather<'a> {
                 // Some requests are made only when there is a reason to.
                 match operation {
                     Operation::Connect | Operation::PutToken => broker.cut_connections(),
-                    Operation::Attach => queue.detach_links(Condition::DetachForced),
+                    Operation::Attach | Operation::KeepLink => {
+                        queue.detach_links(Condition::DetachForced)
+                    }
                     Operation::Drain => crew.pause(seat).await?,
                     Operation::Renew | Operation::Request => crew.renew_soon(seat).await?,
                     _ => {}

@@ -31,8 +31,8 @@ pub struct Storm {
     #[arg(long, default_value_t = 1_000_000)]
     messages: usize,
 
-    /// Go on until at least this many faults have struck; the first 128 include every kind
-    #[arg(long, default_value_t = 128)]
+    /// Go on until at least this many faults have struck; the first 131 include every kind
+    #[arg(long, default_value_t = 131)]
     faults: usize,
 
     /// The most faults at one time
