@@ -106,3 +106,55 @@ fn service_serves_its_health_and_drains_on_sigterm() {
         "{report}"
     );
 }
+
+#[test]
+fn forwarding_prints_one_trace_over_both_hops() {
+    assert_prints(
+        "forwarding",
+        &["\n│  └─ process orders", "\n│     │  └─ process invoices"],
+    );
+}
+
+#[test]
+fn forwarding_exports_spans_and_metrics_to_a_collector() {
+    let collector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", collector.local_addr().unwrap());
+    let (request, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for mut socket in collector.incoming().map(Result::unwrap) {
+            let mut reader = BufReader::new(&socket);
+            let lines = reader.by_ref().lines().map(Result::unwrap);
+            let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let length = head
+                .iter()
+                .find_map(|line| line.strip_prefix("content-length: "));
+            let mut body = vec![0; length.unwrap().parse().unwrap()];
+            reader.read_exact(&mut body).unwrap();
+            request
+                .send(format!("{} {}", head[0], String::from_utf8_lossy(&body)))
+                .unwrap();
+            socket.write_all(b"HTTP/1.0 200 OK\r\n\r\n").unwrap();
+        }
+    });
+    // A proxy or another endpoint in the caller's environment would lead elsewhere.
+    let mut forwarding = example("forwarding");
+    let output = forwarding
+        .env_clear()
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+
+    let requests: Vec<_> = requests.try_iter().collect();
+    for (path, content) in [
+        ("POST /v1/traces", "process invoices"),
+        ("POST /v1/metrics", "messaging.process.duration"),
+    ] {
+        assert!(
+            requests
+                .iter()
+                .any(|request| request.starts_with(path) && request.contains(content)),
+            "{path}"
+        );
+    }
+}
