@@ -1,6 +1,6 @@
 //! An embedded Azure Service Bus broker, for development and tests.
 //!
-//! It speaks AMQP 1.0 as the service does, starts in a millisecond or so inside a test, shows what
+//! It speaks AMQP 1.0 as the service does, starts in milliseconds inside a test, shows what
 //! happened to every message, and fails on demand. Messages live in memory and die with it: it is
 //! not for production.
 //!

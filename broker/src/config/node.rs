@@ -158,7 +158,7 @@ impl<'a> Node<'a> {
 
     pub fn count(&self) -> Result<u32, Error> {
         let count = match self.value {
-            Some(Json::NumberLit(number)) => number.value.parse().ok(),
+            Some(Json::NumberLit(number)) => number.value.trim_end_matches(".0").parse().ok(),
             Some(Json::StringLit(text)) => text.value.parse().ok(),
             _ => None,
         };

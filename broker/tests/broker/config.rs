@@ -67,6 +67,7 @@ fn the_file_is_read_however_it_was_saved() {
         marked.replace('\n', "\r\n").into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        SAMPLE.replace(": 2,", ": 2.0,").into_bytes(),
         SAMPLE
             .replace("\"Name\"", "/* camel */ \"name\"")
             .into_bytes(),
