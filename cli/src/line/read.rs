@@ -32,6 +32,9 @@ const INFORMATIVE: [&str; 8] = [
 
 /// Reads one line, or says what is wrong with it.
 pub fn parse(line: &str) -> Result<Parsed, String> {
+    if line.trim_start().starts_with('[') {
+        return Err("it starts an array; put each message on a line with `jq -c '.[]'`".to_owned());
+    }
     let members = Json::open(serde_json::from_str(line).map_err(not_json)?)?
         .into_object()
         .map_err(|fault| format!("{fault}; each line must be one message, as `jq -c` writes it"))?;

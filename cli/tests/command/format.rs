@@ -179,7 +179,7 @@ fn a_line_that_is_not_one_message_is_refused() {
         (r#"{"order":17}"#, "--raw"),
         ("two coffees", "--raw"),
         ("{", "on one line"),
-        (r#"[{"body":""}]"#, "found an array"),
+        (r#"[{"body":""}]"#, "jq -c '.[]'"),
         (r#"{"body":"","body_base64":""}"#, "more than one body"),
         (r#"{"body":"a","body":"b"}"#, "comes twice"),
         (r#"{"body":"","to":"a","To":"b"}"#, "comes twice"),
