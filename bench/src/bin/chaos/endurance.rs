@@ -7,7 +7,7 @@ use servicebus_broker::Broker;
 use servicebus_processor::BoxError;
 use tokio::time::{sleep, timeout};
 
-use crate::checker::Finding;
+use crate::checker::{Finding, median};
 use crate::crew::Crew;
 use crate::faults::LOCK_DURATION;
 use crate::feeder::numbered;
@@ -40,11 +40,15 @@ impl Endurance {
         let arguments = vec![broker.connection_string().to_owned(), "--brisk".to_owned()];
         let mut crew = Crew::hire(1, logs.path(), arguments).await?;
 
-        haul(&broker, 0..WARM_UP_ROUNDS).await?;
-        let before = at_rest(&broker, &mut crew).await?;
+        let mut haul = Haul {
+            broker: &broker,
+            sent: 0,
+        };
+        haul.reconnect(WARM_UP_ROUNDS).await?;
+        let before = haul.rest(&mut crew).await?;
         let connections = broker.traffic().connections;
-        haul(&broker, WARM_UP_ROUNDS..WARM_UP_ROUNDS + self.reconnects).await?;
-        let after = at_rest(&broker, &mut crew).await?;
+        haul.reconnect(self.reconnects).await?;
+        let after = haul.rest(&mut crew).await?;
         crew.dismiss().await?;
 
         let (messages, sessions) = (500 * self.reconnects, 20 * self.reconnects);
@@ -73,51 +77,65 @@ impl Endurance {
     }
 }
 
-/// Each round cuts the connection when half of its plain messages are done.
-async fn haul(broker: &Broker, rounds: std::ops::Range<usize>) -> Result<(), BoxError> {
-    let (plain, sessions) = (
-        broker.entity(Lane::Plain.queue())?,
-        broker.entity(Lane::Sessions.queue())?,
-    );
-    broker.void_locks_on_disconnect(true);
-    for round in rounds {
-        let first = round * 500;
-        let in_session = |number| numbered(Lane::Sessions, number, number / 5);
-        sessions.send_all((first..first + 100).map(in_session))?;
-        plain
-            .send_all((first + 100..first + 500).map(|number| numbered(Lane::Plain, number, 0)))?;
-        let finishing = async {
-            plain
-                .wait_until(|plain| plain.counts().available <= 200)
-                .await;
-            broker.cut_connections();
-            both_drained(broker).await
-        };
-        timeout(PATIENCE, finishing)
-            .await
-            .map_err(|_| format!("round {round} stalled"))??;
-    }
-    Ok(())
+struct Haul<'a> {
+    broker: &'a Broker,
+    sent: usize,
 }
 
-/// Probes and session accepts come and go even now, so it takes the least of many looks.
-async fn at_rest(broker: &Broker, crew: &mut Crew) -> Result<AtRest, BoxError> {
-    const LOOKS: u32 = 40;
-    sleep(LOCK_DURATION).await;
-    let requests = broker.traffic().requests;
-    let mut least = AtRest {
-        tasks: usize::MAX,
-        links: usize::MAX,
-        renewals: 0,
-        heap: usize::MAX,
-    };
-    for _ in 0..LOOKS {
-        sleep(2 * LOCK_DURATION / LOOKS).await;
-        let census = crew.census().await?;
-        least.tasks = least.tasks.min(census.tasks);
-        least.heap = least.heap.min(census.heap);
-        least.links = least.links.min(broker.traffic().open_links as usize);
+impl Haul<'_> {
+    /// Each round cuts the connection when half of its plain messages are done.
+    async fn reconnect(&mut self, rounds: usize) -> Result<(), BoxError> {
+        let plain = self.broker.entity(Lane::Plain.queue())?;
+        self.broker.void_locks_on_disconnect(true);
+        for _ in 0..rounds {
+            self.send_round()?;
+            in_time(plain.wait_until(|plain| plain.counts().available <= 200)).await?;
+            self.broker.cut_connections();
+            in_time(both_drained(self.broker)).await??;
+        }
+        Ok(())
     }
-    least.renewals = (broker.traffic().requests - requests) as usize;
-    Ok(least)
+
+    fn send_round(&mut self) -> Result<(), BoxError> {
+        for (lane, count) in [(Lane::Sessions, 100), (Lane::Plain, 400)] {
+            let messages =
+                (self.sent..self.sent + count).map(|number| numbered(lane, number, number / 5));
+            self.broker.entity(lane.queue())?.send_all(messages)?;
+            self.sent += count;
+        }
+        Ok(())
+    }
+
+    /// Probes and session accepts come and go even at rest, so it takes the median of many looks.
+    async fn rest(&mut self, crew: &mut Crew) -> Result<AtRest, BoxError> {
+        const LOOKS: u32 = 41;
+        // The links for renewals are attached on first use, which must not be left to chance.
+        crew.renew_soon(0).await?;
+        crew.census().await?;
+        self.send_round()?;
+        in_time(both_drained(self.broker)).await??;
+        sleep(LOCK_DURATION).await;
+
+        let (requests, mut looks) = (self.broker.traffic().requests, Vec::new());
+        for _ in 0..LOOKS {
+            sleep(2 * LOCK_DURATION / LOOKS).await;
+            let (census, links) = (crew.census().await?, self.broker.traffic().open_links);
+            looks.push([census.tasks, links as usize, census.heap]);
+        }
+        let [tasks, links, heap] =
+            [0, 1, 2].map(|column| median(looks.iter().map(|look| look[column])));
+        let renewals = (self.broker.traffic().requests - requests) as usize;
+        Ok(AtRest {
+            tasks,
+            links,
+            renewals,
+            heap,
+        })
+    }
+}
+
+async fn in_time<T>(round: impl Future<Output = T>) -> Result<T, &'static str> {
+    timeout(PATIENCE, round)
+        .await
+        .map_err(|_| "the worker has stalled")
 }

@@ -54,3 +54,9 @@ pub fn check(logs: &Path) -> Result<bool, BoxError> {
     ];
     Ok(!verdicts.contains(&false))
 }
+
+pub fn median<T: Ord + Copy + Default>(values: impl IntoIterator<Item = T>) -> T {
+    let mut values = Vec::from_iter(values);
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or_default()
+}

@@ -1,7 +1,7 @@
 //! The checks on the worker processes.
 
-use super::Finding;
 use super::history::{Calm, History, WorkerLog};
+use super::{Finding, median};
 use crate::journal::{Lane, Micros, WorkerEntry};
 
 /// After every round, each processor fills all its slots with fresh messages. None ever has more.
@@ -39,12 +39,8 @@ pub fn concurrency_returns(history: &History) -> Finding {
         }
         recoveries.extend(waits.into_iter().flatten().flatten().max());
     }
-    recoveries.sort_unstable();
-    let millis = |wait: Option<&Micros>| wait.map_or(0, |wait| wait / 1000);
-    let (median, longest) = (
-        millis(recoveries.get(recoveries.len() / 2)),
-        millis(recoveries.last()),
-    );
+    let longest = recoveries.iter().max().map_or(0, |wait| wait / 1000);
+    let median = median(recoveries) / 1000;
     Finding {
         figures: format!("in all six processors after {median} ms (median), {longest} ms at most"),
         faults,
@@ -98,16 +94,9 @@ pub fn memory_is_flat(history: &History) -> Finding {
         WorkerEntry::Census(census) => Some(census.heap),
         _ => None,
     }));
-    let median = |heaps: &[usize]| {
-        let mut heaps = heaps.to_vec();
-        heaps.sort_unstable();
-        heaps.get(heaps.len() / 2).copied().unwrap_or_default()
-    };
     let third = heaps.len().div_ceil(3);
-    let (early, late) = (
-        median(&heaps[..third]),
-        median(&heaps[heaps.len() - third..]),
-    );
+    let [early, late] =
+        [0, heaps.len() - third].map(|from| median(heaps[from..][..third].iter().copied()));
     let grew =
         (late > early + SLACK).then(|| format!("the heap grew by more than {} KiB", SLACK >> 10));
     Finding {
