@@ -46,6 +46,8 @@ mod options;
 mod pipeline;
 mod processor;
 pub mod testing;
+#[cfg(test)]
+mod tests;
 
 pub use async_trait::async_trait;
 pub use builder::ProcessorBuilder;

@@ -49,6 +49,7 @@ pub(crate) enum Event<M> {
     UserCodeEnded {
         job: JobId,
         removing: bool,
+        cut_off: bool,
     },
     JobEnded(JobId, Summary<M>),
 }

@@ -12,6 +12,8 @@ pub(super) enum Progress {
     /// The tower service has been called for it.
     Called,
     Settling,
+    /// Its user code was cut off, and its messages are being abandoned.
+    CutOff,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +30,7 @@ pub(super) struct Jobs {
     slots: BTreeMap<JobId, Slot>,
     last_id: JobId,
     /// How many messages are at each step of [`Progress`].
-    messages: [usize; 3],
+    messages: [usize; 4],
     probes: usize,
 }
 
@@ -86,6 +88,10 @@ impl Jobs {
 
     pub(super) fn messages_in_user_code(&self) -> usize {
         self.messages(Progress::Dispatched) + self.messages(Progress::Called)
+    }
+
+    pub(super) fn messages_settling(&self) -> usize {
+        self.messages(Progress::Settling) + self.messages(Progress::CutOff)
     }
 
     pub(super) fn has_probe(&self) -> bool {

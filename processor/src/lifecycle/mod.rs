@@ -136,8 +136,17 @@ impl<M: Send + 'static> Lifecycle<M> {
                     breaker.attempted(healthy, probe, now);
                 }
             }
-            Event::UserCodeEnded { job, removing } => {
-                if let Some(slot) = self.jobs.reach(job, Progress::Settling) {
+            Event::UserCodeEnded {
+                job,
+                removing,
+                cut_off,
+            } => {
+                let progress = if cut_off {
+                    Progress::CutOff
+                } else {
+                    Progress::Settling
+                };
+                if let Some(slot) = self.jobs.reach(job, progress) {
                     self.intake.user_code_ended(slot.link, removing);
                 }
             }
@@ -192,10 +201,9 @@ impl<M: Send + 'static> Lifecycle<M> {
             .as_ref()
             .filter(|closing| closing.stage(now).0 == Stage::Closed)?;
         let mut report = closing.report;
-        let settling = self.jobs.messages(Progress::Settling);
-        report.finished += settling;
-        report.unconfirmed += settling + self.unanswered_releases;
-        report.cut_off += self.jobs.messages_in_user_code();
+        report.finished += self.jobs.messages(Progress::Settling);
+        report.unconfirmed += self.jobs.messages_settling() + self.unanswered_releases;
+        report.cut_off += self.jobs.messages_in_user_code() + self.jobs.messages(Progress::CutOff);
         if !self.options.is_peek_lock() {
             report.lost += report.cut_off;
         }
@@ -220,7 +228,7 @@ impl<M: Send + 'static> Lifecycle<M> {
             paused: self.wish != Wish::Run || self.is_paused(),
             quiet: self.is_quiet(),
             in_handlers: self.jobs.messages_in_user_code(),
-            settling: self.jobs.messages(Progress::Settling),
+            settling: self.jobs.messages_settling(),
             sessions: if self.options.sessions {
                 self.intake.links()
             } else {

@@ -80,6 +80,10 @@ impl<M> PlainIntake<M> {
         }
     }
 
+    fn has_credit(&self) -> bool {
+        matches!(&self.link, Link::Open(credit) if credit.outstanding() > 0 && !credit.is_drain_ignored())
+    }
+
     fn is_draining(&self) -> bool {
         matches!(&self.link, Link::Open(credit) if credit.is_draining())
     }
@@ -163,7 +167,8 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         } else {
             step.options.batch_size()
         };
-        let more_may_come = demand.admitting || already_deleted && self.is_draining();
+        let more_may_come =
+            demand.admitting || already_deleted && !demand.flush && self.has_credit();
         let still_filling = self.waiting.len() < size
             && more_may_come
             && self.batch_due(step).is_some_and(|due| step.now < due);

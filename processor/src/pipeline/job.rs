@@ -163,7 +163,12 @@ async fn finish(
             answer
         })
         .collect();
-    pipeline.tell(Event::UserCodeEnded { job, removing });
+    let cut_off = matches!(conclusion, Conclusion::CutOff);
+    pipeline.tell(Event::UserCodeEnded {
+        job,
+        removing,
+        cut_off,
+    });
     let mut summary = Summary::new(Fate::Removed);
     let mut count = |ended| tally(&mut summary, pipeline, conclusion, ended);
     match answers.len() {

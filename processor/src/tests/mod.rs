@@ -1,0 +1,20 @@
+//! The processor through its public API, on a paused clock, against a broker that lives in memory.
+//!
+//! These are inside the crate only because a user cannot swap the broker out.
+
+mod batches;
+mod breaker;
+mod builder;
+mod closing;
+mod dispatch;
+mod fake;
+mod kit;
+mod locks;
+mod model;
+mod recovery;
+mod retries;
+mod rig;
+mod session_hooks;
+mod sessions;
+mod stopping;
+mod tower;
