@@ -1,1 +1,4 @@
 //! End-to-end tests of servicebus-processor.
+
+#[cfg(doctest)]
+mod manual;

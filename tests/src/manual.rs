@@ -1,0 +1,21 @@
+//! Makes every Rust snippet of the manual a doctest.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme: "README.md",
+    broker: "docs/broker.md",
+    connecting: "docs/connecting.md",
+    handlers: "docs/handlers.md",
+    lifecycle: "docs/lifecycle.md",
+    locks_and_settlement: "docs/locks-and-settlement.md",
+    retries: "docs/retries.md",
+    sessions: "docs/sessions.md",
+    telemetry: "docs/telemetry.md",
+    testing: "docs/testing.md",
+}
