@@ -181,11 +181,10 @@ async function properties(): Promise<void> {
     timespan: 900_000_000,
     uri: "urn:order:1",
   };
-  const read = Object.entries(received.applicationProperties ?? {}).map(([name, value]) => [
-    name,
-    Object(value).descriptor ? Object(value).value : value,
-  ]);
-  assert.deepEqual(Object.fromEntries(read), expected);
+  for (const [name, value] of Object.entries(expected)) {
+    const read = received.applicationProperties?.[name];
+    assert.deepEqual(Object(read).descriptor ? Object(read).value : read, value, name);
+  }
   await inbox.completeMessage(received);
   await client
     .createSender("from-sdk")

@@ -48,7 +48,8 @@ pub async fn gets_its_trace_back_from_a_forwarding_handler(sdk: Sdk) {
         .with_simple_exporter(exporter.clone())
         .build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
-    let _tracing = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
+    // With a subscriber for this thread alone, a test beside this one could turn a span off for all.
+    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)).unwrap();
 
     let broker = broker().await;
     let client = client(&broker);
