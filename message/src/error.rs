@@ -87,7 +87,10 @@ impl ErrorKind {
 
     fn is_transient(self) -> bool {
         use ErrorKind::*;
-        matches!(self, Busy | Timeout | Connection | OutcomeUnknown | Handler | Broker)
+        matches!(
+            self,
+            Busy | Timeout | Connection | OutcomeUnknown | Handler | Broker
+        )
     }
 
     fn of_condition(condition: &str) -> Self {
