@@ -49,6 +49,13 @@ struct Owner(Arc<Pipeline>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
+        if self.0.is_meant_to_run() {
+            let entity = &self.0.entity_path;
+            tracing::warn!(
+                entity,
+                "a running processor was dropped, so it closes and cuts its handlers off"
+            );
+        }
         self.0.wish(Wish::CloseNow);
     }
 }

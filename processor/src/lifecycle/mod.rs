@@ -37,8 +37,9 @@ use plain::PlainIntake;
 use recovery::{Recovery, Status};
 use sessions::SessionIntake;
 
-/// How long no credit is given after the broker last said that it is busy.
-const THROTTLE_PAUSE: Duration = Duration::from_secs(2);
+/// How long no credit is given after the broker last said that it is busy. It outlasts the longest
+/// pause between two tries of a settlement.
+const THROTTLE_PAUSE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Lifecycle<M> {
     options: Options,

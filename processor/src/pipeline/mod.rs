@@ -155,6 +155,10 @@ impl Pipeline {
         }
     }
 
+    pub(crate) fn is_meant_to_run(&self) -> bool {
+        self.command.borrow().wish == Wish::Run
+    }
+
     pub(crate) fn is_launched(&self) -> bool {
         self.launch.lock().is_none()
     }

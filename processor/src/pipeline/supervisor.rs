@@ -194,6 +194,10 @@ impl Supervisor {
             tracing::info!(entity = self.pipeline.entity_path, %error, "the link ended; attaching again");
             return;
         }
+        if error.kind() == ErrorKind::Closed {
+            // The client is closed, so no attempt can ever succeed.
+            self.pipeline.wish(Wish::Close);
+        }
         let before = self.repeats.filter(|(kind, _)| *kind == error.kind());
         let count = before.map_or(1, |(_, count)| count + 1);
         self.repeats = Some((error.kind(), count));

@@ -143,7 +143,7 @@ async fn a_throttled_settlement_is_retried_by_token_and_holds_intake_back() {
     rig.end("2", End::Ok).await;
     assert_eq!(rig.running(), "");
 
-    rig.pass(secs(12)).await;
+    rig.pass(secs(13)).await;
     let pauses = rig.times_of("complete 1");
     assert!(
         pauses.windows(2).all(|pair| pair[1] - pair[0] >= ms(100)),

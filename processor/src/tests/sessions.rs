@@ -365,14 +365,14 @@ async fn a_throttled_session_gets_its_credit_late_and_does_not_count_as_idle_mea
     let _processor = rig.start(rig.sessions()).await;
     rig.world().faults.settle.push_back(error(Busy));
     rig.end("a1", failure()).await;
-    rig.pass(secs(3)).await;
+    rig.pass(secs(4)).await;
     assert_eq!(
         (
             rig.seconds_of("grant"),
             rig.seconds_of("close"),
             rig.running()
         ),
-        (vec![0, 2], vec![], "a1".into())
+        (vec![0, 3], vec![], "a1".into())
     );
 }
 

@@ -1,7 +1,7 @@
 use std::future::pending;
 
 use servicebus_broker::{Condition, EventKind, Fault, Operation};
-use servicebus_processor::{Health, HealthState, Message, ReceiveMode};
+use servicebus_processor::{ErrorKind, Health, HealthState, Message, ReceiveMode};
 
 use crate::rig::*;
 
@@ -81,9 +81,11 @@ async fn messages_still_on_the_wire_at_close_go_to_the_next_consumer_as_first_de
         .start(rig.processor().prefetch_count(20), |_| pending())
         .await;
     rig.ledger_shows(|ledger| ledger.credit == 21).await;
-    rig.broker.set_latency(ms(600));
-    rig.seed(10);
+    let drain = rig.broker.inject(Fault::hold(Operation::Drain).times(1));
     closing.request_close();
+    soon(drain.wait_for_hits(1)).await;
+    rig.seed(10);
+    drain.clear();
 
     let _next = rig
         .start_quick(rig.other_client().processor(QUEUE).prefetch_count(20))
@@ -236,13 +238,34 @@ async fn receive_and_delete_loses_nothing_to_stops_and_closes_on_a_slow_network(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_dropped_processor_abandons_its_work_and_detaches() {
-    let rig = Rig::new().await;
+async fn closing_the_client_ends_its_processors_and_tells_their_error_handlers() {
+    for (sessions, rig) in [
+        (false, Rig::new().await),
+        (true, Rig::with_sessions().await),
+    ] {
+        let builder = if sessions {
+            rig.session_processor()
+        } else {
+            rig.processor()
+        };
+        let processor = rig.start_quick(builder).await;
+        health_shows(&processor, Health::is_ready).await;
+
+        rig.client.close().await;
+        assert!(soon(processor.closed()).await.is_clean());
+        assert_eq!(rig.reported().pop().unwrap().1, ErrorKind::Closed);
+    }
+}
+
+#[tokio::test]
+async fn a_dropped_processor_warns_abandons_its_work_and_detaches() {
+    let (rig, logs) = (Rig::new().await, watch_logs());
     rig.seed(2);
     let processor = rig.start_gated(rig.processor().prefetch_count(1)).await;
     health_shows(&processor, |health| health.received == 2).await;
 
     drop(processor);
+    assert_eq!(logs(), [tracing::Level::WARN]);
     rig.ledger_shows(|ledger| ledger.receivers == 0).await;
     assert_eq!(
         (rig.queue.ledger().abandoned, rig.queue.ledger().released),

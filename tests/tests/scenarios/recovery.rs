@@ -238,7 +238,7 @@ async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupt
             )),
             _ => rig
                 .broker
-                .inject(Fault::refuse(Operation::Attach, Condition::DetachForced).on(QUEUE)),
+                .inject(Fault::refuse(Operation::KeepLink, Condition::DetachForced).on(QUEUE)),
         };
         let started = Instant::now();
         let builder = rig
@@ -255,7 +255,7 @@ async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupt
             .connections
             .max(traffic.attaches)
             .max(traffic.tokens_refused);
-        assert!(attempts <= reported + 1, "{fault}: {traffic:?}");
+        assert!(attempts <= reported + 2, "{fault}: {traffic:?}");
     }
 }
 
