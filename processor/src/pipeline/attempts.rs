@@ -132,7 +132,7 @@ impl Attempts<'_> {
 
 /// Whether the message is still ours to settle.
 fn is_open(context: &MessageContext) -> bool {
-    !context.held.is_claimed() && context.held.loss().is_none()
+    !context.held.is_claimed() && !context.held.is_forfeit()
 }
 
 async fn all_lost(contexts: &[MessageContext]) -> Vec<Error> {

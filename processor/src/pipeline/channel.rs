@@ -33,6 +33,7 @@ pub(crate) struct Channel {
     pub(super) lock: Option<Lock<Renewal>>,
     id: LinkId,
     release_requested: AtomicBool,
+    broken: AtomicBool,
 }
 
 impl Channel {
@@ -55,14 +56,14 @@ impl Channel {
             None if pipeline.source.is_service_bus() || !pipeline.options.is_peek_lock() => None,
             None => Some(keeper.untimed(renewal(Locked::Link))),
         };
-        let (pipeline, release_requested) = (Arc::clone(pipeline), AtomicBool::new(false));
         Arc::new(Self {
-            pipeline,
+            pipeline: Arc::clone(pipeline),
             link,
             settler,
             lock,
             id,
-            release_requested,
+            release_requested: AtomicBool::new(false),
+            broken: AtomicBool::new(false),
         })
     }
 
@@ -93,8 +94,13 @@ impl Channel {
         .await
     }
 
-    /// The link has ended by itself, and taken its lock along.
+    pub(super) fn is_broken(&self) -> bool {
+        self.broken.load(Relaxed)
+    }
+
+    /// The link has ended, and taken its lock along.
     pub(super) fn failed(&self, cause: &Error) {
+        self.broken.store(true, Relaxed);
         let Some(lock) = &self.lock else {
             return;
         };

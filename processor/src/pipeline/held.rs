@@ -18,7 +18,7 @@ use servicebus_tracing_glue::{Operation, Subject, TraceContext, in_current_trace
 use tokio::{
     sync::oneshot,
     task::JoinHandle,
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 use uuid::Uuid;
 
@@ -30,6 +30,7 @@ use crate::{ErrorContext, ErrorSource, context::SharedError, lifecycle::Event};
 
 /// How long a settlement is tried again when it comes after its handler, with no lock to bound it.
 const LATE_SETTLEMENT_PATIENCE: Duration = Duration::from_secs(30);
+const VERIFYING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Clones are the same delivery.
 #[derive(Clone)]
@@ -251,6 +252,24 @@ impl State {
         }
     }
 
+    /// Whether the lock may have gone unnoticed while the message waited: its renewals are failing,
+    /// or its link broke, which can mean that the entity moved and forgot its locks.
+    pub(super) fn lock_is_in_doubt(&self) -> bool {
+        self.renewed_lock()
+            .is_some_and(|lock| self.channel.is_broken() || lock.is_overdue())
+    }
+
+    /// Asks the broker once whether the lock still holds.
+    pub(super) async fn verify_lock(&self) {
+        let _ = timeout(VERIFYING_PATIENCE, self.renew_lock()).await;
+    }
+
+    /// Whether another consumer may have the message by now.
+    pub(super) fn is_forfeit(&self) -> bool {
+        let is_lost = self.loss().is_some() && self.pipeline().options.is_peek_lock();
+        is_lost || self.renewed_lock().is_some_and(Lock::is_overdue)
+    }
+
     /// A handler starts, and with it the time for which the lock is renewed.
     pub(super) fn start_attempt(&self, message: &ReceivedMessage, trace: &TraceContext) {
         if let Some(lock) = self.lock() {
@@ -293,6 +312,12 @@ impl State {
 
     fn lock(&self) -> Option<&Lock<Renewal>> {
         self.own_lock.as_ref().or(self.channel.lock.as_ref())
+    }
+
+    fn renewed_lock(&self) -> Option<&Lock<Renewal>> {
+        self.own_lock
+            .as_ref()
+            .filter(|_| self.pipeline().options.renewal_cap().is_some())
     }
 
     async fn fall_back(&self, outcome: Outcome, link_error: Error) -> Result<Outcome, Error> {

@@ -64,6 +64,15 @@ pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Hel
             stays_locked: false,
         })
         .collect();
+    if messages
+        .iter()
+        .any(|message| message.held.lock_is_in_doubt())
+    {
+        Box::pin(join_all(
+            messages.iter().map(|message| message.held.verify_lock()),
+        ))
+        .await;
+    }
     let mut contexts: Vec<MessageContext> = messages
         .iter()
         .filter_map(|message| admit(&message.held))
@@ -115,7 +124,7 @@ pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Hel
     summary
 }
 
-/// No handler starts on a message that cannot be read, or on a lock that is known to be lost.
+/// No handler starts on a message that cannot be read, or that is no longer ours.
 fn admit(held: &Held) -> Option<MessageContext> {
     let pipeline = held.pipeline();
     let message = match &held.message {
@@ -130,8 +139,7 @@ fn admit(held: &Held) -> Option<MessageContext> {
         Some(_) => 1,
         None => message.delivery_count(),
     };
-    let is_ours = held.loss().is_none() || !pipeline.options.is_peek_lock();
-    is_ours.then(|| MessageContext {
+    (!held.is_forfeit()).then(|| MessageContext {
         held: held.clone(),
         message: message.clone(),
         attempt,
@@ -282,7 +290,7 @@ async fn reschedule(
 fn leave(held: &Held) -> Ended {
     let pipeline = held.pipeline();
     let is_lost = match pipeline.options.is_peek_lock() {
-        true => held.loss().is_some(),
+        true => held.is_forfeit(),
         false => held.message.is_err(),
     };
     if is_lost {

@@ -240,6 +240,42 @@ async fn a_lock_whose_renewals_all_vanish_is_lost_only_after_its_longest_possibl
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_message_that_waited_through_a_broken_link_starts_only_if_its_lock_was_not_voided() {
+    for (answer, running) in [(None, "2"), (Some(Connection), "2"), (Some(LockLost), "")] {
+        let rig = Rig::new("1 2");
+        let _processor = rig.start(rig.plain().prefetch_count(1)).await;
+        rig.break_links(Connection).await;
+        rig.world().faults.renew.extend(answer.map(error));
+        rig.end("1", End::Ok).await;
+        assert_eq!(
+            (rig.seconds_of("renew"), rig.running()),
+            (vec![0], running.into())
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_went_unrenewed_for_longer_than_locks_last_does_not_start() {
+    for (waited, delivery_count) in [(59, 1), (61, 2)] {
+        let rig = Rig::new("1 2");
+        rig.world().faults.ignore_renewals = true;
+        rig.pass(secs(1000)).await;
+        // Only a fresh message shows how long the entity's locks are.
+        rig.world().messages.get_mut(&1).unwrap().enqueued = tokio::time::Instant::now();
+        let processor = rig
+            .start(rig.plain().prefetch_count(1).disable_auto_complete())
+            .await;
+        rig.context("1").complete().await.unwrap();
+        rig.pass(secs(waited)).await;
+        rig.end("1", End::Ok).await;
+        rig.pass(ms(2500) * (delivery_count - 1)).await;
+
+        assert_eq!(rig.context("2").message().delivery_count(), delivery_count);
+        assert_eq!(processor.health().lost, u64::from(delivery_count - 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_renewal_refused_behind_a_settlement_is_no_loss() {
     let rig = Rig::new("1");
     let processor = rig.start(rig.plain()).await;

@@ -37,7 +37,7 @@ impl Now {
 pub(super) struct BrokerClock {
     agrees: bool,
     distrusted_until: Option<Instant>,
-    lock_at_most: Duration,
+    pub(super) lock_at_most: Duration,
 }
 
 impl BrokerClock {

@@ -36,6 +36,8 @@ pub(super) struct Lease {
     longest: Duration,
     gap: Duration,
     renew_at: Option<Instant>,
+    /// When the broker last granted or extended it.
+    pub(super) confirmed: Instant,
     /// By now the lock has run out for certain, unless it was renewed.
     expires: Instant,
     failures: u32,
@@ -50,6 +52,7 @@ impl Lease {
             longest,
             gap: gap.unwrap_or_default(),
             renew_at: gap.map(|gap| now + gap),
+            confirmed: now,
             expires: now + longest,
             failures: 0,
         }
@@ -80,6 +83,7 @@ impl Lease {
     }
 
     pub(super) fn renewed(&mut self, gap: Duration, now: Instant) {
+        self.confirmed = now;
         self.expires = now + self.longest;
         self.failures = 0;
         if self.renew_at.is_some() {

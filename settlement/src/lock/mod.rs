@@ -24,6 +24,9 @@ use clock::Now;
 use keeper::{Key, Shared};
 use lease::{Lease, Status, Step};
 
+/// No lock runs out so soon, and most are asked about before this.
+const RECENT: Duration = Duration::from_millis(500);
+
 /// What a lock is on.
 pub trait Renew: Send + Sync + 'static {
     /// Asks the broker once for an extension, and gives the new end by the broker's clock.
@@ -107,6 +110,16 @@ impl<R: Renew> Lock<R> {
             Status::Lost(error) => Some(error.clone()),
             _ => None,
         }
+    }
+
+    /// Whether it has gone unrenewed for longer than the entity's other locks have lasted.
+    ///
+    /// That does not prove it lost, since the entity's lock duration may have been raised.
+    pub fn is_overdue(&self) -> bool {
+        let unconfirmed_for = self.0.lease.lock().confirmed.elapsed();
+        unconfirmed_for >= RECENT
+            && (self.0.keeper.upgrade())
+                .is_some_and(|keeper| unconfirmed_for >= keeper.table.lock().clock.lock_at_most)
     }
 
     /// Waits for the loss of the lock. Once the lock has ended, it waits for ever.
