@@ -151,7 +151,7 @@ impl Rig {
     pub async fn pass(&self, time: Duration) {
         let end = Instant::now() + time;
         while Instant::now() < end {
-            sleep(ms(250).min(end - Instant::now())).await;
+            sleep(ms(250).max(time / 50).min(end - Instant::now())).await;
             self.world().pump();
         }
         self.settle().await;
