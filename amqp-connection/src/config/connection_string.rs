@@ -154,9 +154,9 @@ impl ConnectionString {
     }
 }
 
-/// Takes off blanks, quotes, and the `export NAME=` of a line from a `.env` file.
+/// Takes off blanks, quotes, and the `export NAME=` and comment of a line from a `.env` file.
 fn without_wrapping(text: &str) -> &str {
-    let text = unquoted(text);
+    let text = unquoted(text.split_once(" #").map_or(text, |(text, _)| text));
     let Some((name, value)) = text.split_once('=') else {
         return text;
     };

@@ -28,6 +28,7 @@ fn a_pasted_string_means_what_the_portals_does() {
         format!("\"{PORTAL}\";"),
         format!("SERVICEBUS_CONNECTION_STRING={PORTAL}"),
         format!("export ConnectionStrings__Bus=\"{PORTAL}\"\n"),
+        format!("BUS=\"{PORTAL}\"  # staging; rotated monthly"),
         format!("$env:BUS = '{PORTAL}'"),
         format!("{PORTAL};OperationTimeout=00:01:00;TransportType=Amqp"),
         format!("{PORTAL};UseDevelopmentEmulator=False"),
@@ -132,7 +133,7 @@ fn a_wrong_string_names_its_fault_and_never_shows_the_key() {
             "`SharedAccessKey` holds a",
         ),
         (
-            format!("{PORTAL} # staging"),
+            format!("{PORTAL} (staging)"),
             "`SharedAccessKey` holds a blank",
         ),
         (
