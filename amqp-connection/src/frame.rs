@@ -102,8 +102,9 @@ impl<'a> Frame<'a> {
 /// A composite value, such as a performative. A field of the wrong type reads as missing.
 pub(crate) struct Fields<'a> {
     pub(crate) code: u8,
-    /// Attach, the longest composite type, has 14 fields.
-    items: [Option<Item<'a>>; 14],
+    encoded: &'a [u8],
+    /// Where each field starts. Attach, the longest composite type, has 14.
+    starts: [u32; 14],
 }
 
 impl<'a> Fields<'a> {
@@ -113,15 +114,26 @@ impl<'a> Fields<'a> {
             Some(number) => number.try_into().ok()?,
             None => code::named(descriptor.as_str()?)?,
         };
-        let mut items = [None; 14];
-        for (slot, item) in items.iter_mut().zip(list.elements()) {
-            *slot = (!item.is_null()).then_some(item);
+        let mut elements = list.elements();
+        let encoded = elements.rest();
+        let mut starts = [u32::MAX; 14];
+        for start in &mut starts {
+            let offset = encoded.len() - elements.rest().len();
+            if elements.next().is_none() {
+                break;
+            }
+            *start = offset as u32;
         }
-        Some(Self { code, items })
+        Some(Self {
+            code,
+            encoded,
+            starts,
+        })
     }
 
     pub(crate) fn item(&self, index: usize) -> Option<Item<'a>> {
-        self.items[index]
+        let mut field = self.encoded.get(self.starts[index] as usize..)?;
+        Item::reread(&mut field).filter(|item| !item.is_null())
     }
 
     pub(crate) fn value(&self, index: usize) -> Value {

@@ -99,10 +99,10 @@ def scaling() -> Figures:
     for concurrency in CONCURRENCY_STEPS:
         # Each handler outlasts half its lock, so each message is renewed.
         with (
-            Broker("--lock-ms", 1_000) as broker,
-            broker.consumer("ours", concurrency, 700) as consumer,
+            Broker("--lock-ms", 2_000) as broker,
+            broker.consumer("ours", concurrency, 1_300) as consumer,
         ):
-            window = broker.window(consumer, 2.0, lead_in=1.0)
+            window = broker.window(consumer, 2.0, lead_in=0.5)
         yield f"concurrency {concurrency} cpu", window.cpu
         yield f"concurrency {concurrency} renewals", window.renewals
     for count in SESSION_STEPS:

@@ -73,11 +73,13 @@ impl ReceivedMessage {
         let (mut sequence_number, mut enqueued, mut locked_until) = (None, None, None);
         let annotations = sections.get(Section::MessageAnnotations);
         for (name, value) in annotations.iter().flat_map(Item::entries) {
-            match name.as_str() {
-                Some(names::SEQUENCE_NUMBER) => sequence_number = value.as_i64(),
-                Some(names::ENQUEUED_TIME) => enqueued = value.as_i64(),
-                Some(names::LOCKED_UNTIL) => locked_until = value.as_i64(),
-                _ => {}
+            let is = |wanted: &str| name.text_bytes() == Some(wanted.as_bytes());
+            if is(names::SEQUENCE_NUMBER) {
+                sequence_number = value.as_i64();
+            } else if is(names::ENQUEUED_TIME) {
+                enqueued = value.as_i64();
+            } else if is(names::LOCKED_UNTIL) {
+                locked_until = value.as_i64();
             }
         }
         Ok(Self(Arc::new(Inner {

@@ -1,13 +1,13 @@
 //! The sending end of a link: messages that wait for credit, and then for the broker's answer.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 
 use bytes::{Buf, Bytes};
 use servicebus_message::{Error, ErrorKind, Value};
 
 use super::session::{Channel, LinkFlow};
-use super::state::{Answer, Settlement};
+use super::state::{Answer, ById, Settlement};
 use super::{Reply, unanswered};
 use crate::frame::{self, MAX_FRAME, OVERHEAD, Tail, code};
 
@@ -26,7 +26,7 @@ pub(super) struct Outgoing {
     queue: VecDeque<Queued>,
     /// What is left of the message whose first frames have been written.
     rest: Option<Bytes>,
-    unsettled: HashMap<u32, Reply>,
+    unsettled: ById<Reply>,
     delivery_count: u32,
     next_id: u32,
     credit: u32,

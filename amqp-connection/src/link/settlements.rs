@@ -1,11 +1,9 @@
 //! The deliveries of a receive link that are not settled yet, and the broker's answers for them.
 
-use std::collections::HashMap;
-
 use servicebus_message::{Error, ErrorKind, Value};
 use tokio::time::Instant;
 
-use super::state::{Answer, DeliveryState, Settlement};
+use super::state::{Answer, ById, DeliveryState, Settlement};
 use super::{Reply, unanswered};
 use crate::frame::{self, Tail, code};
 
@@ -23,7 +21,7 @@ enum Entry {
 pub(super) struct Settlements {
     /// Whether the broker answers a settlement: AMQP's settle mode `second`.
     confirmed: bool,
-    entries: HashMap<u32, Entry>,
+    entries: ById<Entry>,
     unsent: Vec<(u32, DeliveryState)>,
 }
 
@@ -31,7 +29,7 @@ impl Settlements {
     pub(super) fn new(confirmed: bool) -> Self {
         Self {
             confirmed,
-            entries: HashMap::new(),
+            entries: ById::default(),
             unsent: Vec::new(),
         }
     }

@@ -1,11 +1,14 @@
 //! The states of a delivery: the ones that we ask for, and the broker's answers.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
+use rustc_hash::FxHashMap;
 use servicebus_message::{Error, Value, codec};
 
 use crate::frame::{Fields, code, composite};
+
+/// By delivery id. Credit bounds its size, so it needs no hash that withstands chosen keys.
+pub(super) type ById<T> = FxHashMap<u32, T>;
 
 const ACCEPTED: &[u8] = &[0x00, 0x53, code::ACCEPTED, 0x45];
 const RELEASED: &[u8] = &[0x00, 0x53, code::RELEASED, 0x45];
@@ -85,14 +88,16 @@ impl Settlement {
     }
 
     /// The ids that may be in `unsettled`, at a cost that a range of billions does not raise.
-    pub(super) fn ids_among<T>(&self, unsettled: &HashMap<u32, T>) -> Vec<u32> {
-        if (self.more as usize) < unsettled.len() {
-            (0..=self.more)
-                .map(|offset| self.first.wrapping_add(offset))
-                .collect()
+    pub(super) fn ids_among<T>(&self, unsettled: &ById<T>) -> impl Iterator<Item = u32> + use<T> {
+        let Self { first, more, .. } = *self;
+        let (offsets, found) = if (more as usize) < unsettled.len() {
+            (0..more + 1, Vec::new())
         } else {
-            let in_range = |id: &u32| id.wrapping_sub(self.first) <= self.more;
-            unsettled.keys().copied().filter(in_range).collect()
-        }
+            let in_range = |id: &u32| id.wrapping_sub(first) <= more;
+            (0..0, unsettled.keys().copied().filter(in_range).collect())
+        };
+        offsets
+            .map(move |offset| first.wrapping_add(offset))
+            .chain(found)
     }
 }

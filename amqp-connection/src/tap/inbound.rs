@@ -1,10 +1,10 @@
 //! From the broker: traffic goes to its session's route, and negotiation on to fe2o3.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
+use rustc_hash::FxHashMap;
 use servicebus_message::{Error, ErrorKind};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
@@ -21,7 +21,7 @@ const MIN_HEARTBEAT: Duration = Duration::from_millis(10);
 pub(crate) struct Inbound {
     pub(crate) tap: Arc<Tap>,
     /// By the broker's channel number.
-    routes: HashMap<u16, Arc<Route>>,
+    routes: FxHashMap<u16, Arc<Route>>,
     for_engine: Vec<u8>,
     broker_has_closed: bool,
 }
@@ -30,7 +30,7 @@ impl Inbound {
     pub(crate) fn new(tap: Arc<Tap>) -> Self {
         Self {
             tap,
-            routes: HashMap::new(),
+            routes: FxHashMap::default(),
             for_engine: Vec::new(),
             broker_has_closed: false,
         }

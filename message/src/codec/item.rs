@@ -56,11 +56,13 @@ impl<'a> Item<'a> {
     }
 
     /// Takes the first value of bytes that have been checked before.
-    pub(super) fn reread(input: &mut &'a [u8]) -> Option<Self> {
+    #[inline]
+    pub fn reread(input: &mut &'a [u8]) -> Option<Self> {
         Self::split(input, 0).ok()
     }
 
     /// The outermost descriptor and the value that it describes, if there is one.
+    #[inline]
     pub fn described(&self) -> Option<(Self, Self)> {
         let mut descriptors = self.descriptors.get(1..)?;
         let descriptor = Self::reread(&mut descriptors)?;
@@ -121,6 +123,7 @@ impl<'a> Item<'a> {
     }
 
     /// An integer of any width that is not negative.
+    #[inline]
     pub fn as_u64(&self) -> Option<u64> {
         match self.code {
             UBYTE | USHORT | UINT_0 | UINT_8 | UINT | ULONG_0 | ULONG_8 | ULONG => {
@@ -149,7 +152,7 @@ impl<'a> Item<'a> {
         matches!(self.code, BINARY_8 | BINARY_32).then_some(self.payload)
     }
 
-    fn text_bytes(&self) -> Option<&'a [u8]> {
+    pub(crate) fn text_bytes(&self) -> Option<&'a [u8]> {
         matches!(self.code, STRING_8 | STRING_32 | SYMBOL_8 | SYMBOL_32).then_some(self.payload)
     }
 
@@ -163,6 +166,7 @@ impl<'a> Item<'a> {
     }
 
     /// Takes one value by its declared size, without looking inside it.
+    #[inline(always)]
     fn split(input: &mut &'a [u8], depth: usize) -> Result<Self, Fault> {
         let (descriptors, code) = split_constructor(input, depth)?;
         let payload = split_payload(input, code)?;
@@ -173,6 +177,7 @@ impl<'a> Item<'a> {
         })
     }
 
+    #[inline]
     fn try_elements(&self, depth: usize) -> Result<Elements<'a>, Fault> {
         let mut input = self.payload;
         let remaining = match self.code {
@@ -191,16 +196,22 @@ impl<'a> Item<'a> {
         })
     }
 
+    /// Most values are plain, and pass without a call.
+    #[inline(always)]
     fn check(&self, depth: usize, allowance: &mut usize) -> Result<(), Fault> {
         if depth > MAX_DEPTH {
-            return Err(Fault::TooDeep);
+            Err(Fault::TooDeep)
+        } else if self.descriptors.is_empty() && self.code < LIST_8 {
+            Ok(())
+        } else {
+            self.check_inside(depth, allowance)
         }
+    }
+
+    fn check_inside(&self, depth: usize, allowance: &mut usize) -> Result<(), Fault> {
         if let Some((descriptor, value)) = self.described() {
             descriptor.check(depth + 1, allowance)?;
             return value.check(depth + 1, allowance);
-        }
-        if self.code < LIST_8 {
-            return Ok(());
         }
         let mut elements = self.try_elements(depth)?;
         if self.is_map() && elements.remaining % 2 == 1 {
@@ -219,6 +230,12 @@ impl<'a> Item<'a> {
 }
 
 impl<'a> Elements<'a> {
+    /// The bytes of the elements that are left.
+    pub fn rest(&self) -> &'a [u8] {
+        self.input
+    }
+
+    #[inline(always)]
     fn split_next(&mut self, depth: usize) -> Result<Item<'a>, Fault> {
         self.remaining -= 1;
         let Some((descriptors, code)) = self.shared else {
@@ -236,6 +253,7 @@ impl<'a> Elements<'a> {
 impl<'a> Iterator for Elements<'a> {
     type Item = Item<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Item<'a>> {
         (self.remaining > 0).then(|| self.split_next(0).ok())?
     }
@@ -245,7 +263,19 @@ impl<'a> Iterator for Elements<'a> {
     }
 }
 
+#[inline(always)]
 fn split_constructor<'a>(input: &mut &'a [u8], depth: usize) -> Result<(&'a [u8], u8), Fault> {
+    let (descriptors_size, code) = match **input {
+        [code, ..] if code != DESCRIBED => (0, code),
+        [DESCRIBED, ULONG_8, _, code, ..] if code != DESCRIBED => (3, code),
+        _ => return split_any_constructor(input, depth),
+    };
+    let descriptors = &input[..descriptors_size];
+    *input = &input[descriptors_size + 1..];
+    Ok((descriptors, code))
+}
+
+fn split_any_constructor<'a>(input: &mut &'a [u8], depth: usize) -> Result<(&'a [u8], u8), Fault> {
     let start = *input;
     for depth in depth..=MAX_DEPTH {
         let descriptors = &start[..start.len() - input.len()];
@@ -257,6 +287,7 @@ fn split_constructor<'a>(input: &mut &'a [u8], depth: usize) -> Result<(&'a [u8]
     Err(Fault::TooDeep)
 }
 
+#[inline(always)]
 fn split_payload<'a>(input: &mut &'a [u8], code: u8) -> Result<&'a [u8], Fault> {
     let size = match code {
         NULL..=LIST_0 => 0,
@@ -272,11 +303,13 @@ fn split_payload<'a>(input: &mut &'a [u8], code: u8) -> Result<&'a [u8], Fault> 
     input.split_off(..size).ok_or(Fault::Truncated)
 }
 
+#[inline(always)]
 fn split_number(input: &mut &[u8], width: usize) -> Result<usize, Fault> {
     let bytes = input.split_off(..width).ok_or(Fault::Truncated)?;
     Ok(big_endian(bytes) as usize)
 }
 
+#[inline(always)]
 fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte))
 }

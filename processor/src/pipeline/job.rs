@@ -1,6 +1,7 @@
 //! One call of the handler, from dispatch until the broker has answered its settlements.
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -94,17 +95,18 @@ pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Hel
             .telemetry
             .process_batch(batch.iter().map(MessageContext::message)),
     };
-    let processing = async {
+    let processing = pin!(async {
         let attempts = Attempts {
             user_code: &user_code,
             job: job.id,
             probe: job.probe,
             span: &span,
         };
-        let conclusion = pipeline
-            .cut_off
-            .run_until_cancelled(attempts.run(&mut contexts))
-            .await;
+        let conclusion = {
+            // Passed by value, it would be stored twice in every job's task.
+            let running = pin!(attempts.run(&mut contexts));
+            pipeline.cut_off.run_until_cancelled(running).await
+        };
         let conclusion = conclusion.unwrap_or_else(|| {
             span.fail(ErrorKind::Closed.as_str(), &"cut off at the drain timeout");
             Conclusion::CutOff
@@ -118,7 +120,7 @@ pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Hel
             Some(&span),
         )
         .await
-    };
+    });
     let summary = span.scope(pipeline.calling(processing)).await;
     span.end();
     summary
@@ -223,7 +225,11 @@ fn begin(
         (Claim::Handler { removing, .. }, _) => (*removing, None),
         (Claim::Open, Ending::Settle(outcome)) => (
             removes(outcome),
-            Some((ErrorSource::of(outcome), held.settle(outcome.clone()))),
+            // Boxed, it is not copied along with every future that holds it.
+            Some((
+                ErrorSource::of(outcome),
+                Box::pin(held.settle(outcome.clone())),
+            )),
         ),
         _ => (!held.pipeline().options.is_peek_lock(), None),
     };
