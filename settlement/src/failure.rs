@@ -15,7 +15,12 @@ use servicebus_message::BoxError;
 /// }
 /// ```
 #[derive(Debug)]
-pub struct Failure {
+pub struct Failure(Advised);
+
+/// The advice is a link of its own in the chain of causes. A transparent wrapper, such as
+/// `anyhow::Error`, hides the error that it wraps, but not that error's source.
+#[derive(Debug)]
+pub(crate) struct Advised {
     error: BoxError,
     pub(crate) advice: Advice,
 }
@@ -29,35 +34,50 @@ pub(crate) enum Advice {
 impl Failure {
     /// Trying again cannot help, so the message is dead-lettered now with `error` as the reason.
     pub fn permanent(error: impl Into<BoxError>) -> Self {
-        Self {
+        Self(Advised {
             error: error.into(),
             advice: Advice::Permanent,
-        }
+        })
     }
 
     /// The next attempt should come after `delay`, instead of the retry policy's own.
     ///
     /// Without a retry policy, the message is held for that long and then abandoned.
     pub fn retry_after(error: impl Into<BoxError>, delay: Duration) -> Self {
-        Self {
+        Self(Advised {
             error: error.into(),
             advice: Advice::RetryAfter(delay),
-        }
+        })
     }
 
     /// The error that this wraps.
     pub fn get_ref(&self) -> &(dyn Error + Send + Sync + 'static) {
-        &*self.error
+        &*self.0.error
     }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.error.fmt(f)
+        self.0.error.fmt(f)
     }
 }
 
 impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Advised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.advice {
+            Advice::Permanent => f.write_str("not to be retried"),
+            Advice::RetryAfter(delay) => write!(f, "to be retried after {delay:?}"),
+        }
+    }
+}
+
+impl Error for Advised {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.error.source()
     }

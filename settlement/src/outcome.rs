@@ -23,6 +23,7 @@ pub enum Outcome {
 #[non_exhaustive]
 pub struct AbandonOptions {
     /// Application properties to set on the message.
+    #[doc(hidden)]
     pub properties: Properties,
 }
 
@@ -31,6 +32,7 @@ pub struct AbandonOptions {
 #[non_exhaustive]
 pub struct DeferOptions {
     /// Application properties to set on the message.
+    #[doc(hidden)]
     pub properties: Properties,
 }
 
@@ -39,10 +41,13 @@ pub struct DeferOptions {
 #[non_exhaustive]
 pub struct DeadLetterOptions {
     /// Why the message is dead-lettered.
+    #[doc(hidden)]
     pub reason: Option<String>,
     /// The details that go with the reason.
+    #[doc(hidden)]
     pub description: Option<String>,
     /// Application properties to set on the message.
+    #[doc(hidden)]
     pub properties: Properties,
 }
 

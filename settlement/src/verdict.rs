@@ -1,7 +1,8 @@
 use std::{error::Error, iter, time::Duration};
 
 use crate::{
-    AbandonOptions, DeadLetterOptions, Failure, Outcome, RetryPolicy, back_off, failure::Advice,
+    AbandonOptions, DeadLetterOptions, Outcome, RetryPolicy, back_off,
+    failure::{Advice, Advised},
 };
 
 /// A chain of causes can be a loop.
@@ -78,7 +79,10 @@ impl Rules {
     }
 
     fn give_up(&self, error: &(dyn Error + 'static), why: &str) -> Verdict {
-        let chain: Vec<String> = causes(error).map(ToString::to_string).collect();
+        let chain: Vec<String> = causes(error)
+            .filter(|cause| !cause.is::<Advised>())
+            .map(ToString::to_string)
+            .collect();
         let options = DeadLetterOptions::from(error.to_string());
         self.dead_letter(options.with_description(format!("{why}: {}", chain.join(": "))))
     }
@@ -109,5 +113,5 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 }
 
 fn advice(error: &(dyn Error + 'static)) -> Option<Advice> {
-    causes(error).find_map(|cause| Some(cause.downcast_ref::<Failure>()?.advice))
+    causes(error).find_map(|cause| Some(cause.downcast_ref::<Advised>()?.advice))
 }
