@@ -120,16 +120,22 @@ impl Breaker {
         }
     }
 
+    /// A probe can end with no verdict, and earlier ones must not stay locked for that.
+    pub(super) fn await_next_probe(&mut self, now: Instant) {
+        if let Circuit::Probing { until, .. } = &mut self.circuit {
+            *until = Some(now + NEXT_PROBE_PATIENCE);
+        }
+    }
+
     pub(super) fn attempted(&mut self, healthy: bool, probe: bool, now: Instant) {
         match self.circuit {
             Circuit::Closed => self.record(healthy, now),
             Circuit::Probing { .. } if healthy => self.circuit = Circuit::Closed,
             Circuit::Probing { left: 1, .. } if probe => self.open(now),
             Circuit::Probing { left, .. } if probe => {
-                let until = Some(now + NEXT_PROBE_PATIENCE);
                 self.circuit = Circuit::Probing {
                     left: left - 1,
-                    until,
+                    until: None,
                 };
             }
             Circuit::Probing { .. } | Circuit::Open { .. } => {}

@@ -14,7 +14,7 @@ pub(crate) const REPORTING_TIME: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct CloseReport {
-    /// Their handlers ran to the end.
+    /// They were dispatched and processed to the end.
     pub finished: usize,
     /// They went back to the entity unprocessed, with their delivery counts unchanged.
     pub released: usize,

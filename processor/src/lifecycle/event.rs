@@ -112,8 +112,10 @@ pub(crate) enum Fate {
     Removed,
     /// They are back in the entity.
     Returned,
-    /// They were not settled, or the broker did not confirm it.
+    /// They were not settled, and return with their session.
     Unsettled,
+    /// The broker did not confirm their settlement.
+    Unconfirmed,
 }
 
 pub(crate) struct Summary<M> {

@@ -330,11 +330,15 @@ impl<M: Send + 'static> Lifecycle<M> {
     }
 
     fn job_ended(&mut self, job: JobId, mut summary: Summary<M>, now: Instant) {
-        if let Some(slot) = self.jobs.end(job) {
-            self.intake
-                .job_ended(slot.link, summary.fate, step!(self, now));
-        }
+        let Some(slot) = self.jobs.end(job) else {
+            return;
+        };
+        self.intake
+            .job_ended(slot.link, summary.fate, step!(self, now));
         self.failed_probes.append(&mut summary.set_aside);
+        if let Some(breaker) = self.breaker.as_mut().filter(|_| slot.probe) {
+            breaker.await_next_probe(now);
+        }
         self.tally(|report| {
             report.finished += summary.finished;
             report.released += summary.released;

@@ -53,6 +53,10 @@ impl Recovery {
         self.next_link - 1
     }
 
+    pub(super) fn is_current(&self, link: LinkId) -> bool {
+        link >= self.first_current_link
+    }
+
     /// Whether links attach and stay attached.
     pub(super) fn is_sound(&self, now: Instant) -> bool {
         matches!(self.status, Status::Up { since }
@@ -68,7 +72,7 @@ impl Recovery {
 
     /// Tells whether this ends an outage.
     pub(super) fn link_works(&mut self, link: LinkId, now: Instant) -> bool {
-        if link < self.first_current_link || matches!(self.status, Status::Up { .. }) {
+        if !self.is_current(link) || matches!(self.status, Status::Up { .. }) {
             return false;
         }
         let before = std::mem::replace(&mut self.status, Status::Up { since: now });
@@ -76,7 +80,7 @@ impl Recovery {
     }
 
     pub(super) fn delivered(&mut self, link: LinkId) {
-        if link >= self.first_current_link {
+        if self.is_current(link) {
             self.failures = 0;
         }
     }
@@ -88,7 +92,7 @@ impl Recovery {
         error: &Error,
         now: Instant,
     ) -> Option<bool> {
-        if link < self.first_current_link {
+        if !self.is_current(link) {
             return None;
         }
         self.first_current_link = self.next_link;

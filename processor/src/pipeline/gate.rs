@@ -3,13 +3,13 @@
 //! The service need not be `Clone`, and a clone might not be ready, so jobs take turns to call it.
 
 use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     task::{Context, Poll, Waker},
 };
 
-use servicebus_message::BoxError;
 use tokio::{
-    sync::{Mutex, Notify},
+    sync::{Mutex, MutexGuard, Notify},
     time::sleep,
 };
 use tower::{Service, ServiceExt};
@@ -26,6 +26,12 @@ pub(super) struct Gate {
     became_unready: Notify,
 }
 
+/// The service, ready for one call.
+pub(super) struct Turn<'a> {
+    service: MutexGuard<'a, HandlerService>,
+    became_unready: &'a Notify,
+}
+
 impl Gate {
     pub(super) fn new(service: HandlerService) -> Self {
         Self {
@@ -34,44 +40,46 @@ impl Gate {
         }
     }
 
-    /// Waits until the service is ready, and calls it.
-    pub(super) async fn call(&self, job: JobId, context: MessageContext) -> Result<Call, BoxError> {
-        let pipeline = Arc::clone(context.held.pipeline());
+    /// A failure of readiness is no fault of any message, so it is only reported, and the service is
+    /// asked again once every monitor interval.
+    pub(super) async fn turn(&self, pipeline: &Arc<Pipeline>) -> Turn<'_> {
         let mut service = self.service.lock().await;
-        let called = async {
-            service.ready().await?;
-            match context.held.loss() {
-                Some(loss) => Err(loss.into()),
-                None => Ok(service.call(context)),
-            }
+        while let Err(error) = catching(async { service.ready().await.map(drop) }).await {
+            pipeline.report(ErrorContext::new(pipeline, ErrorSource::Handler, error));
+            sleep(pipeline.options.monitor_interval).await;
+        }
+        Turn {
+            service,
+            became_unready: &self.became_unready,
+        }
+    }
+
+    /// Tells the lifecycle each time the service becomes ready.
+    pub(super) async fn watch(&self, pipeline: &Arc<Pipeline>) {
+        loop {
+            let turn = self.turn(pipeline).await;
+            pipeline.tell(Event::ServiceReady);
+            drop(turn);
+            self.became_unready.notified().await;
+        }
+    }
+}
+
+impl Turn<'_> {
+    pub(super) fn call(mut self, job: JobId, context: &MessageContext) -> Call {
+        let call = self.service.call(context.clone());
+        let ask = || {
+            self.service
+                .poll_ready(&mut Context::from_waker(Waker::noop()))
         };
-        let call = catching(called).await;
-        let probe = async { Ok(service.poll_ready(&mut Context::from_waker(Waker::noop()))) };
-        let ready = matches!(catching(probe).await, Ok(Poll::Ready(Ok(()))));
-        pipeline.tell(Event::ServiceCalled { job, ready });
+        let ready = matches!(catch_unwind(AssertUnwindSafe(ask)), Ok(Poll::Ready(Ok(()))));
+        context
+            .held
+            .pipeline()
+            .tell(Event::ServiceCalled { job, ready });
         if !ready {
             self.became_unready.notify_one();
         }
         call
-    }
-
-    /// Tells the lifecycle each time the service becomes ready. One that fails is asked again, once
-    /// every monitor interval, while the messages stay on the broker.
-    pub(super) async fn watch(&self, pipeline: &Arc<Pipeline>) {
-        loop {
-            let ready = catching(async {
-                let mut service = self.service.lock().await;
-                service.ready().await?;
-                pipeline.tell(Event::ServiceReady);
-                Ok(())
-            });
-            match ready.await {
-                Ok(()) => self.became_unready.notified().await,
-                Err(error) => {
-                    pipeline.report(ErrorContext::new(pipeline, ErrorSource::Handler, error));
-                    sleep(pipeline.options.monitor_interval).await;
-                }
-            }
-        }
     }
 }

@@ -322,8 +322,12 @@ impl State {
 
     async fn fall_back(&self, outcome: Outcome, link_error: Error) -> Result<Outcome, Error> {
         let pipeline = self.pipeline();
-        if !pipeline.source.is_service_bus() && link_error.kind() != ErrorKind::Connection {
-            // No lock would ever run out, so a settlement that the broker cannot make ends as this.
+        let never_sent = matches!(
+            link_error.kind(),
+            ErrorKind::InvalidArgument | ErrorKind::Unsupported
+        );
+        if never_sent && pipeline.rules.link_holds_lock {
+            // No lock would ever run out and count the delivery, so the message would never die.
             drop(
                 self.channel
                     .link

@@ -2,11 +2,12 @@
 //!
 //! In the order in which a message meets them: [`links`] reads it off a [`channel`] and makes it a
 //! [`held`] message under a [`renewal`]. The [`supervisor`] dispatches it as a [`job`], which makes
-//! [`attempts`] with the [`user_code`] and then settles it.
+//! [`attempts`] with the [`user_code`] and then settles it in [`finish`].
 
 mod attempts;
 mod channel;
 pub(crate) mod copies;
+mod finish;
 mod gate;
 mod held;
 mod job;

@@ -218,7 +218,7 @@ fn run_as_task(user_code: Arc<UserCode>, job: Job<Held>) -> impl Future<Output =
         // Handlers' panics are caught. This is one in the user's `Drop` or `Display`.
         let wrecked = |_| Summary {
             unconfirmed,
-            ..Summary::new(Fate::Unsettled)
+            ..Summary::new(Fate::Unconfirmed)
         };
         Event::JobEnded(id, summary.unwrap_or_else(wrecked))
     })

@@ -6,10 +6,13 @@ use futures::FutureExt;
 use servicebus_message::{BoxError, Error, ErrorKind};
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{Channel, Pipeline, gate::Gate};
+use super::{
+    Channel, Pipeline,
+    gate::{Gate, Turn},
+};
 use crate::{
     ErrorContext, ErrorSource, HandlerService, MessageContext, SessionContext,
-    handler::{Handler, Hooks, Recipe},
+    handler::{Callback, Handler, Hooks, Recipe},
     lifecycle::{Hook, JobId},
 };
 
@@ -21,6 +24,13 @@ pub(super) struct UserCode {
     pub(super) pipeline: Arc<Pipeline>,
     handler: Handler<Gate>,
     hooks: Hooks,
+}
+
+/// The handler, ready for one call.
+pub(super) enum Ready<'a> {
+    Message(&'a Callback<MessageContext>),
+    Batch(&'a Callback<Vec<MessageContext>>),
+    Service(Turn<'a>),
 }
 
 impl UserCode {
@@ -56,21 +66,29 @@ impl UserCode {
         }
     }
 
+    /// Waits until the handler can be called, which only a tower service can put off.
+    pub(super) async fn ready(&self) -> Ready<'_> {
+        match &self.handler {
+            Handler::Message(handler) => Ready::Message(handler),
+            Handler::Batch(handler) => Ready::Batch(handler),
+            Handler::Service(gate) => Ready::Service(Box::pin(gate.turn(&self.pipeline)).await),
+        }
+    }
+
     /// Runs the handler once. Only a batch handler is given more than one message.
     pub(super) async fn handle(
         &self,
+        handler: Ready<'_>,
         job: JobId,
         contexts: &[MessageContext],
     ) -> Result<(), BoxError> {
         let _running = self.pipeline.telemetry.handler_running();
         catching(async {
-            let call = match (&self.handler, contexts) {
+            let call = match (handler, contexts) {
                 (_, []) => return Ok(()),
-                (Handler::Message(handler), [context, ..]) => handler(context.clone()),
-                (Handler::Service(gate), [context, ..]) => {
-                    Box::pin(gate.call(job, context.clone())).await?
-                }
-                (Handler::Batch(handler), _) => handler(contexts.to_vec()),
+                (Ready::Message(handler), [context, ..]) => handler(context.clone()),
+                (Ready::Service(turn), [context, ..]) => turn.call(job, context),
+                (Ready::Batch(handler), _) => handler(contexts.to_vec()),
             };
             match self.pipeline.options.handler_timeout {
                 Some(limit) => Box::pin(within(limit, call)).await,

@@ -128,22 +128,6 @@ async fn a_late_failure_from_before_the_pause_does_not_end_a_round_of_probes() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn opening_hands_back_retries_that_wait_in_place() {
-    let rig = Rig::new("1 2");
-    let builder = rig
-        .plain()
-        .max_concurrent_calls(2)
-        .retry(RetryPolicy::in_place());
-    let processor = rig.start(builder.circuit_breaker(breaker(2, 2))).await;
-    rig.end("1", failure()).await;
-    rig.end("2", failure()).await;
-    assert_eq!(
-        (processor.health().released, rig.charges()),
-        (2, vec![0, 0])
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn with_sessions_it_gives_them_up_and_probes_with_one() {
     let rig = Rig::new("a1 b1");
     let processor = rig
@@ -168,4 +152,78 @@ async fn with_sessions_it_gives_them_up_and_probes_with_one() {
     rig.pass(secs(20)).await;
     rig.end("b1", End::Ok).await;
     assert_eq!((rig.running(), rig.charges()), ("a1".into(), vec![1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_bad_message_that_keeps_opening_it_from_its_retries_uses_up_its_deliveries() {
+    let rig = Rig::new(&format!("bad {}", "1 ".repeat(10)));
+    let builder = rig
+        .plain()
+        .retry(RetryPolicy::in_place())
+        .circuit_breaker(CircuitBreaker::new());
+    let handler = |context| async move {
+        if text(&context) == "bad" {
+            Err("no".into())
+        } else {
+            Ok(())
+        }
+    };
+    let processor = rig.start_as_is(builder.process_message(handler)).await;
+    rig.pass(secs(500)).await;
+    assert!(rig.charges()[0] >= 2, "{:?}", rig.charges());
+    assert!(processor.health().completed >= 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_waits_for_a_slow_probe_and_ends_after_one_that_gives_no_verdict() {
+    for next in ["2", "malformed"] {
+        let rig = Rig::new(&format!("1 {next}"));
+        let processor = rig.start(rig.plain().circuit_breaker(breaker(1, 1))).await;
+        for _ in 0..3 {
+            rig.pass(secs(20)).await;
+            rig.end("1", failure()).await;
+        }
+        rig.pass(secs(5)).await;
+        if next == "2" {
+            rig.end("2", End::Ok).await;
+        }
+        assert_eq!(processor.health().is_ready(), next == "2");
+        assert_eq!(
+            rig.seconds_of("release"),
+            [40, if next == "2" { 65 } else { 61 }]
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_failure_from_before_the_pause_does_not_overrule_the_probe() {
+    let rig = Rig::new("1 2");
+    let processor = rig
+        .start(
+            rig.plain()
+                .max_concurrent_calls(2)
+                .circuit_breaker(breaker(1, 1)),
+        )
+        .await;
+    rig.end("1", failure()).await;
+    rig.pass(secs(20)).await;
+    rig.end("2", failure()).await;
+    rig.pass(secs(2)).await;
+    rig.end("1", End::Ok).await;
+    assert_eq!(processor.health().state, HealthState::Running);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_sessions_a_pause_shows_even_over_a_fault_that_it_keeps_from_clearing() {
+    let rig = Rig::new("a1 b1");
+    let processor = rig
+        .start(
+            rig.sessions()
+                .max_concurrent_sessions(2)
+                .circuit_breaker(breaker(1, 1)),
+        )
+        .await;
+    rig.end("a1", failure()).await;
+    rig.break_links(Connection).await;
+    assert_eq!(processor.health().state, HealthState::CircuitOpen);
 }

@@ -155,6 +155,6 @@ async fn the_longest_durations_mean_for_ever_and_overflow_nothing() {
         rig.end(word, failure()).await;
         rig.break_links(Unauthorized).await;
         assert!(processor.close().await.is_clean());
-        assert_eq!(processor.health().released, 1);
+        assert_eq!(processor.health().abandoned, 1);
     }
 }

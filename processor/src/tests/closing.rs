@@ -100,6 +100,7 @@ async fn deleted_messages_are_processed_while_there_is_time_and_the_rest_reporte
 
     assert_eq!(processor.close().await, report(1, 0, 1, 3, 0));
     assert_eq!(processor.health().lost, 3);
+    assert!(!report(0, 0, 1, 1, 0).is_clean() && !report(0, 0, 0, 1, 0).is_clean());
 }
 
 #[tokio::test(start_paused = true)]
@@ -217,4 +218,23 @@ async fn a_panic_in_the_users_drop_costs_only_its_own_message() {
     rig.end("1", End::Err(Volatile.into())).await;
     rig.end("2", End::Ok).await;
     assert!(processor.close().await.is_clean());
+}
+
+#[tokio::test(start_paused = true)]
+async fn close_starts_no_waiting_message_even_if_a_slot_has_just_come_free() {
+    let rig = Rig::new("1 2");
+    let processor = rig
+        .with_handler(rig.plain().max_concurrent_calls(2).prefetch_count(1))
+        .build()
+        .unwrap();
+    processor.set_concurrency(1).unwrap();
+    processor.start().await.unwrap();
+    rig.settle().await;
+    processor.set_concurrency(2).unwrap();
+    processor.request_close();
+    rig.settle().await;
+    assert_eq!(
+        (rig.running(), processor.health().released),
+        ("1".into(), 1)
+    );
 }

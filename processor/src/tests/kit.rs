@@ -39,7 +39,8 @@ async fn it_gives_each_outcome_with_and_without_a_session() {
 
 #[tokio::test(start_paused = true)]
 async fn it_honours_the_options_of_the_processor() {
-    let cases: [(fn(ProcessorBuilder) -> ProcessorBuilder, _); 4] = [
+    type Configure = fn(ProcessorBuilder) -> ProcessorBuilder;
+    let cases: [(Configure, _); 4] = [
         (
             |builder| builder.retry(RetryPolicy::in_place()),
             Outcome::DeadLettered("failed".into()),

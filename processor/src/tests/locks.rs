@@ -146,60 +146,6 @@ async fn with_renewal_off_only_the_handler_renews_and_no_handler_starts_on_a_los
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_clock_renews_early_without_spinning_or_losing_the_lock() {
-    for skew in [-600, -59, -20, 20, 59, 600] {
-        let rig = Rig::new("1");
-        rig.world().skew = skew;
-        let processor = rig.start(rig.plain()).await;
-        rig.pass(secs(240)).await;
-        rig.end("1", End::Ok).await;
-
-        let renewals = rig.seconds_of("renew");
-        assert!(
-            renewals[0] <= 10 && renewals.len() <= 2 * 240,
-            "skew {skew}: {renewals:?}"
-        );
-        assert_eq!(
-            (processor.health().completed, rig.reported()),
-            (1, vec![]),
-            "skew {skew}"
-        );
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_old_message_does_not_vouch_for_a_clock_that_was_seen_to_be_wrong() {
-    let rig = Rig::new("1 2");
-    rig.world().skew = 20;
-    let _processor = rig.start(rig.plain()).await;
-    rig.pass(secs(20)).await;
-    rig.end("1", End::Ok).await;
-    rig.pass(secs(7)).await;
-    assert_eq!(rig.seconds_of("renew 2"), [23, 26]);
-
-    rig.world().skew = 0;
-    rig.end("2", End::Ok).await;
-    rig.pass(secs(600)).await;
-    rig.send("3");
-    rig.pass(secs(55)).await;
-    assert_eq!(rig.seconds_of("renew 3"), [677]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_backlog_is_renewed_early_until_a_fresh_message_shows_that_the_clocks_agree() {
-    let rig = Rig::new("1");
-    rig.pass(secs(1000)).await;
-    let _processor = rig.start(rig.plain().max_concurrent_calls(2)).await;
-    rig.pass(secs(7)).await;
-    rig.send("2");
-    rig.pass(secs(55)).await;
-    assert_eq!(
-        (rig.seconds_of("renew 1"), rig.seconds_of("renew 2")),
-        (vec![1003, 1006, 1009, 1059], vec![1057])
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn failed_and_unanswered_renewals_are_tried_again_while_the_lock_lasts() {
     let rig = Rig::new("1");
     let processor = rig.start(rig.plain()).await;
@@ -322,4 +268,22 @@ async fn a_handler_whose_lock_is_refused_runs_on_unless_it_is_to_be_cancelled() 
             (1 + usize::from(cancel), vec![])
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_lock_outlives_a_failed_and_an_unanswered_renewal() {
+    let rig = Rig::new("1");
+    rig.world().lock = secs(2);
+    let processor = rig.start(rig.plain()).await;
+    rig.world().faults.renew.push_back(error(Unauthorized));
+    rig.pass(ms(1500)).await;
+    rig.world().faults.ignore_renewals = true;
+    rig.pass(ms(700)).await;
+    rig.world().faults.ignore_renewals = false;
+    rig.pass(secs(5)).await;
+    rig.end("1", End::Ok).await;
+    assert_eq!(
+        (processor.health().completed, rig.reported()),
+        (1, vec![(Source::RenewLock, Unauthorized)])
+    );
 }

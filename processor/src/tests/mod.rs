@@ -5,6 +5,7 @@
 mod batches;
 mod breaker;
 mod builder;
+mod clocks;
 mod closing;
 mod dispatch;
 mod fake;
@@ -14,7 +15,9 @@ mod model;
 mod recovery;
 mod retries;
 mod rig;
+mod session_faults;
 mod session_hooks;
 mod sessions;
+mod settlement;
 mod stopping;
 mod tower;

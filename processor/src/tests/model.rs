@@ -79,7 +79,11 @@ impl Model {
             0 => builder.retry(RetryPolicy::in_place().max_attempts(2)),
             1 => {
                 bound += if sessions { 0 } else { SET_ASIDE };
-                builder.circuit_breaker(CircuitBreaker::new().open_after(2, 4))
+                let policy = random.bool().then(RetryPolicy::in_place);
+                policy
+                    .into_iter()
+                    .fold(builder, ProcessorBuilder::retry)
+                    .circuit_breaker(CircuitBreaker::new().open_after(2, 4))
             }
             2 if batch == 1 => builder.layer(tower::limit::ConcurrencyLimitLayer::new(concurrency)),
             _ => builder,

@@ -208,3 +208,13 @@ async fn the_stream_of_health_follows_every_state_and_ends_with_the_processor() 
     let expected = "stopped, connecting, recovering: unauthorized, recovering: entity_not_found, running, closing, closed";
     assert_eq!(states.await.unwrap().join(", "), expected);
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_one_attach_is_under_way_whatever_happens_meanwhile() {
+    let rig = Rig::new("");
+    rig.world().faults.latency = secs(5);
+    let processor = rig.start(rig.plain()).await;
+    processor.start().await.unwrap();
+    rig.pass(secs(6)).await;
+    assert_eq!(rig.asked(), "open, grant 1");
+}

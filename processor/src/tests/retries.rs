@@ -240,3 +240,27 @@ async fn a_handler_can_ask_for_its_own_delay_with_or_without_a_policy() {
         assert_eq!((rig.running(), rig.charges().len()), ("".into(), 1));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn advice_shows_through_a_transparent_wrapper_and_keeps_the_causes_behind_it() {
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Transparent(Failure);
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("outer")]
+    struct Outer(#[source] Error);
+
+    let rig = Rig::new("1");
+    let _processor = rig.start(rig.plain()).await;
+    rig.end(
+        "1",
+        End::Err(Transparent(Failure::permanent(Outer(error(NotAllowed)))).into()),
+    )
+    .await;
+    let description = rig.world().dead_letters[0].description.clone();
+    assert_eq!(
+        description.unwrap(),
+        "The failure is permanent: outer: not_allowed"
+    );
+}

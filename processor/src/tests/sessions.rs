@@ -67,19 +67,6 @@ async fn a_message_left_unsettled_is_abandoned_and_a_released_one_returns_with_i
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failed_settlement_gives_the_session_up() {
-    let rig = Rig::new("a1 a2");
-    let _processor = rig.start(rig.sessions()).await;
-    rig.world().faults.settle.push_back(error(Broker));
-    rig.end("a1", End::Ok).await;
-    assert_eq!(
-        (rig.seconds_of("close").len(), rig.running()),
-        (1, "a1".into())
-    );
-    assert_eq!(rig.reported(), [(Source::Complete, Broker)]);
-}
-
-#[tokio::test(start_paused = true)]
 async fn messages_of_all_sessions_take_the_slots_in_the_order_of_arrival() {
     let rig = Rig::new("a1 b1 c1 a2 b2");
     let builder = rig
@@ -208,97 +195,6 @@ async fn the_cap_on_renewal_is_for_each_message_and_zero_renews_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_session_accepted_again_waits_for_its_old_handler() {
-    let rig = Rig::new("a1 a2");
-    let processor = rig.start(rig.sessions().max_concurrent_sessions(2)).await;
-    let old = rig.context("a1");
-    rig.break_links(Connection).await;
-    rig.pass(secs(100)).await;
-    assert_eq!(
-        (old.lock_lost().await.kind(), processor.health().sessions),
-        (SessionLockLost, 2)
-    );
-    assert_eq!(
-        old.set_session_state("stale").await.unwrap_err().kind(),
-        SessionLockLost
-    );
-    assert_eq!(
-        (rig.running(), rig.seconds_of("set state")),
-        ("a1".into(), vec![])
-    );
-
-    rig.end("a1", End::Ok).await;
-    assert_eq!((rig.running(), processor.health().lost), ("a1".into(), 1));
-    assert_eq!(
-        rig.reported(),
-        [
-            (Source::RenewLock, SessionLockLost),
-            (Source::Complete, SessionLockLost)
-        ]
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_refused_renewal_loses_one_session_and_is_no_outage() {
-    let rig = Rig::new("a1 b1");
-    let processor = rig.start(rig.sessions().max_concurrent_sessions(2)).await;
-    rig.world().faults.renew.push_back(error(SessionLockLost));
-    rig.pass(secs(5)).await;
-    assert_eq!(
-        (rig.seconds_of("close").len(), rig.reported()),
-        (1, vec![(Source::RenewLock, SessionLockLost)])
-    );
-    assert_eq!(
-        (processor.health().state, processor.health().reconnects),
-        (HealthState::Running, 0)
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn one_outage_of_many_idle_sessions_counts_once_and_is_probed_by_one_accept() {
-    let rig = Rig::new("a1 b1 c1");
-    let processor = rig
-        .start(
-            rig.sessions()
-                .max_concurrent_sessions(3)
-                .session_idle_timeout(secs(100)),
-        )
-        .await;
-    for word in ["a1", "b1", "c1"] {
-        rig.end(word, End::Ok).await;
-    }
-    rig.asked();
-    rig.world().faults.open.extend(vec![error(Unauthorized); 3]);
-    rig.break_links(Connection).await;
-    rig.pass(secs(45)).await;
-
-    assert_eq!(rig.seconds_of("open"), [0, 10, 20, 30]);
-    assert_eq!(
-        (rig.reported(), processor.health().reconnects),
-        (vec![(Source::AcceptSession, Unauthorized); 3], 1)
-    );
-}
-
-#[tokio::test(start_paused = true)]
-async fn accepts_are_bounded_in_number_and_in_rate() {
-    let rig = Rig::new("");
-    let _processor = rig
-        .start(rig.sessions().max_concurrent_sessions(1000))
-        .await;
-    rig.pass(secs(30)).await;
-    assert_eq!(rig.seconds_of("open").len(), 16);
-
-    let rig = Rig::new("");
-    rig.world().accept_patience = secs(0);
-    let processor = rig.start(rig.sessions()).await;
-    rig.pass(ms(950)).await;
-    assert_eq!(
-        (rig.seconds_of("open").len(), processor.health().state),
-        (10, HealthState::Running)
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn named_sessions_take_turns_and_one_held_elsewhere_is_quietly_asked_for_again() {
     let rig = Rig::new("a1 b1 c1");
     let rival = rig.start(rig.sessions().session_ids(["b"])).await;
@@ -360,23 +256,6 @@ async fn deleted_messages_of_a_session_are_all_processed_in_order_before_it_is_g
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_throttled_session_gets_its_credit_late_and_does_not_count_as_idle_meanwhile() {
-    let rig = Rig::new("a1 a2");
-    let _processor = rig.start(rig.sessions()).await;
-    rig.world().faults.settle.push_back(error(Busy));
-    rig.end("a1", failure()).await;
-    rig.pass(secs(4)).await;
-    assert_eq!(
-        (
-            rig.seconds_of("grant"),
-            rig.seconds_of("close"),
-            rig.running()
-        ),
-        (vec![0, 3], vec![], "a1".into())
-    );
-}
-
-#[tokio::test(start_paused = true)]
 async fn closing_counts_a_sessions_waiting_messages_as_released() {
     let rig = Rig::new("a1 a2 a3");
     let processor = rig.start(rig.sessions().prefetch_count(2)).await;
@@ -385,4 +264,14 @@ async fn closing_counts_a_sessions_waiting_messages_as_released() {
         "0 finished, 2 released, 1 cut off, 0 lost, 0 unconfirmed"
     );
     assert_eq!(rig.charges(), [1, 0, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_session_is_taken_again_after_it_was_given_up() {
+    let rig = Rig::new("");
+    let _processor = rig.start(rig.sessions().session_ids(["a"])).await;
+    rig.pass(secs(5)).await;
+    rig.send("a1");
+    rig.pass(secs(1)).await;
+    assert_eq!(rig.running(), "a1");
 }

@@ -126,3 +126,40 @@ async fn a_service_whose_readiness_fails_is_reported_and_costs_no_delivery() {
     );
     assert_eq!(rig.reported(), [(Source::Handler, Handler); 2]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_that_waits_for_the_service_is_released_at_the_cap_and_on_a_stop() {
+    let rig = Rig::new("");
+    let builder = rig
+        .plain()
+        .max_concurrent_calls(10)
+        .layer(ConcurrencyLimitLayer::new(2));
+    let processor = rig.start(builder).await;
+    for _ in 0..5 {
+        rig.send("1");
+        rig.settle().await;
+        rig.end("1", End::Ok).await;
+    }
+    rig.send("2 3 4 5");
+    rig.pass(secs(200)).await;
+    processor.stop().await;
+    rig.settle().await;
+    assert_eq!(
+        (rig.running(), rig.seconds_of("release")),
+        ("2 3".into(), vec![200, 200])
+    );
+
+    let rig = Rig::new("1 2 3");
+    let builder = rig
+        .plain()
+        .max_concurrent_calls(10)
+        .layer(RateLimitLayer::new(2, secs(1000)));
+    let _processor = rig
+        .start_as_is(builder.process_message(|_| async { Ok(()) }))
+        .await;
+    rig.pass(secs(400)).await;
+    assert_eq!(
+        (rig.seconds_of("release"), rig.charges()),
+        (vec![300], vec![0])
+    );
+}

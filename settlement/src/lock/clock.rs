@@ -12,6 +12,9 @@ const MARGIN: Duration = Duration::from_secs(10);
 const TOLERANCE: Duration = Duration::from_secs(1);
 /// An old message can make a wrong clock look right, so a disagreement is remembered.
 const DISTRUST: Duration = Duration::from_secs(600);
+/// A backlog that drains passes through every age, the one that hides a wrong clock included. So
+/// after old messages, fresh ones are believed only once they have kept coming for so long.
+const PROBATION: Duration = Duration::from_secs(10);
 /// A clock that is off by almost a lock's length makes every lock look about to end.
 const LEAST_REPEAT_GAP: Duration = Duration::from_millis(250);
 const LEAST_GAP: Duration = Duration::from_millis(20);
@@ -37,7 +40,16 @@ impl Now {
 pub(super) struct BrokerClock {
     agrees: bool,
     distrusted_until: Option<Instant>,
+    arrivals: Arrivals,
     pub(super) lock_at_most: Duration,
+}
+
+/// How the latest messages have looked by the local clock.
+#[derive(Clone, Copy, Debug)]
+enum Arrivals {
+    NoneOld,
+    Old,
+    FreshSince(Instant),
 }
 
 impl BrokerClock {
@@ -45,6 +57,7 @@ impl BrokerClock {
         Self {
             agrees: false,
             distrusted_until: None,
+            arrivals: Arrivals::NoneOld,
             lock_at_most: LONGEST_LOCK,
         }
     }
@@ -61,10 +74,10 @@ impl BrokerClock {
         };
         if enqueued > now.wall + TOLERANCE {
             self.distrust(now);
-        } else if enqueued + TOLERANCE >= now.wall {
-            self.agrees = self
-                .distrusted_until
-                .is_none_or(|until| until <= now.instant);
+        } else if enqueued + TOLERANCE < now.wall {
+            self.arrivals = Arrivals::Old;
+        } else {
+            self.looks_fresh(now.instant);
         }
         let span = locked_until.and_then(|end| end.duration_since(enqueued).ok());
         let longest = span.filter(|span| !span.is_zero()).unwrap_or(LONGEST_LOCK);
@@ -91,6 +104,14 @@ impl BrokerClock {
     pub(super) fn next_gap(&mut self, locked_until: SystemTime, now: Now) -> Duration {
         let least = LEAST_REPEAT_GAP.min(self.lock_at_most / 2);
         self.first_gap(Some(locked_until), now).max(least)
+    }
+
+    fn looks_fresh(&mut self, now: Instant) {
+        match self.arrivals {
+            Arrivals::Old => self.arrivals = Arrivals::FreshSince(now),
+            Arrivals::FreshSince(since) if now < since + PROBATION => {}
+            _ => self.agrees = self.distrusted_until.is_none_or(|until| until <= now),
+        }
     }
 
     fn distrust(&mut self, now: Now) {

@@ -16,6 +16,8 @@ const MAX_PENDING: usize = 16;
 /// A broker that answers "none free" at once must not be asked in a tight loop.
 const NONE_FREE_PERIOD: Duration = Duration::from_millis(100);
 const HELD_ELSEWHERE_PAUSE: Duration = Duration::from_secs(1);
+/// A session's message returns uncharged after a refused settlement, so nothing else ends that loop.
+const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Accepts {
     pending: HashMap<LinkId, (Target, Instant)>,
@@ -48,12 +50,7 @@ impl Accepts {
 
     /// Asks for up to `free` sessions, and tells when more can be asked for.
     pub(super) fn ask<M>(&mut self, free: usize, step: &mut Step<M>) -> Option<Instant> {
-        let at_once = if step.recovery.is_sound(step.now) {
-            MAX_PENDING
-        } else {
-            1
-        };
-        while self.pending.len() < free.min(at_once) {
+        while self.pending.len() < free && self.has_room(step) {
             let not_before = match &self.wanted {
                 Wanted::Any { not_before } => *not_before,
                 Wanted::Named(names, _) => names.keys().next()?.0,
@@ -73,6 +70,17 @@ impl Accepts {
         None
     }
 
+    /// After a fault one attempt at a time tests the way. Those from before it show nothing.
+    fn has_room<M>(&self, step: &Step<M>) -> bool {
+        match step.recovery.is_sound(step.now) {
+            true => self.pending.len() < MAX_PENDING,
+            false => !self
+                .pending
+                .keys()
+                .any(|link| step.recovery.is_current(*link)),
+        }
+    }
+
     pub(super) fn granted(&mut self, link: LinkId) {
         self.pending.remove(&link);
     }
@@ -89,8 +97,13 @@ impl Accepts {
         self.retry(link, |_| now + HELD_ELSEWHERE_PAUSE);
     }
 
-    pub(super) fn given_up(&mut self, name: String, now: Instant) {
-        self.ask_again(Target::Session(name), now);
+    pub(super) fn given_up(&mut self, name: String, after_refusal: bool, now: Instant) {
+        let time = if after_refusal {
+            now + REFUSAL_PAUSE
+        } else {
+            now
+        };
+        self.ask_again(Target::Session(name), time);
     }
 
     fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {
@@ -105,10 +118,8 @@ impl Accepts {
                 *turns += 1;
                 names.insert((time, *turns), name);
             }
-            (Wanted::Any { not_before }, Target::NextSession) => {
-                *not_before = time.max(*not_before)
-            }
-            _ => {}
+            (Wanted::Any { not_before }, _) => *not_before = time.max(*not_before),
+            (Wanted::Named(..), _) => {}
         }
     }
 }

@@ -115,7 +115,7 @@ impl<M> SessionIntake<M> {
                 self.holdings_by_name.insert(session.name.clone(), holdings);
             }
         }
-        self.accepts.given_up(session.name, now);
+        self.accepts.given_up(session.name, session.refused, now);
     }
 }
 

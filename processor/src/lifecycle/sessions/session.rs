@@ -47,6 +47,8 @@ pub(super) struct Session<M> {
     pub(super) waiting: VecDeque<(u64, M)>,
     /// Whether it takes no new work, and is given up once its work is settled.
     pub(super) retiring: bool,
+    /// Whether a settlement failed on a sound link, and so may well fail again.
+    pub(super) refused: bool,
     stage: Stage,
     work: Work,
     link: Link,
@@ -67,6 +69,7 @@ impl<M> Session<M> {
             credit: Credit::new(link, now),
             waiting: VecDeque::new(),
             retiring: false,
+            refused: false,
             stage: Stage::Accepted,
             work: Work::None,
             link: Link::Attached,
@@ -98,8 +101,9 @@ impl<M> Session<M> {
             Fate::Removed => false,
             // The messages fetched ahead would now run before the one that came back.
             Fate::Returned => step.options.prefetch_count > 0,
-            Fate::Unsettled => true,
+            Fate::Unsettled | Fate::Unconfirmed => true,
         };
+        self.refused |= fate == Fate::Unconfirmed && self.link == Link::Attached;
     }
 
     /// Tells whether it was the opening hook that ended.
