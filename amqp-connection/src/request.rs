@@ -15,7 +15,7 @@ use servicebus_message::{Body, Error, ErrorKind, Message, Value};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use crate::link::unanswered;
+use crate::link::{unanswered, unknown_if_late};
 use crate::{Event, Events, Link, Live, Plan, Settling};
 
 /// Each request adds one credit. This is on top, so that no reply waits for a flow.
@@ -143,7 +143,7 @@ pub(crate) fn parse_reply(payload: Bytes) -> Option<(u64, Result<Value, Error>)>
             "the broker's reply has no status",
         )),
     };
-    Some((id, result))
+    Some((id, result.map_err(unknown_if_late)))
 }
 
 fn kind_of_status(status: i64) -> ErrorKind {

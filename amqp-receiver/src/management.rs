@@ -6,11 +6,18 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use servicebus_amqp_connection::Node;
-use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value};
+use servicebus_message::codec::Item;
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, names};
 use servicebus_settlement::{Outcome, ReceiveMode, Settler};
 use uuid::Uuid;
 
 use crate::outcome;
+
+/// The most messages that Service Bus gives for one peek.
+const LONGEST_PAGE: usize = 250;
+
+/// An encoded message in a reply, and its lock token.
+type Entry = (Bytes, Option<Uuid>);
 
 /// Makes requests in the name of a link and of its session, where there are any.
 pub struct Management {
@@ -33,21 +40,44 @@ impl Management {
     }
 
     /// Up to `count` messages, from sequence number `from` on, without locking them.
-    pub async fn peek(&self, from: i64, count: usize) -> Result<Vec<ReceivedMessage>, Error> {
-        let arguments = vec![
-            ("from-sequence-number", from.into()),
-            (
-                "message-count",
-                i32::try_from(count).unwrap_or(i32::MAX).into(),
-            ),
-        ];
-        match self.request("peeking", "peek-message", arguments).await {
-            Err(error) if error.kind() == ErrorKind::MessageNotFound => Ok(Vec::new()),
-            reply => messages(&reply?, |encoded, _| ReceivedMessage::peeked(encoded)),
+    ///
+    /// Malformed messages are skipped, so that they hide no other and only the end is empty.
+    pub async fn peek(&self, mut from: i64, count: usize) -> Result<Vec<ReceivedMessage>, Error> {
+        let (mut asked, mut skipped) = (count, 0);
+        loop {
+            let page = self.peek_page(from, asked).await?;
+            let readable = page.iter().filter_map(|(encoded, _)| {
+                ReceivedMessage::peeked(encoded.clone())
+                    .inspect_err(warn_of_skipping)
+                    .ok()
+            });
+            let messages: Vec<_> = readable.take(count).collect();
+            if !messages.is_empty() || page.len() <= skipped {
+                return Ok(messages);
+            }
+            match page
+                .last()
+                .and_then(|(last, _)| salvage_sequence_number(last))
+            {
+                Some(last) if (from..i64::MAX).contains(&last) => (from, skipped) = (last + 1, 0),
+                _ => (asked, skipped) = (LONGEST_PAGE, page.len()),
+            }
         }
     }
 
-    /// The deferred messages with these sequence numbers.
+    async fn peek_page(&self, from: i64, count: usize) -> Result<Vec<Entry>, Error> {
+        let count = count.min(LONGEST_PAGE) as i32;
+        let arguments = vec![
+            ("from-sequence-number", from.into()),
+            ("message-count", count.into()),
+        ];
+        match self.request("peeking", "peek-message", arguments).await {
+            Err(error) if error.kind() == ErrorKind::MessageNotFound => Ok(Vec::new()),
+            reply => Ok(entries(&reply?)),
+        }
+    }
+
+    /// The deferred messages with these sequence numbers. A malformed one is skipped, unless all are.
     pub async fn receive_deferred(
         &self,
         sequence_numbers: &[i64],
@@ -62,9 +92,17 @@ impl Management {
         let reply = self
             .request("deferral", "receive-by-sequence-number", arguments)
             .await?;
-        messages(&reply, |encoded, token| {
-            ReceivedMessage::delivered(encoded, token.filter(|_| locks))
-        })
+        let (mut messages, mut fault) = (Vec::new(), None);
+        for (encoded, token) in entries(&reply) {
+            let read = ReceivedMessage::delivered(encoded, token.filter(|_| locks));
+            match read.inspect_err(warn_of_skipping) {
+                Ok(message) => messages.push(message),
+                Err(error) => fault = Some(error),
+            }
+        }
+        fault
+            .filter(|_| messages.is_empty())
+            .map_or(Ok(messages), Err)
     }
 
     async fn request(
@@ -143,33 +181,24 @@ fn lock_end(value: Option<&Value>) -> Result<SystemTime, Error> {
     })
 }
 
-/// A malformed message is skipped, so that it can't hide the others. If all are, that is the error.
-fn messages(
-    reply: &Value,
-    read: impl Fn(Bytes, Option<Uuid>) -> Result<ReceivedMessage, Error>,
-) -> Result<Vec<ReceivedMessage>, Error> {
-    let (mut messages, mut fault) = (Vec::new(), None);
-    for entry in reply
-        .get("messages")
-        .and_then(Value::as_slice)
-        .unwrap_or_default()
-    {
-        let Some(encoded) = entry.get("message").and_then(Value::as_bytes) else {
-            continue;
-        };
+fn entries(reply: &Value) -> Vec<Entry> {
+    let entries = reply.get("messages").and_then(Value::as_slice);
+    let read = |entry: &Value| {
         let token = match entry.get("lock-token") {
             Some(Value::Uuid(token)) => Some(*token),
             _ => None,
         };
-        match read(encoded.clone(), token) {
-            Ok(message) => messages.push(message),
-            Err(error) => {
-                tracing::warn!(%error, "skipping a malformed message");
-                fault = Some(error);
-            }
-        }
-    }
-    fault
-        .filter(|_| messages.is_empty())
-        .map_or(Ok(messages), Err)
+        Some((entry.get("message")?.as_bytes()?.clone(), token))
+    };
+    entries.into_iter().flatten().filter_map(read).collect()
+}
+
+/// The broker's own sections come first, and are sound even where the sender's are not.
+fn salvage_sequence_number(mut encoded: &[u8]) -> Option<i64> {
+    let mut sections = std::iter::from_fn(|| Item::read(&mut encoded).ok());
+    sections.find_map(|section| section.get(names::SEQUENCE_NUMBER)?.as_i64())
+}
+
+fn warn_of_skipping(error: &Error) {
+    tracing::warn!(%error, "skipping a malformed message");
 }

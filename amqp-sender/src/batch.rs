@@ -195,6 +195,12 @@ impl Batch {
         self.messages.push(message);
     }
 
+    /// A batch for each of its messages.
+    pub fn singles(&self) -> impl DoubleEndedIterator<Item = Self> {
+        let messages = self.messages.iter().cloned();
+        messages.map(|message| Self::of_one(message, self.max_size))
+    }
+
     /// Its messages.
     pub fn messages(&self) -> &[Encoded] {
         &self.messages
@@ -262,9 +268,7 @@ mod tests {
             message: 10_000,
             batch: 1000,
         };
-        let batches = limits
-            .split([1, 1, 5000, 1, 1].map(sized).to_vec())
-            .unwrap();
+        let batches = limits.split([1, 1, 5000, 1, 1].map(sized).into()).unwrap();
         let counts: Vec<_> = batches.iter().map(|batch| batch.messages.len()).collect();
         assert_eq!(counts, [2, 1, 2]);
     }

@@ -6,4 +6,4 @@ mod batch;
 mod sender;
 
 pub use batch::{Batch, Encoded, Limits};
-pub use sender::AmqpSender;
+pub use sender::{AmqpSender, Stored};

@@ -1,8 +1,10 @@
 //! The send link of one queue or topic, and its scheduling requests.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use futures::future::try_join_all;
+use futures::TryFutureExt;
+use futures::future::join_all;
 use servicebus_amqp_connection::{Dialect, Link, Node, Plan, Slot};
 use servicebus_message::{Error, ErrorKind, Value};
 
@@ -17,6 +19,21 @@ const DEFAULT_BATCH_LIMIT: usize = 1 << 20;
 pub struct AmqpSender {
     node: Arc<Node>,
     link: Slot<Link>,
+}
+
+/// Which messages of a batch a broker without batches has taken, so that a retry skips them.
+pub struct Stored(Vec<AtomicBool>);
+
+impl Stored {
+    /// None of the messages of `batch`.
+    pub fn none_of(batch: &Batch) -> Self {
+        Self(batch.messages().iter().map(|_| false.into()).collect())
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.0.iter().filter(|it| it.load(Relaxed)).count()
+    }
 }
 
 impl AmqpSender {
@@ -58,7 +75,7 @@ impl AmqpSender {
     }
 
     /// Sends a batch, and waits for the broker to accept it.
-    pub async fn send_batch(&self, batch: &Batch) -> Result<(), Error> {
+    pub async fn send_batch(&self, batch: &Batch, stored: &Stored) -> Result<(), Error> {
         let messages = match batch.messages() {
             [] => return Ok(()),
             [only] => return self.send(only).await,
@@ -70,10 +87,16 @@ impl AmqpSender {
         if self.dialect().has_batches() {
             return link.send(batch.in_envelope(), BATCH_FORMAT).await;
         }
-        let sends = messages
+        let missing = messages
             .iter()
-            .map(|message| link.send(message.bytes.clone(), PLAIN_FORMAT));
-        try_join_all(sends).await.map(drop)
+            .zip(&stored.0)
+            .filter(|(_, is_stored)| !is_stored.load(Relaxed));
+        let mut sends = Vec::new();
+        for (message, is_stored) in missing {
+            let sending = link.send(message.bytes.clone(), PLAIN_FORMAT);
+            sends.push(sending.map_ok(|()| is_stored.store(true, Relaxed)));
+        }
+        join_all(sends).await.into_iter().collect()
     }
 
     /// Refuses messages that this kind of broker would mishandle.

@@ -34,7 +34,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             try_timeout: Duration::from_secs(60),
-            idle_timeout: Duration::from_secs(60),
+            idle_timeout: Duration::from_secs(90),
             token_lifetime: Duration::from_secs(60 * 60),
             token_provider: None,
             transport: None,

@@ -225,3 +225,11 @@ pub(crate) fn unanswered(cause: impl Display) -> Error {
         format!("the outcome is unknown: {cause}"),
     )
 }
+
+/// A broker that reports a timeout may have carried the operation out all the same.
+pub(crate) fn unknown_if_late(refusal: Error) -> Error {
+    match refusal.kind() {
+        ErrorKind::Timeout => unanswered(refusal),
+        _ => refusal,
+    }
+}

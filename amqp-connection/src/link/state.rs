@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 use servicebus_message::{Error, Value, codec};
 
+use super::unknown_if_late;
 use crate::frame::{Fields, code, composite};
 
 /// By delivery id. Credit bounds its size, so it needs no hash that withstands chosen keys.
@@ -82,7 +83,9 @@ impl Settlement {
             more: last.wrapping_sub(first),
             answer: Answer {
                 code: state.as_ref().map(|state| state.code),
-                refusal: rejected.and_then(|rejected| rejected.error(0)),
+                refusal: rejected
+                    .and_then(|rejected| rejected.error(0))
+                    .map(unknown_if_late),
             },
         })
     }

@@ -118,10 +118,13 @@ fn copy_whole_frames(bytes: &[u8], idle: Duration, out: &mut Vec<u8>) -> Result<
     Ok(used)
 }
 
-/// fe2o3 sees no traffic, so it must not know the timeout. The standard says to announce half of it.
+/// fe2o3 sees no traffic, so it must not know the timeout.
+///
+/// Two thirds of it are announced, which leaves a margin, and by default is the minute that
+/// Microsoft's SDKs announce.
 fn write_with_idle_timeout(open: &Frame<'_>, idle: Duration, out: &mut Vec<u8>) {
     let mut fields: Vec<_> = (0..10).map(|index| open.fields.value(index)).collect();
-    fields[4] = u32::try_from(idle.as_millis() / 2)
+    fields[4] = u32::try_from(idle.as_millis() * 2 / 3)
         .unwrap_or(u32::MAX)
         .into();
     frame::write(out, open.channel, code::OPEN, &fields, Tail::None);

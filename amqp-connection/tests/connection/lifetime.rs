@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use servicebus_amqp_connection::{Events, Link};
 use servicebus_message::{ErrorKind, Value};
-use tokio::io::AsyncReadExt;
 
 use crate::peer::*;
 
@@ -251,17 +250,21 @@ async fn a_broker_that_stops_reading_is_noticed_though_it_sends_heartbeats() {
 }
 
 #[tokio::test]
-async fn open_asks_for_heartbeats_twice_in_the_idle_timeout() {
+async fn open_announces_the_idle_timeout_of_microsofts_sdks_and_a_refusal_of_it_is_passed_on() {
     let stage = Stage::new().await;
-    let opening = async {
+    let refusing = async {
         let mut peer = stage.accept().await;
         peer.authenticate(0).await;
-        peer.socket.read_exact(&mut [0; 8]).await.unwrap();
-        peer.write(b"AMQP\0\x01\0\0").await;
-        peer.expect(OPEN).await
+        peer.echo_header().await;
+        assert_eq!(peer.expect(OPEN).await.field(4), Value::U32(60_000));
+        peer.send(OPEN, fields!["peer"]).await;
+        peer.send(CLOSE, fields![error("amqp:not-allowed")]).await;
+        peer
     };
-    let (_, open) = tokio::join!(stage.node.connect(), opening);
-    assert_eq!(open.field(4), Value::U32(30_000));
+    let (attached, _peer) = tokio::join!(stage.node.attach(stage.receive_plan()), refusing);
+    let refusal = attached.err().unwrap();
+    assert_eq!(refusal.kind(), ErrorKind::NotAllowed);
+    assert!(refusal.to_string().contains("the broker's words"));
 }
 
 #[tokio::test]

@@ -169,7 +169,7 @@ pub struct Peer {
 }
 
 impl Peer {
-    async fn echo_header(&mut self) {
+    pub async fn echo_header(&mut self) {
         let mut header = [0; 8];
         self.socket.read_exact(&mut header).await.unwrap();
         self.write(&header).await;

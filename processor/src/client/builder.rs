@@ -117,8 +117,11 @@ impl ClientBuilder {
         self
     }
 
-    /// How long the broker may be silent before the connection counts as dead: 60 s by default,
-    /// from 100 ms to a day. The broker is asked for a heartbeat twice in that time.
+    /// How long the broker may be silent before the connection counts as dead: 90 s by default,
+    /// from 100 ms to a day.
+    ///
+    /// The broker is asked for a heartbeat within two thirds of it. Azure refuses a connection that
+    /// asks for them too often, and the error then gives its minimum.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.options.idle_timeout = timeout;
         self

@@ -225,7 +225,7 @@ impl Receiver {
         if self.0.entity.is_dead_letter_queue() {
             link.forget(id);
         } else if lock_token.is_some() {
-            let options = DeadLetterOptions::from("InvalidEncoding");
+            let options = DeadLetterOptions::from("MalformedMessage");
             drop(link.settle(
                 id,
                 &Outcome::DeadLetter(options.with_description(error.to_string())),
@@ -237,7 +237,8 @@ impl Receiver {
     /// Looks at up to `max_messages` without locking them, going on from where the last peek ended.
     ///
     /// It shows locked, deferred and scheduled messages too. The broker may give fewer than there
-    /// are (250 at most), so only an empty list marks the end.
+    /// are (250 at most), so only an empty list marks the end. A message whose encoding is invalid
+    /// is skipped with a warning.
     pub async fn peek(&self, max_messages: usize) -> Result<Vec<ReceivedMessage>, Error> {
         self.peek_from(self.0.next_to_peek.load(Ordering::Relaxed), max_messages)
             .await
@@ -279,10 +280,16 @@ impl Receiver {
         }
         let fetch = || management.receive_deferred(sequence_numbers, self.0.mode);
         let fetching = self.0.client.retry.run_until_sent(fetch);
-        self.0
+        let fetching = self
+            .0
             .telemetry
-            .observe_fetch(Operation::ReceiveDeferred, fetching)
-            .await
+            .observe_fetch(Operation::ReceiveDeferred, fetching);
+        let messages = fetching.await?;
+        if self.0.holds_session {
+            let tokens = messages.iter().filter_map(ReceivedMessage::lock_token);
+            self.0.held.lock().fetched.extend(tokens);
+        }
+        Ok(messages)
     }
 
     /// Detaches the link, and gives up the session if it holds one. Later calls fail.

@@ -5,12 +5,12 @@ use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use servicebus_message::{Entity, Error, Message};
+use servicebus_message::{Entity, Error, ErrorKind, Message};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
 use uuid::Uuid;
 
 use super::retry::Retry;
-use super::wiring::{self, AmqpSender, Batch, Encoded, Limits};
+use super::wiring::{self, AmqpSender, Batch, Encoded, Limits, Stored};
 use super::{MessageBatch, ServiceBusClient};
 
 /// How many sequence numbers go in one request, which then stays far below any size limit.
@@ -71,24 +71,20 @@ impl Sender {
     /// Sends messages in their order, in as few batches as the entity's size limit allows.
     ///
     /// If one message is invalid or too large, none is sent. If a later batch fails, the error says
-    /// how many messages were sent before it.
+    /// how many messages were sent before it. Messages that the entity does not allow in one batch,
+    /// as a partitioned one does not those with different keys, are sent one by one.
     pub async fn send_all(
         &self,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
-        let amqp = self.amqp()?;
         let (messages, stamps) = self.prepare_all(messages.into_iter().map(Into::into))?;
         if messages.is_empty() {
             return Ok(());
         }
         let sending = async {
-            let mut sent = 0;
-            for batch in self.limits().await?.split(messages)? {
-                let result = self.0.retry.run(|| amqp.send_batch(&batch)).await;
-                result.map_err(|error| after(sent, stamps.len(), "sent", error))?;
-                sent += batch.messages().len();
-            }
-            Ok(())
+            let batches = self.limits().await?.split(messages)?;
+            let send = |batch: Arc<Batch>| async move { self.deliver(&batch).await };
+            in_turn(batches, "sent", send).await.map(drop)
         };
         self.observe(Operation::Send, &stamps, sending).await
     }
@@ -103,12 +99,13 @@ impl Sender {
     }
 
     /// Sends a batch in one transfer. An empty one sends nothing.
+    ///
+    /// A partitioned entity refuses a batch whose messages differ in session id or partition key.
     pub async fn send_batch(&self, batch: MessageBatch) -> Result<(), Error> {
-        let amqp = self.amqp()?;
         if batch.is_empty() {
-            return Ok(());
+            return self.amqp().map(drop);
         }
-        let sending = self.0.retry.run(|| amqp.send_batch(&batch.batch));
+        let sending = self.deliver(&batch.batch);
         self.observe(Operation::Send, &batch.stamps, sending).await
     }
 
@@ -137,14 +134,11 @@ impl Sender {
             return Ok(Vec::new());
         }
         let scheduling = async {
-            let mut numbers = Vec::new();
-            for batch in self.limits().await?.for_scheduling().split(messages)? {
-                let result = self.0.retry.run(|| amqp.schedule(batch.messages())).await;
-                let done = numbers.len();
-                numbers
-                    .extend(result.map_err(|error| after(done, stamps.len(), "scheduled", error))?);
-            }
-            Ok(numbers)
+            let batches = self.limits().await?.for_scheduling().split(messages)?;
+            let schedule = |batch: Arc<Batch>| async move {
+                self.0.retry.run(|| amqp.schedule(batch.messages())).await
+            };
+            Ok(in_turn(batches, "scheduled", schedule).await?.concat())
         };
         self.observe(Operation::Schedule, &stamps, scheduling).await
     }
@@ -172,6 +166,19 @@ impl Sender {
 
     fn amqp(&self) -> Result<&AmqpSender, Error> {
         self.0.amqp.as_ref().map_err(Error::clone)
+    }
+
+    async fn deliver(&self, batch: &Batch) -> Result<(), Error> {
+        let (amqp, stored) = (self.amqp()?, Stored::none_of(batch));
+        let result = self.0.retry.run(|| amqp.send_batch(batch, &stored)).await;
+        result.map_err(|error| match (stored.count(), batch.messages().len()) {
+            (0, _) => error,
+            // Any other kind would say that nothing was stored.
+            (some, all) => {
+                let text = format!("{some} of a batch of {all} were stored: {error}");
+                Error::new(ErrorKind::OutcomeUnknown, text)
+            }
+        })
     }
 
     async fn limits(&self) -> Result<Limits, Error> {
@@ -214,11 +221,36 @@ pub(super) fn prepare(
     Ok((Encoded::new(&message)?, stamp))
 }
 
-fn after(done: usize, total: usize, verb: &str, error: Error) -> Error {
-    match done {
-        0 => error,
-        _ => error.context(format!("the first {done} of {total} messages were {verb}")),
+/// Gives each batch to `call`, and the messages of one that is not allowed one by one.
+async fn in_turn<T, F>(
+    mut batches: Vec<Batch>,
+    verb: &str,
+    call: impl Fn(Arc<Batch>) -> F,
+) -> Result<Vec<T>, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let total: usize = batches.iter().map(|batch| batch.messages().len()).sum();
+    let (mut done, mut results) = (0, Vec::new());
+    batches.reverse();
+    while let Some(batch) = batches.pop().map(Arc::new) {
+        let count = batch.messages().len();
+        match call(batch.clone()).await {
+            Ok(result) => {
+                done += count;
+                results.push(result);
+            }
+            Err(error) if error.kind() == ErrorKind::NotAllowed && count > 1 => {
+                batches.extend(batch.singles().rev());
+            }
+            Err(error) if done == 0 => return Err(error),
+            Err(error) => {
+                let progress = format!("the first {done} of {total} messages were {verb}");
+                return Err(error.context(progress));
+            }
+        }
     }
+    Ok(results)
 }
 
 impl fmt::Debug for Sender {

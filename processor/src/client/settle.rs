@@ -1,6 +1,6 @@
 //! How a receiver settles: on the message's link while that lives, and else by lock token.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -24,6 +24,8 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
 pub(super) struct Held {
     deliveries: HashMap<Uuid, OnLink>,
     sweep_at_len: usize,
+    /// The deferred messages of a session. Its others are never settled by token once off their link.
+    pub(super) fetched: HashSet<Uuid>,
 }
 
 #[derive(Clone)]
@@ -165,6 +167,10 @@ impl Receiver {
                     return Err(self.explain(error));
                 }
                 Some(Err(error)) => Some(error).filter(is_in_doubt),
+                None if self.0.holds_session && !self.0.held.lock().fetched.contains(&token) => {
+                    let text = "the message is settled already, or has gone back with its session";
+                    return Err(Error::new(ErrorKind::SessionLockLost, text));
+                }
                 None => None,
             };
             if !self.is_service_bus() {
@@ -177,7 +183,11 @@ impl Receiver {
                 .client
                 .retry
                 .run(|| management.settle(token, &outcome));
-            by_token.await.map_err(|error| keeping_doubt(doubt, error))
+            by_token
+                .await
+                .map_err(|error| keeping_doubt(doubt, error))?;
+            self.0.held.lock().fetched.remove(&token);
+            Ok(())
         };
         self.0
             .telemetry

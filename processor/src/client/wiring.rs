@@ -5,7 +5,7 @@ use std::sync::Arc;
 pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
 pub(super) use servicebus_amqp_connection::{ConnectionString, Namespace, Options};
 pub(super) use servicebus_amqp_receiver::{AmqpSource, Management};
-pub(super) use servicebus_amqp_sender::{AmqpSender, Batch, Encoded, Limits};
+pub(super) use servicebus_amqp_sender::{AmqpSender, Batch, Encoded, Limits, Stored};
 
 use servicebus_amqp_connection::Node;
 use servicebus_message::{Entity, Error, ErrorKind};

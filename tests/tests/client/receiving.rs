@@ -164,4 +164,32 @@ async fn a_malformed_message_is_dead_lettered_and_hides_no_other() {
         .until(|it| it.orders.counts().dead_lettered == 1)
         .await;
     assert_eq!(setting.broker.traffic().attaches, 1);
+    assert_eq!(
+        setting.orders.dead_letters()[0].dead_letter_reason(),
+        Some("MalformedMessage")
+    );
+}
+
+#[tokio::test]
+async fn peeking_passes_malformed_messages_and_comes_to_an_end() {
+    let setting = Setting::new().await;
+    let send_malformed = |number: Option<u16>| {
+        let mut bytes = Vec::new();
+        if let Some(number) = number {
+            bytes.extend(b"\x00\x53\x72\xc1\x1b\x02\xa3\x15x-opt-sequence-number\x61");
+            bytes.extend(number.to_be_bytes());
+        }
+        bytes.extend([0; 100]);
+        setting.orders.send_raw(bytes, None).unwrap();
+    };
+    // More than a page that can be passed by their numbers, and then some that have none.
+    (1..=300)
+        .map(Some)
+        .chain([None; 2])
+        .for_each(send_malformed);
+    setting.orders.send_all(["first", "second"]).unwrap();
+    send_malformed(None);
+    for expected in [&["first"][..], &["second"], &[]] {
+        assert_eq!(texts(&setting.receiver.peek(1).await.unwrap()), expected);
+    }
 }

@@ -161,6 +161,45 @@ async fn a_send_that_may_have_arrived_is_unknown_though_its_retries_never_left()
 }
 
 #[tokio::test]
+async fn a_timeout_at_the_broker_leaves_a_send_in_doubt_whatever_follows() {
+    let setting = Setting::with_client(|client| client.max_retries(1)).await;
+    let refuse_once = |condition| Fault::refuse(Operation::Send, condition).times(1);
+    for is_scheduled in [false, true] {
+        setting.broker.inject(refuse_once(Condition::Timeout));
+        setting.broker.inject(refuse_once(Condition::ServerBusy));
+        let result = match is_scheduled {
+            false => setting.sender.send("perhaps").await,
+            true => setting
+                .sender
+                .schedule("perhaps", SystemTime::now())
+                .await
+                .map(drop),
+        };
+        failure(result, ErrorKind::OutcomeUnknown);
+    }
+}
+
+#[tokio::test]
+async fn messages_that_may_not_share_a_batch_go_one_by_one() {
+    let setting = Setting::new().await;
+    // As a partitioned entity answers a batch with several partition keys.
+    let refusal = || Fault::refuse(Operation::Send, Condition::NotAllowed).times(1);
+    setting.broker.inject(refusal());
+    setting.sender.send_all(["1", "2"]).await.unwrap();
+    setting.broker.inject(refusal());
+    let later = SystemTime::now() + Duration::from_secs(60);
+    let numbers = setting.sender.schedule_all(["3", "4"], later).await;
+    assert_eq!(numbers.unwrap(), [3, 4]);
+    assert_eq!(texts(&setting.orders.messages()), ["1", "2", "3", "4"]);
+
+    setting.broker.inject(refusal().times(2));
+    failure(
+        setting.sender.send_all(["5", "6"]).await,
+        ErrorKind::NotAllowed,
+    );
+}
+
+#[tokio::test]
 async fn a_later_batch_that_fails_says_how_many_were_sent() {
     let setting = taking_at_most(4096).await;
     setting

@@ -104,3 +104,31 @@ async fn dropping_a_session_gives_it_up() {
         .until(|it| it.orders.ledger().sessions_held == 0)
         .await;
 }
+
+#[tokio::test]
+async fn only_a_deferred_message_of_a_session_is_settled_by_token() {
+    let setting = with_a_session().await;
+    let session = setting.receiver.accept_session("a").await.unwrap();
+    let first = next(&session).await;
+    session.defer(&first).await.unwrap();
+    let fetched = session
+        .receive_deferred(&[first.sequence_number()])
+        .await
+        .unwrap();
+    session.complete(&fetched[0]).await.unwrap();
+
+    setting
+        .orders
+        .send(Message::new("second").with_session_id("a"))
+        .unwrap();
+    let second = next(&session).await;
+    setting.broker.cut_connections();
+    failure(
+        session.receive(1, PATIENCE).await,
+        ErrorKind::SessionLockLost,
+    );
+    for _ in 0..2 {
+        failure(session.complete(&second).await, ErrorKind::SessionLockLost);
+    }
+    assert_eq!(setting.broker.traffic().requests, 2);
+}

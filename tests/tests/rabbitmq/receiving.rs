@@ -103,3 +103,45 @@ async fn a_wrong_password_virtual_host_or_queue_is_named() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_batch_that_overflows_its_queue_stores_nothing_twice_and_says_how_much_was_stored() {
+    let node = Node::shared().await;
+    let client = ServiceBusClient::builder().connection_string(&node.url());
+    let client = client
+        .retry_delay(Duration::from_millis(100))
+        .build()
+        .unwrap();
+    let (sender, receiver) = (client.sender("holds-five"), client.receiver("holds-five"));
+    let numbers = || (0..8).map(|number| number.to_string());
+    let error = sender.send_all(numbers()).await.unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .starts_with("5 of a batch of 8 were stored"),
+        "{error}"
+    );
+    assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
+
+    let mut received = Vec::new();
+    let receiving = async {
+        while received.len() < 5 + 8 {
+            let message = next(&receiver).await;
+            receiver.complete(&message).await.unwrap();
+            received.push(message.text().unwrap().to_owned());
+        }
+    };
+    let patient = ServiceBusClient::builder()
+        .connection_string(&node.url())
+        .max_retries(20);
+    let patient = patient.build().unwrap().sender("holds-five");
+    tokio::join!(patient.send_all(numbers()), receiving)
+        .0
+        .unwrap();
+    received[5..].sort();
+    assert_eq!(
+        received,
+        numbers().take(5).chain(numbers()).collect::<Vec<_>>()
+    );
+    assert_empty(&client, "holds-five").await;
+}
