@@ -72,16 +72,27 @@ impl Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    if let Ok(filter) = EnvFilter::try_from_default_env() {
-        let logs = tracing_subscriber::fmt().with_env_filter(filter);
-        logs.with_ansi(io::stderr().is_terminal())
-            .with_writer(io::stderr)
-            .init();
-    }
+    show_logs();
     execute(command).unwrap_or_else(|error| {
         say(error);
         ExitCode::FAILURE
     })
+}
+
+fn show_logs() {
+    let logs = tracing_subscriber::fmt()
+        .with_ansi(io::stderr().is_terminal())
+        .with_writer(io::stderr)
+        .log_internal_errors(false);
+    match EnvFilter::try_from_default_env() {
+        Ok(filter) => logs.with_env_filter(filter).init(),
+        // A message that can't be decoded is left out of a peek, and only this log tells of it.
+        Err(_) => logs
+            .with_env_filter("servicebus_amqp_receiver=warn")
+            .without_time()
+            .with_target(false)
+            .init(),
+    }
 }
 
 fn execute(command: Command) -> Result<ExitCode, BoxError> {

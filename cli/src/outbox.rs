@@ -13,12 +13,26 @@ pub struct Stopped {
 
 impl Stopped {
     pub fn cause(&self) -> String {
-        let doubt = match self.error.kind() {
-            ErrorKind::OutcomeUnknown => " (it and some after it may have arrived all the same)",
-            _ => "",
+        let doubt = match leaves_doubt(&self.error) {
+            true => " (it and some after it may have arrived all the same)",
+            false => "",
         };
         format!("{}{doubt}", explained(&self.error))
     }
+
+    /// Whether the next message may well fare better.
+    pub fn blames_the_message(&self) -> bool {
+        use ErrorKind::{InvalidArgument, MessageTooLarge, NotAllowed};
+        matches!(
+            self.error.kind(),
+            MessageTooLarge | InvalidArgument | NotAllowed
+        )
+    }
+}
+
+/// A broker that failed within may have stored the message first.
+fn leaves_doubt(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutcomeUnknown | ErrorKind::Broker)
 }
 
 /// Attaches the link, so that a fault of the connection is not blamed on the first message.
@@ -40,7 +54,9 @@ pub async fn send_in_order(sender: &Sender, messages: &[Message]) -> Result<(), 
                         sent += count;
                         continue;
                     }
-                    Err(error) if error.is_transient() => return Err(error),
+                    Err(error) if error.is_transient() || leaves_doubt(&error) => {
+                        return Err(error);
+                    }
                     Err(_) => {}
                 }
             }

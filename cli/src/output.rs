@@ -133,6 +133,21 @@ const HEADING: [&str; 6] = [
     "BODY",
 ];
 
+/// Rust puts `/dev/null` in the place of a closed output, so writes to it succeed. Unlike a shell's
+/// redirection, that one is open for reading too.
+#[cfg(unix)]
+pub fn is_closed() -> bool {
+    use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
+    let device = |file: rustix::fs::Stat| (FileType::from_raw_mode(file.st_mode), file.st_rdev);
+    fcntl_getfl(io::stdout()).is_ok_and(|flags| flags.contains(OFlags::RDWR))
+        && fstat(io::stdout()).map(device) == stat("/dev/null").map(device)
+}
+
+#[cfg(not(unix))]
+pub fn is_closed() -> bool {
+    false
+}
+
 fn body_text(body: &Body) -> String {
     match (body.text(), body) {
         (Ok(text), _) => text.to_owned(),

@@ -5,7 +5,7 @@ use servicebus_processor::BoxError;
 use tokio_util::sync::CancellationToken;
 
 use crate::consume::{ConsumeArgs, Consumer};
-use crate::output::{Columns, Output, OutputArgs};
+use crate::output::{self, Columns, Output, OutputArgs};
 use crate::target::Target;
 
 const NOTES: &str = "\
@@ -27,6 +27,9 @@ pub struct Receive {
 
 impl Receive {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
+        if output::is_closed() {
+            return Err("standard output is closed; to discard messages, use `> /dev/null`".into());
+        }
         let consumer = Consumer::new(&self.target)?;
         let (halt, reason) = (
             consumer.halt.clone(),

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::copy::copy_of;
 use crate::outbox;
 use crate::target::explained;
-use crate::terminal::{Progress, messages};
+use crate::terminal::{Progress, messages, say};
 
 const ROUND: usize = 250;
 const QUIET: Duration = Duration::from_secs(3);
@@ -54,7 +54,12 @@ impl<'a> Mover<'a> {
         let (count, destination) = (messages(self.total), self.sender.entity());
         let partly = format!("replayed {} of {count} to {destination}", self.replayed);
         match result {
-            Ok(()) if self.chosen.is_empty() => Ok(format!("replayed {count} to {destination}")),
+            Ok(()) if self.replayed == self.total => {
+                Ok(format!("replayed {count} to {destination}"))
+            }
+            Ok(()) if self.chosen.is_empty() => {
+                Err(format!("{partly}; the rest were refused, and stay dead"))
+            }
             Ok(()) => Ok(format!("interrupted: {partly}")),
             Err(cause) => Err(format!("{cause}; {partly}")),
         }
@@ -100,33 +105,53 @@ impl<'a> Mover<'a> {
         wanted
     }
 
-    async fn replace(&mut self, mut dead: Vec<ReceivedMessage>) -> Result<(), String> {
+    async fn replace(&mut self, dead: Vec<ReceivedMessage>) -> Result<(), String> {
         let source = self.receiver.entity();
         let copies: Vec<_> = dead
             .iter()
             .map(|message| copy_of(message, source))
             .collect();
-        let mut fault = None;
-        if let Err(stopped) = outbox::send_in_order(self.sender, &copies).await {
-            let number = dead[stopped.sent].sequence_number();
-            fault = Some(format!(
-                "cannot send dead letter {number}: {}",
-                stopped.cause()
-            ));
-            let unsent = dead.drain(stopped.sent..);
-            self.held
-                .extend(unsent.map(|message| (message.sequence_number(), message)));
+        let mut rest = dead.into_iter();
+        let mut next = 0;
+        while next < copies.len() {
+            let result = outbox::send_in_order(self.sender, &copies[next..]).await;
+            let sent = result
+                .as_ref()
+                .map_or_else(|stopped| stopped.sent, |()| rest.len());
+            next += sent + 1;
+            self.replayed += sent;
+            let mut fault = self
+                .complete(rest.by_ref().take(sent).collect())
+                .await
+                .err();
+            if let (Err(stopped), Some(unsent)) = (result, rest.next()) {
+                let number = unsent.sequence_number();
+                self.held.insert(number, unsent);
+                let refusal = format!("cannot send dead letter {number}: {}", stopped.cause());
+                if fault.is_none() && !stopped.blames_the_message() {
+                    fault = Some(refusal);
+                } else {
+                    say(refusal);
+                }
+            }
+            if let Some(fault) = fault {
+                self.held
+                    .extend(rest.map(|message| (message.sequence_number(), message)));
+                return Err(fault);
+            }
         }
-        self.replayed += dead.len();
+        Ok(())
+    }
 
-        let completions =
-            join_all(dead.iter().map(|message| self.receiver.complete(message))).await;
-        let failures: Vec<_> = completions.into_iter().filter_map(Result::err).collect();
-        if let Some(error) = failures.first() {
-            let (count, cause) = (messages(failures.len()), explained(error));
-            let left = format!("sent {count} that may also still be in {source}: {cause}");
-            fault = Some(fault.map_or(left.clone(), |fault| format!("{fault}; {left}")));
-        }
-        fault.map_or(Ok(()), Err)
+    async fn complete(&self, sent: Vec<ReceivedMessage>) -> Result<(), String> {
+        let answers = join_all(sent.iter().map(|message| self.receiver.complete(message))).await;
+        let failures: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
+        failures.first().map_or(Ok(()), |error| {
+            let (count, source) = (messages(failures.len()), self.receiver.entity());
+            Err(format!(
+                "sent {count} that may also still be in {source}: {}",
+                explained(error)
+            ))
+        })
     }
 }

@@ -136,3 +136,25 @@ async fn a_terminal_is_shown_all_of_what_is_taken() {
     );
     assert!(screen.contains(r#"properties: {"rush":true}"#), "{screen}");
 }
+
+#[tokio::test]
+async fn a_closed_output_is_refused_and_a_discarding_one_is_not() {
+    let world = World::new().await;
+    world.orders.send("hello").unwrap();
+    for (redirection, code, left) in [(">&-", 1, 1), ("> /dev/null", 0, 0)] {
+        let mut shell = tokio::process::Command::new("sh");
+        let script = format!(r#"exec "$0" receive --queue orders --max-messages 1 {redirection}"#);
+        shell
+            .args(["-c", &script, env!("CARGO_BIN_EXE_servicebus")])
+            .kill_on_drop(true);
+        shell.env(
+            "SERVICEBUS_CONNECTION_STRING",
+            world.broker.connection_string(),
+        );
+        let ended = soon(shell.output()).await.unwrap();
+        assert_eq!(
+            (ended.status.code(), world.orders.messages().len()),
+            (Some(code), left)
+        );
+    }
+}

@@ -232,3 +232,55 @@ async fn from_a_subscription_they_go_where_they_are_told() {
         .ok();
     assert_eq!(bodies(world.orders.messages()), ["1"]);
 }
+
+#[tokio::test]
+async fn a_copy_that_is_too_large_does_not_hold_up_the_rest() {
+    let world = World::new().await;
+    let barely_fits = format!("2{}", " ".repeat(262_040));
+    world
+        .orders
+        .send_all(["1", &barely_fits, "3", "4"])
+        .unwrap();
+    kill_all(&world, "orders").await;
+
+    let ended = world.command(REPLAY).run().await;
+    let said = [
+        "cannot send dead letter 2: the message is",
+        "replayed 3 of 4",
+    ];
+    assert!(
+        ended.code == Some(1) && said.iter().all(|part| ended.stderr.contains(part)),
+        "{ended:?}"
+    );
+    assert_eq!(bodies(world.orders.messages()), ["1", "3", "4"]);
+    assert_eq!(world.orders.dead_letter_queue().counts().available, 1);
+}
+
+#[tokio::test]
+async fn a_malformed_dead_letter_is_mentioned_and_hides_no_other() {
+    let world = World::new().await;
+    world.orders.send("1").unwrap();
+    kill_all(&world, "orders").await;
+    world.orders.send_raw(&b"\xff not AMQP"[..], None).unwrap();
+    world.orders.send("stays").unwrap();
+    world
+        .command("receive --queue orders --max-messages 2")
+        .run()
+        .await
+        .ok();
+    assert_eq!(world.orders.counts().dead_lettered, 2);
+
+    let peeked = world
+        .command("peek --queue orders --dead-letter")
+        .run()
+        .await
+        .ok();
+    assert_eq!(peeked.bodies(), ["1"]);
+    let replayed = world.command(REPLAY).run().await.ok();
+    assert_eq!(bodies(world.orders.messages()), ["1"]);
+    assert!(
+        [peeked, replayed]
+            .iter()
+            .all(|ended| ended.stderr.contains("skipping a malformed message"))
+    );
+}

@@ -157,3 +157,44 @@ async fn a_line_goes_as_it_comes_and_a_signal_says_how_far_it_got() {
         "servicebus: interrupted after line 1: sent 1 message to orders\n"
     );
 }
+
+#[tokio::test]
+async fn a_brokers_timeout_is_said_to_leave_doubt() {
+    let world = World::new().await;
+    world
+        .broker
+        .inject(Fault::refuse(Operation::Send, Condition::Timeout));
+    let ended = world.command(SEND).arg("--raw").run_with("1\n2\n").await;
+    ended.failed_with(&["line 1: ", "may have arrived", "sent 0 messages"]);
+}
+
+#[tokio::test]
+async fn where_batches_can_be_partly_stored_no_line_is_sent_twice() {
+    // With a plain AMQP URL the client sends as it does to RabbitMQ, and to such an address.
+    let world = World::with(Queue::new("queues/orders")).await;
+    let url = format!(
+        "amqp://RootManageSharedAccessKey:SAS_KEY_VALUE@{}",
+        world.broker.address()
+    );
+    world.broker.inject(
+        Fault::refuse(Operation::Send, Condition::ResourceLimitExceeded)
+            .after(49)
+            .times(1),
+    );
+    let command = world
+        .command(SEND)
+        .arg("--raw")
+        .env("SERVICEBUS_CONNECTION_STRING", url);
+    let ended = command.run_with(numbers(100).join("\n")).await;
+
+    let stored = bodies(world.orders.messages());
+    assert!(
+        stored.is_sorted_by(|a, b| a.parse::<u8>().unwrap() < b.parse().unwrap()),
+        "{stored:?}"
+    );
+    // How the lines fell into batches decides whether the refused one had company.
+    assert!(
+        ended.stderr.contains("may have arrived") || stored.len() == 49,
+        "{ended:?}"
+    );
+}
