@@ -71,10 +71,7 @@ impl Connection {
                 engine: Mutex::new(engine),
                 try_timeout: options.try_timeout,
             });
-            Ok(Self {
-                wire,
-                cbs: Slot::default(),
-            })
+            Ok(Self { wire, cbs: Slot::default() })
         };
         let opened = tokio::time::timeout(options.try_timeout, opening).await;
         opened.unwrap_or_else(|_| Err(dialer.failed(late("answer", options.try_timeout))))
@@ -110,8 +107,5 @@ fn identification() -> Fields {
         ("platform", std::env::consts::OS),
         ("framework", "rust"),
     ];
-    properties
-        .into_iter()
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
+    properties.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }

@@ -48,10 +48,7 @@ impl Dialer {
             port: endpoint.port_or_default(transport, tls),
             endpoint,
             transport,
-            tls: tls.then(|| Tls {
-                extra_roots,
-                connector: OnceCell::new(),
-            }),
+            tls: tls.then(|| Tls { extra_roots, connector: OnceCell::new() }),
         })
     }
 
@@ -67,20 +64,15 @@ impl Dialer {
         let host = self.endpoint.host();
         let socket = TcpStream::connect((host, self.port)).await;
         let socket = socket.map_err(|cause| self.unreachable(cause))?;
-        socket
-            .set_nodelay(true)
-            .map_err(|cause| self.unreachable(cause))?;
+        socket.set_nodelay(true).map_err(|cause| self.unreachable(cause))?;
         let Some(tls) = &self.tls else {
             return self.carry(socket).await;
         };
         let name = ServerName::try_from(host.to_owned()).map_err(|cause| self.untrusted(cause))?;
-        let connector = tls
-            .connector
-            .get_or_try_init(|| connector(tls.extra_roots.clone()));
+        let connector = tls.connector.get_or_try_init(|| connector(tls.extra_roots.clone()));
         let connector = connector.await.map_err(|cause| self.unreachable(cause))?;
         let stream = connector.connect(name, socket).await;
-        self.carry(stream.map_err(|cause| self.handshake_failed(&cause))?)
-            .await
+        self.carry(stream.map_err(|cause| self.handshake_failed(&cause))?).await
     }
 
     async fn carry<S>(&self, stream: S) -> Result<(Reader, Writer), Error>
@@ -111,10 +103,7 @@ impl Dialer {
     }
 
     fn untrusted(&self, cause: impl Display) -> Error {
-        let text = format!(
-            "the certificate of {} is not trusted: {cause}",
-            self.address()
-        );
+        let text = format!("the certificate of {} is not trusted: {cause}", self.address());
         Error::new(ErrorKind::Connection, text).lasting()
     }
 
@@ -129,18 +118,13 @@ impl Dialer {
 
 fn parse_roots(files: &[Vec<u8>]) -> Result<RootCertStore, Error> {
     let invalid = |fault: &str| {
-        Error::new(
-            ErrorKind::InvalidConfiguration,
-            format!("`root_certificates` {fault}"),
-        )
+        Error::new(ErrorKind::InvalidConfiguration, format!("`root_certificates` {fault}"))
     };
     let mut roots = RootCertStore::empty();
     for file in files {
         let before = roots.len();
         for certificate in CertificateDer::pem_slice_iter(file) {
-            let added = certificate
-                .ok()
-                .and_then(|certificate| roots.add(certificate).ok());
+            let added = certificate.ok().and_then(|certificate| roots.add(certificate).ok());
             added.ok_or_else(|| invalid("holds a malformed certificate"))?;
         }
         if roots.len() == before {

@@ -67,9 +67,7 @@ pub(crate) fn length(bytes: &[u8]) -> Result<Option<usize>, Error> {
     }
     let length = u32::from_be_bytes([a, b, c, d]) as usize;
     if length > MAX_FRAME || !(HEADER..=length).contains(&(usize::from(offset) * 4)) {
-        return Err(violation(
-            "it sent bytes that are not an AMQP frame of at most 64 KiB",
-        ));
+        return Err(violation("it sent bytes that are not an AMQP frame of at most 64 KiB"));
     }
     Ok((length <= bytes.len()).then_some(length))
 }
@@ -124,11 +122,7 @@ impl<'a> Fields<'a> {
             }
             *start = offset as u32;
         }
-        Some(Self {
-            code,
-            encoded,
-            starts,
-        })
+        Some(Self { code, encoded, starts })
     }
 
     pub(crate) fn item(&self, index: usize) -> Option<Item<'a>> {
@@ -146,17 +140,12 @@ impl<'a> Fields<'a> {
 
     pub(crate) fn required<T: TryFrom<u64>>(&self, index: usize) -> Result<T, Error> {
         self.number(index).ok_or_else(|| {
-            violation(format!(
-                "performative {:#04x} lacks its field {index}",
-                self.code
-            ))
+            violation(format!("performative {:#04x} lacks its field {index}", self.code))
         })
     }
 
     pub(crate) fn flag(&self, index: usize) -> bool {
-        self.item(index)
-            .and_then(|item| item.as_bool())
-            .unwrap_or(false)
+        self.item(index).and_then(|item| item.as_bool()).unwrap_or(false)
     }
 
     pub(crate) fn composite(&self, index: usize) -> Option<Self> {
@@ -167,10 +156,7 @@ impl<'a> Fields<'a> {
         let error = self.composite(index)?;
         let text = |index| error.item(index).and_then(|item| item.as_str());
         let condition = text(0).unwrap_or("amqp:internal-error");
-        Some(Error::from_condition(
-            condition,
-            text(1).unwrap_or_default(),
-        ))
+        Some(Error::from_condition(condition, text(1).unwrap_or_default()))
     }
 }
 
@@ -205,10 +191,7 @@ pub(crate) enum Tail<'a> {
 }
 
 pub(crate) fn composite(code: u8, fields: Vec<Value>) -> Value {
-    Value::Described(
-        Box::new(Value::U64(code.into())),
-        Box::new(Value::List(fields)),
-    )
+    Value::Described(Box::new(Value::U64(code.into())), Box::new(Value::List(fields)))
 }
 
 /// A new connection may well be sound, so this is transient.

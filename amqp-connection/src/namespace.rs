@@ -50,12 +50,7 @@ impl Namespace {
             None => settings.endpoint.clone(),
         };
         Ok(Self {
-            dialer: Dialer::new(
-                endpoint,
-                transport,
-                settings.tls,
-                &options.root_certificates,
-            )?,
+            dialer: Dialer::new(endpoint, transport, settings.tls, &options.root_certificates)?,
             settings,
             options,
             credential,
@@ -143,9 +138,8 @@ impl Namespace {
         let connection = Connection::open(&self.dialer, &hostname, sasl, &self.options).await;
         let connection = connection.map_err(|error| match &self.settings.virtual_host {
             // RabbitMQ refuses one by resetting the socket, which looks like any other fault.
-            Some(name) if error.is_transient() => error.context(format!(
-                "the virtual host {name:?} is unreachable, missing or forbidden"
-            )),
+            Some(name) if error.is_transient() => error
+                .context(format!("the virtual host {name:?} is unreachable, missing or forbidden")),
             _ => error,
         })?;
         tracing::debug!(namespace = self.host(), "connected");

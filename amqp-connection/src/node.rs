@@ -101,27 +101,17 @@ impl Node {
             ("com.microsoft:server-timeout", millis.into()),
         ];
         properties.extend(link_name.map(|name| ("associated-link-name", name.into())));
-        let arguments = arguments
-            .into_iter()
-            .map(|(name, value)| (name.into(), value));
+        let arguments = arguments.into_iter().map(|(name, value)| (name.into(), value));
         let open = || {
             let this = self.clone();
             async move {
                 let plan = RequestLink::plan(format!("{}/$management", this.address), patience);
-                Ok(RequestLink::new(
-                    this.attach(plan).await?,
-                    this.namespace.try_timeout(),
-                ))
+                Ok(RequestLink::new(this.attach(plan).await?, this.namespace.try_timeout()))
             }
         };
         let management = self.management.get(open).await?;
-        let reply = management
-            .call(properties, Value::Map(arguments.collect()))
-            .await;
-        if reply
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::Unauthorized)
-        {
+        let reply = management.call(properties, Value::Map(arguments.collect())).await;
+        if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unauthorized) {
             // Attaching again is what brings a new token.
             self.management.discard(&management);
         }

@@ -33,25 +33,14 @@ pub(crate) struct RequestLink {
 
 impl RequestLink {
     pub(crate) fn plan(address: String, patience: Duration) -> Plan {
-        Plan {
-            address,
-            sends: true,
-            receives: Some(Settling::OnSend),
-            session: None,
-            patience,
-        }
+        Plan { address, sends: true, receives: Some(Settling::OnSend), session: None, patience }
     }
 
     pub(crate) fn new((link, events): (Link, Events), deadline: Duration) -> Self {
         let waiting = Arc::default();
         tokio::spawn(hand_out_replies(events, Arc::clone(&waiting)));
         link.grant(SPARE_CREDIT);
-        Self {
-            link,
-            waiting,
-            next_id: AtomicU64::new(1),
-            deadline,
-        }
+        Self { link, waiting, next_id: AtomicU64::new(1), deadline }
     }
 
     /// Gives the reply's body. It fails with `OutcomeUnknown` if the request left and no reply came.
@@ -61,9 +50,8 @@ impl RequestLink {
         body: Value,
     ) -> Result<Value, Error> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let mut request = Message::new(Body::Value(body))
-            .with_message_id(id)
-            .with_reply_to(self.link.name());
+        let mut request =
+            Message::new(Body::Value(body)).with_message_id(id).with_reply_to(self.link.name());
         *request.properties_mut() = properties.into_iter().collect();
         let request = request.encode()?;
 
@@ -73,9 +61,7 @@ impl RequestLink {
         self.link.grant(1);
         let exchange = async {
             self.link.send(request, 0).await?;
-            answer
-                .await
-                .unwrap_or_else(|_| Err(unanswered("the link is gone")))
+            answer.await.unwrap_or_else(|_| Err(unanswered("the link is gone")))
         };
         let answer = timeout(self.deadline, exchange).await;
         answer.unwrap_or_else(|_| Err(unanswered(self.link.give_up("answer the request"))))
@@ -118,30 +104,21 @@ async fn hand_out_replies(mut events: Events, waiting: Arc<Waiting>) {
 /// `$management` spells its properties in camel case, and `$cbs` with hyphens.
 pub(crate) fn parse_reply(payload: Bytes) -> Option<(u64, Result<Value, Error>)> {
     let sections = Sections::split(payload).ok()?;
-    let id = sections
-        .get(Section::Properties)?
-        .elements()
-        .nth(CORRELATION_ID_FIELD)?
-        .as_u64()?;
+    let id = sections.get(Section::Properties)?.elements().nth(CORRELATION_ID_FIELD)?.as_u64()?;
     let properties = sections.get(Section::ApplicationProperties);
     let property = |names: [&str; 2]| names.into_iter().find_map(|name| properties?.get(name));
     let text = |names| property(names).as_ref().and_then(Item::as_str);
     let status = property(["statusCode", "status-code"]).and_then(|code| code.as_i64());
     let description = text(["statusDescription", "status-description"]).unwrap_or_default();
     let result = match (status, text(["errorCondition", "error-condition"])) {
-        (Some(200..300), _) => Ok(sections
-            .get(Section::Value)
-            .map(|body| body.to_value())
-            .into()),
+        (Some(200..300), _) => Ok(sections.get(Section::Value).map(|body| body.to_value()).into()),
         (_, Some(condition)) => Err(Error::from_condition(condition, description)),
-        (Some(status), None) => Err(Error::new(
-            kind_of_status(status),
-            format!("{description} (status {status})"),
-        )),
-        (None, None) => Err(Error::new(
-            ErrorKind::InvalidEncoding,
-            "the broker's reply has no status",
-        )),
+        (Some(status), None) => {
+            Err(Error::new(kind_of_status(status), format!("{description} (status {status})")))
+        }
+        (None, None) => {
+            Err(Error::new(ErrorKind::InvalidEncoding, "the broker's reply has no status"))
+        }
     };
     Some((id, result.map_err(unknown_if_late)))
 }

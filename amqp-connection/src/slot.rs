@@ -44,15 +44,9 @@ impl<T: Live> Slot<T> {
             current.get_or_insert_with(|| start(open())).clone()
         };
         let result = attempt.wait_for(Option::is_some).await;
-        result
-            .ok()
-            .and_then(|result| result.clone())
-            .unwrap_or_else(|| {
-                Err(Error::new(
-                    ErrorKind::Connection,
-                    "the attempt to connect was cut short",
-                ))
-            })
+        result.ok().and_then(|result| result.clone()).unwrap_or_else(|| {
+            Err(Error::new(ErrorKind::Connection, "the attempt to connect was cut short"))
+        })
     }
 
     /// The value, if there is a live one.
@@ -63,9 +57,7 @@ impl<T: Live> Slot<T> {
     /// Empties the slot, unless `value` has been replaced already.
     pub fn discard(&self, value: &Arc<T>) {
         let holds_it = |held: Arc<T>| Arc::ptr_eq(&held, value);
-        self.0
-            .lock()
-            .take_if(|attempt| live_value(attempt).is_some_and(holds_it));
+        self.0.lock().take_if(|attempt| live_value(attempt).is_some_and(holds_it));
     }
 
     /// Empties the slot, and gives the value if there was a live one.
@@ -76,12 +68,7 @@ impl<T: Live> Slot<T> {
 
 fn live_value<T: Live>(attempt: &Attempt<T>) -> Option<Arc<T>> {
     let result = attempt.borrow();
-    result
-        .as_ref()?
-        .as_ref()
-        .ok()
-        .filter(|value| value.is_live())
-        .cloned()
+    result.as_ref()?.as_ref().ok().filter(|value| value.is_live()).cloned()
 }
 
 fn is_spent<T: Live>(attempt: &Attempt<T>) -> bool {

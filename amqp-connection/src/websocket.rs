@@ -21,9 +21,7 @@ where
     let host = address.strip_suffix(":443").unwrap_or(address);
     let mut request = format!("ws://{host}/$servicebus/websocket").into_client_request()?;
     let protocol = HeaderValue::from_static("AMQPWSB10");
-    request
-        .headers_mut()
-        .insert(SEC_WEBSOCKET_PROTOCOL, protocol);
+    request.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, protocol);
     let (socket, _) = tokio_tungstenite::client_async(request, stream).await?;
     let (sink, source) = socket.split();
     let source = source

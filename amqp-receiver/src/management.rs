@@ -32,11 +32,7 @@ impl Management {
         link_name: Option<String>,
         session_id: Option<String>,
     ) -> Self {
-        Self {
-            node,
-            link_name,
-            session_id,
-        }
+        Self { node, link_name, session_id }
     }
 
     /// Up to `count` messages, from sequence number `from` on, without locking them.
@@ -47,18 +43,13 @@ impl Management {
         loop {
             let page = self.peek_page(from, asked).await?;
             let readable = page.iter().filter_map(|(encoded, _)| {
-                ReceivedMessage::peeked(encoded.clone())
-                    .inspect_err(warn_of_skipping)
-                    .ok()
+                ReceivedMessage::peeked(encoded.clone()).inspect_err(warn_of_skipping).ok()
             });
             let messages: Vec<_> = readable.take(count).collect();
             if !messages.is_empty() || page.len() <= skipped {
                 return Ok(messages);
             }
-            match page
-                .last()
-                .and_then(|(last, _)| salvage_sequence_number(last))
-            {
+            match page.last().and_then(|(last, _)| salvage_sequence_number(last)) {
                 Some(last) if (from..i64::MAX).contains(&last) => (from, skipped) = (last + 1, 0),
                 _ => (asked, skipped) = (LONGEST_PAGE, page.len()),
             }
@@ -67,10 +58,8 @@ impl Management {
 
     async fn peek_page(&self, from: i64, count: usize) -> Result<Vec<Entry>, Error> {
         let count = count.min(LONGEST_PAGE) as i32;
-        let arguments = vec![
-            ("from-sequence-number", from.into()),
-            ("message-count", count.into()),
-        ];
+        let arguments =
+            vec![("from-sequence-number", from.into()), ("message-count", count.into())];
         match self.request("peeking", "peek-message", arguments).await {
             Err(error) if error.kind() == ErrorKind::MessageNotFound => Ok(Vec::new()),
             reply => Ok(entries(&reply?)),
@@ -89,9 +78,7 @@ impl Management {
             ("sequence-numbers", Value::Array(numbers)),
             ("receiver-settle-mode", u32::from(locks).into()),
         ];
-        let reply = self
-            .request("deferral", "receive-by-sequence-number", arguments)
-            .await?;
+        let reply = self.request("deferral", "receive-by-sequence-number", arguments).await?;
         let (mut messages, mut fault) = (Vec::new(), None);
         for (encoded, token) in entries(&reply) {
             let read = ReceivedMessage::delivered(encoded, token.filter(|_| locks));
@@ -100,9 +87,7 @@ impl Management {
                 Err(error) => fault = Some(error),
             }
         }
-        fault
-            .filter(|_| messages.is_empty())
-            .map_or(Ok(messages), Err)
+        fault.filter(|_| messages.is_empty()).map_or(Ok(messages), Err)
     }
 
     async fn request(
@@ -111,60 +96,38 @@ impl Management {
         operation: &str,
         mut arguments: Vec<(&str, Value)>,
     ) -> Result<Value, Error> {
-        self.node
-            .namespace()
-            .dialect()
-            .require_service_bus(feature)?;
+        self.node.namespace().dialect().require_service_bus(feature)?;
         arguments.extend(self.session_id.iter().map(|id| ("session-id", id.into())));
-        self.node
-            .request(operation, self.link_name.as_deref(), arguments)
-            .await
+        self.node.request(operation, self.link_name.as_deref(), arguments).await
     }
 }
 
 #[async_trait]
 impl Settler for Management {
     async fn renew_lock(&self, token: Uuid) -> Result<SystemTime, Error> {
-        let reply = self
-            .request("lock renewal", "renew-lock", vec![lock_tokens(token)])
-            .await?;
-        lock_end(
-            reply
-                .get("expirations")
-                .and_then(|ends| ends.as_slice()?.first()),
-        )
+        let reply = self.request("lock renewal", "renew-lock", vec![lock_tokens(token)]).await?;
+        lock_end(reply.get("expirations").and_then(|ends| ends.as_slice()?.first()))
     }
 
     async fn settle(&self, token: Uuid, outcome: &Outcome) -> Result<(), Error> {
         let mut arguments = outcome::in_request(outcome)?;
         arguments.push(lock_tokens(token));
-        self.request("lock tokens", "update-disposition", arguments)
-            .await
-            .map(drop)
+        self.request("lock tokens", "update-disposition", arguments).await.map(drop)
     }
 
     async fn renew_session_lock(&self) -> Result<SystemTime, Error> {
-        let reply = self
-            .request("sessions", "renew-session-lock", Vec::new())
-            .await?;
+        let reply = self.request("sessions", "renew-session-lock", Vec::new()).await?;
         lock_end(reply.get("expiration"))
     }
 
     async fn session_state(&self) -> Result<Option<Bytes>, Error> {
-        let reply = self
-            .request("sessions", "get-session-state", Vec::new())
-            .await?;
-        Ok(reply
-            .get("session-state")
-            .and_then(Value::as_bytes)
-            .cloned())
+        let reply = self.request("sessions", "get-session-state", Vec::new()).await?;
+        Ok(reply.get("session-state").and_then(Value::as_bytes).cloned())
     }
 
     async fn set_session_state(&self, state: Option<Bytes>) -> Result<(), Error> {
         let arguments = vec![("session-state", state.into())];
-        self.request("sessions", "set-session-state", arguments)
-            .await
-            .map(drop)
+        self.request("sessions", "set-session-state", arguments).await.map(drop)
     }
 }
 
@@ -174,10 +137,7 @@ fn lock_tokens(token: Uuid) -> (&'static str, Value) {
 
 fn lock_end(value: Option<&Value>) -> Result<SystemTime, Error> {
     value.and_then(Value::as_time).ok_or_else(|| {
-        Error::new(
-            ErrorKind::InvalidEncoding,
-            "the broker renewed a lock and did not give its end",
-        )
+        Error::new(ErrorKind::InvalidEncoding, "the broker renewed a lock and did not give its end")
     })
 }
 

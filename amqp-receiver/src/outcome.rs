@@ -66,9 +66,6 @@ fn changes(properties: &Properties, key: fn(String) -> Value) -> Result<Value, E
         )),
         _ => Ok((key(name.to_owned()), value.clone())),
     };
-    let entries = properties
-        .iter()
-        .map(entry)
-        .collect::<Result<Vec<_>, _>>()?;
+    let entries = properties.iter().map(entry).collect::<Result<Vec<_>, _>>()?;
     Ok((!entries.is_empty()).then_some(Value::Map(entries)).into())
 }

@@ -29,11 +29,7 @@ impl AmqpSource {
             _ if dialect.has_lock_tokens() => (dialect.settling(), Tokens::FromTags),
             _ => (dialect.settling(), Tokens::None),
         };
-        Self {
-            node,
-            settling,
-            tokens,
-        }
+        Self { node, settling, tokens }
     }
 
     /// Gives each message that awaits settlement a token, also where the broker has none.
@@ -70,17 +66,12 @@ impl AmqpSource {
             Err(error) if none_is_free(&error) => return Ok(None),
             attached => attached?,
         };
-        let session = (target != Target::Messages)
-            .then(|| granted(link.attached()))
-            .transpose()?;
+        let session = (target != Target::Messages).then(|| granted(link.attached())).transpose()?;
         let session_id = session.as_ref().map(|session| session.id.clone());
         let link_name = Some(link.name().to_owned());
         let management = Arc::new(Management::new(self.node.clone(), link_name, session_id));
         let open = OpenLink {
-            link: Arc::new(ReceiveLink {
-                link,
-                node: self.node.clone(),
-            }),
+            link: Arc::new(ReceiveLink { link, node: self.node.clone() }),
             settler: management.clone(),
             events: link::events(events, self.tokens),
             session,
@@ -99,10 +90,7 @@ impl AmqpSource {
                 return Err(Error::new(ErrorKind::InvalidArgument, text));
             }
         };
-        self.node
-            .namespace()
-            .dialect()
-            .require_service_bus("sessions")?;
+        self.node.namespace().dialect().require_service_bus("sessions")?;
         Ok(Some(wanted))
     }
 }
@@ -114,10 +102,7 @@ impl Source for AmqpSource {
     }
 
     async fn open(&self, target: Target) -> Result<Option<OpenLink>, Error> {
-        Ok(self
-            .open_within(target, Duration::MAX)
-            .await?
-            .map(|(open, _)| open))
+        Ok(self.open_within(target, Duration::MAX).await?.map(|(open, _)| open))
     }
 
     fn is_service_bus(&self) -> bool {
@@ -131,10 +116,7 @@ fn granted(attached: &Attached) -> Result<SessionGrant, Error> {
         id => id.and_then(Value::as_str),
     };
     let id = id.ok_or_else(|| {
-        Error::new(
-            ErrorKind::Broker,
-            "the broker attached a session's link and named no session",
-        )
+        Error::new(ErrorKind::Broker, "the broker attached a session's link and named no session")
     })?;
     let locked_until = attached.properties.get("com.microsoft:locked-until-utc");
     Ok(SessionGrant {

@@ -40,14 +40,8 @@ impl Encoded {
     fn envelope(&self) -> Vec<u8> {
         let mut out = Vec::new();
         let keys = present([
-            (
-                Value::Symbol(names::PARTITION_KEY.into()),
-                self.partition_key.clone(),
-            ),
-            (
-                Value::Symbol(names::VIA_PARTITION_KEY.into()),
-                self.via_partition_key.clone(),
-            ),
+            (Value::Symbol(names::PARTITION_KEY.into()), self.partition_key.clone()),
+            (Value::Symbol(names::VIA_PARTITION_KEY.into()), self.via_partition_key.clone()),
         ]);
         if !keys.is_empty() {
             codec::encode_descriptor(Section::MessageAnnotations as u8, &mut out);
@@ -79,12 +73,8 @@ pub(crate) const SCHEDULING: &str = "scheduled messages";
 /// property of a described type.
 fn special_need(message: &Message) -> Option<&'static str> {
     use Value::{DateTimeOffset, Described, TimeSpan, Uri};
-    let is_described = |(_, value)| {
-        matches!(
-            value,
-            &(DateTimeOffset(_) | TimeSpan(_) | Uri(_) | Described(..))
-        )
-    };
+    let is_described =
+        |(_, value)| matches!(value, &(DateTimeOffset(_) | TimeSpan(_) | Uri(_) | Described(..)));
     if message.scheduled_enqueue_time().is_some() {
         Some(SCHEDULING)
     } else if message.properties().iter().any(is_described) {
@@ -95,10 +85,7 @@ fn special_need(message: &Message) -> Option<&'static str> {
 }
 
 fn present<const N: usize>(entries: [(Value, Value); N]) -> Vec<(Value, Value)> {
-    entries
-        .into_iter()
-        .filter(|(_, value)| *value != Value::Null)
-        .collect()
+    entries.into_iter().filter(|(_, value)| *value != Value::Null).collect()
 }
 
 /// How many bytes an entity takes.
@@ -119,10 +106,7 @@ impl Limits {
     /// A scheduling request repeats each message's ids, and so can be up to three times a batch's size.
     #[must_use]
     pub fn for_scheduling(self) -> Self {
-        Self {
-            batch: self.batch / 3,
-            ..self
-        }
+        Self { batch: self.batch / 3, ..self }
     }
 
     /// Splits `messages`, in their order, into batches that fit.
@@ -158,11 +142,7 @@ pub struct Batch {
 impl Batch {
     /// An empty batch that holds up to `max_size` bytes.
     pub fn new(max_size: usize) -> Self {
-        Self {
-            messages: Vec::new(),
-            size_in_envelope: 0,
-            max_size,
-        }
+        Self { messages: Vec::new(), size_in_envelope: 0, max_size }
     }
 
     /// A batch of one message, whatever its size.
@@ -222,12 +202,7 @@ impl Batch {
     /// One message whose data sections are the encoded messages.
     pub(crate) fn in_envelope(&self) -> Bytes {
         let mut out = Vec::with_capacity(self.size_in_envelope);
-        out.extend(
-            self.messages
-                .first()
-                .map(Encoded::envelope)
-                .unwrap_or_default(),
-        );
+        out.extend(self.messages.first().map(Encoded::envelope).unwrap_or_default());
         for message in &self.messages {
             codec::encode_descriptor(Section::Data as u8, &mut out);
             codec::encode_binary(&message.bytes, &mut out);
@@ -247,9 +222,7 @@ mod tests {
     use super::*;
 
     fn sized(body: usize) -> Encoded {
-        let message = Message::new(vec![0; body])
-            .with_message_id("id")
-            .with_partition_key("key");
+        let message = Message::new(vec![0; body]).with_message_id("id").with_partition_key("key");
         Encoded::new(&message).unwrap()
     }
 
@@ -264,10 +237,7 @@ mod tests {
 
     #[test]
     fn a_message_too_large_for_a_batch_travels_alone_and_in_its_turn() {
-        let limits = Limits {
-            message: 10_000,
-            batch: 1000,
-        };
+        let limits = Limits { message: 10_000, batch: 1000 };
         let batches = limits.split([1, 1, 5000, 1, 1].map(sized).into()).unwrap();
         let counts: Vec<_> = batches.iter().map(|batch| batch.messages.len()).collect();
         assert_eq!(counts, [2, 1, 2]);
@@ -275,10 +245,7 @@ mod tests {
 
     #[test]
     fn tiny_messages_are_split_by_count() {
-        let limits = Limits {
-            message: usize::MAX,
-            batch: usize::MAX,
-        };
+        let limits = Limits { message: usize::MAX, batch: usize::MAX };
         let batches = limits.split(vec![sized(0); MAX_MESSAGES + 1]).unwrap();
         assert_eq!(batches[1].messages.len(), 1);
     }

@@ -39,24 +39,13 @@ impl Stored {
 impl AmqpSender {
     /// Does no I/O.
     pub fn new(node: Arc<Node>) -> Self {
-        Self {
-            node,
-            link: Slot::default(),
-        }
+        Self { node, link: Slot::default() }
     }
 
     async fn link(&self) -> Result<Arc<Link>, Error> {
         let attach = || {
             let node = self.node.clone();
-            async move {
-                Ok(node
-                    .attach(Plan {
-                        sends: true,
-                        ..node.plan()
-                    })
-                    .await?
-                    .0)
-            }
+            async move { Ok(node.attach(Plan { sends: true, ..node.plan() }).await?.0) }
         };
         self.link.get(attach).await
     }
@@ -87,10 +76,8 @@ impl AmqpSender {
         if self.dialect().has_batches() {
             return link.send(batch.in_envelope(), BATCH_FORMAT).await;
         }
-        let missing = messages
-            .iter()
-            .zip(&stored.0)
-            .filter(|(_, is_stored)| !is_stored.load(Relaxed));
+        let missing =
+            messages.iter().zip(&stored.0).filter(|(_, is_stored)| !is_stored.load(Relaxed));
         let mut sends = Vec::new();
         for (message, is_stored) in missing {
             let sending = link.send(message.bytes.clone(), PLAIN_FORMAT);
@@ -112,13 +99,8 @@ impl AmqpSender {
     /// Schedules messages that carry their time, and gives their sequence numbers.
     pub async fn schedule(&self, messages: &[Encoded]) -> Result<Vec<i64>, Error> {
         let entries = messages.iter().map(Encoded::schedule_entry).collect();
-        let reply = self
-            .request("schedule-message", "messages", Value::List(entries))
-            .await?;
-        let numbers = reply
-            .get("sequence-numbers")
-            .and_then(Value::as_slice)
-            .unwrap_or_default();
+        let reply = self.request("schedule-message", "messages", Value::List(entries)).await?;
+        let numbers = reply.get("sequence-numbers").and_then(Value::as_slice).unwrap_or_default();
         let numbers: Vec<_> = numbers.iter().filter_map(Value::as_i64).collect();
         if numbers.len() != messages.len() {
             let text = "the broker's reply lacks a sequence number for each scheduled message";
@@ -130,30 +112,22 @@ impl AmqpSender {
     /// Cancels scheduled messages.
     pub async fn cancel_scheduled(&self, sequence_numbers: &[i64]) -> Result<(), Error> {
         let numbers = Value::Array(sequence_numbers.iter().copied().map(Value::I64).collect());
-        self.request("cancel-scheduled-message", "sequence-numbers", numbers)
-            .await
-            .map(drop)
+        self.request("cancel-scheduled-message", "sequence-numbers", numbers).await.map(drop)
     }
 
     async fn request(&self, operation: &str, name: &str, value: Value) -> Result<Value, Error> {
         self.dialect().require_service_bus(SCHEDULING)?;
         let link = self.link.current();
         let link_name = link.as_ref().map(|link| link.name());
-        self.node
-            .request(operation, link_name, vec![(name, value)])
-            .await
+        self.node.request(operation, link_name, vec![(name, value)]).await
     }
 }
 
 fn limits_of(link: &Link) -> Limits {
     let attached = link.attached();
     let message = attached.max_message_size.unwrap_or(usize::MAX);
-    let stated = attached
-        .properties
-        .get("com.microsoft:max-message-batch-size");
+    let stated = attached.properties.get("com.microsoft:max-message-batch-size");
     let stated = stated.and_then(|size| usize::try_from(size.as_i64()?).ok());
-    let batch = stated
-        .filter(|size| *size > 0)
-        .unwrap_or(message.min(DEFAULT_BATCH_LIMIT));
+    let batch = stated.filter(|size| *size > 0).unwrap_or(message.min(DEFAULT_BATCH_LIMIT));
     Limits { message, batch }
 }

@@ -32,10 +32,7 @@ fn a_session_out_of_order_is_found() {
 
 #[test]
 fn a_slot_that_never_fills_again_is_found() {
-    assert_found(
-        "--plant=stall --faults=1 --patience=3s",
-        "full concurrency returns",
-    );
+    assert_found("--plant=stall --faults=1 --patience=3s", "full concurrency returns");
 }
 
 #[test]

@@ -32,11 +32,7 @@ impl Bench {
         queue.send_all(messages).unwrap();
         let mut peer = Peer::connect(&broker);
         peer.sender("q");
-        Self {
-            broker,
-            queue,
-            peer,
-        }
+        Self { broker, queue, peer }
     }
 
     fn take_and_complete(&mut self, attach: Attach, count: u32) {
@@ -44,14 +40,7 @@ impl Bench {
         let deliveries = self.peer.drain(&mut link, count);
         let [first, last] =
             [0, count - 1].map(|at| deliveries[at as usize].transfer.field(1).clone());
-        self.peer.wire.send(composite![
-            DISPOSITION,
-            true,
-            first,
-            last,
-            true,
-            composite![ACCEPTED]
-        ]);
+        self.peer.wire.send(composite![DISPOSITION, true, first, last, true, composite![ACCEPTED]]);
         self.peer.detach(link);
     }
 
@@ -73,27 +62,19 @@ fn time(work: impl FnOnce()) -> Duration {
 }
 
 fn median(round: impl FnMut() -> Duration) -> Duration {
-    let mut times: Vec<_> = std::iter::repeat_with(round)
-        .take(ROUNDS as usize)
-        .collect();
+    let mut times: Vec<_> = std::iter::repeat_with(round).take(ROUNDS as usize).collect();
     times.sort();
     times[times.len() / 2]
 }
 
 fn plain(backlog: u32) -> Bench {
-    Bench::new(
-        Queue::new("q").max_delivery_count(100),
-        (0..backlog).map(|_| "body".into()),
-    )
+    Bench::new(Queue::new("q").max_delivery_count(100), (0..backlog).map(|_| "body".into()))
 }
 
 fn settling(backlog: u32) -> Duration {
     let mut bench = plain(backlog);
     let round = median(|| time(|| bench.take_and_complete(Attach::receiver("q"), PER_ROUND)));
-    assert_eq!(
-        bench.queue.ledger().completed,
-        u64::from(ROUNDS * PER_ROUND)
-    );
+    assert_eq!(bench.queue.ledger().completed, u64::from(ROUNDS * PER_ROUND));
     round
 }
 
@@ -101,20 +82,14 @@ fn settling_in_sessions(backlog: u32) -> Duration {
     let message = |number: u32| {
         Message::new("body").with_session_id((number % (backlog / PER_SESSION)).to_string())
     };
-    let mut bench = Bench::new(
-        Queue::new("q").requires_session(),
-        (0..backlog).map(message),
-    );
+    let mut bench = Bench::new(Queue::new("q").requires_session(), (0..backlog).map(message));
     let round = median(|| {
         time(|| {
             (0..PER_ROUND / PER_SESSION)
                 .for_each(|_| bench.take_and_complete(Attach::session("q", NULL), PER_SESSION))
         })
     });
-    assert_eq!(
-        bench.queue.ledger().completed,
-        u64::from(ROUNDS * PER_ROUND)
-    );
+    assert_eq!(bench.queue.ledger().completed, u64::from(ROUNDS * PER_ROUND));
     round
 }
 
@@ -125,10 +100,7 @@ fn losing_locks(backlog: u32) -> Duration {
         bench.peer.drain(&mut link, PER_ROUND);
         bench.pass_an_hour()
     });
-    assert_eq!(
-        bench.queue.ledger().locks_lost,
-        u64::from(ROUNDS * PER_ROUND)
-    );
+    assert_eq!(bench.queue.ledger().locks_lost, u64::from(ROUNDS * PER_ROUND));
     round
 }
 
@@ -137,10 +109,7 @@ fn expiring(backlog: u32) -> Duration {
     let message = |number: u32| {
         Message::new("body").with_time_to_live(HOUR * (1 + number % (backlog / PER_ROUND)))
     };
-    let bench = Bench::new(
-        Queue::new("q").dead_letter_on_expiration(),
-        (0..backlog).map(message),
-    );
+    let bench = Bench::new(Queue::new("q").dead_letter_on_expiration(), (0..backlog).map(message));
     let round = median(|| bench.pass_an_hour());
     assert_eq!(bench.queue.ledger().expired, u64::from(ROUNDS * PER_ROUND));
     round
@@ -155,10 +124,7 @@ fn main() {
     );
     for (name, measure) in [
         ("Take and complete", settling as fn(u32) -> Duration),
-        (
-            "The same, accepting a session for every 10",
-            settling_in_sessions,
-        ),
+        ("The same, accepting a session for every 10", settling_in_sessions),
         ("Expire a lock", losing_locks),
         ("Expire and dead-letter", expiring),
     ] {

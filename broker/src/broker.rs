@@ -71,12 +71,7 @@ impl Broker {
         if transport.websockets {
             connection_string += "TransportType=AmqpWebSockets;";
         }
-        Self {
-            shared,
-            address,
-            connection_string,
-            _driver: driver,
-        }
+        Self { shared, address, connection_string, _driver: driver }
     }
 
     /// The connection string, for this project's client and for Microsoft's SDKs.
@@ -146,10 +141,7 @@ impl Broker {
             let id = find(&mut server.namespace)?;
             Ok(server.namespace.get(id)?.store.path.clone())
         });
-        Ok(EntityHandle::new(
-            self.shared.clone(),
-            path.map_err(Error::refused)?,
-        ))
+        Ok(EntityHandle::new(self.shared.clone(), path.map_err(Error::refused)?))
     }
 }
 
@@ -162,16 +154,7 @@ impl Broker {
 
     /// The latest events, oldest first.
     pub fn events(&self) -> Vec<Event> {
-        (self.shared).read(|server| {
-            server
-                .namespace
-                .effects
-                .log
-                .events
-                .iter()
-                .cloned()
-                .collect()
-        })
+        (self.shared).read(|server| server.namespace.effects.log.events.iter().cloned().collect())
     }
 
     /// Removes the events and returns them. A long run that calls this often misses none, which
@@ -213,8 +196,7 @@ impl Broker {
 
     /// Closes every open connection with an AMQP error, as Azure does for an upgrade.
     pub fn close_connections(&self, condition: Condition) {
-        self.shared
-            .update(|server| server.close_connections(condition));
+        self.shared.update(|server| server.close_connections(condition));
     }
 
     /// Makes every open socket swallow all bytes, both ways. New connections work.
@@ -226,8 +208,7 @@ impl Broker {
 
     /// Detaches every open link with an error, `$cbs` and `$management` links included.
     pub fn detach_links(&self, condition: Condition) {
-        self.shared
-            .update(|server| server.detach_links(None, condition));
+        self.shared.update(|server| server.detach_links(None, condition));
     }
 
     /// Forgets every open link, `$cbs` and `$management` links included, without a word.
@@ -263,17 +244,13 @@ impl Broker {
     /// Whether a connection that ends takes its message locks with it. By default they last until
     /// they expire, so that a client can settle by lock token. Azure promises neither.
     pub fn void_locks_on_disconnect(&self, void: bool) {
-        self.shared
-            .update(|server| server.voids_locks_on_disconnect = void);
+        self.shared.update(|server| server.voids_locks_on_disconnect = void);
     }
 }
 
 impl fmt::Debug for Broker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (formatter
-            .debug_struct("Broker")
-            .field("address", &self.address))
-        .finish_non_exhaustive()
+        (formatter.debug_struct("Broker").field("address", &self.address)).finish_non_exhaustive()
     }
 }
 
@@ -298,16 +275,12 @@ impl FaultHandle {
 
     /// Ends the fault, and carries out the operations that it [held](Fault::hold).
     pub fn clear(&self) {
-        self.shared
-            .update(|server| server.clear_faults(Some(self.id)));
+        self.shared.update(|server| server.clear_faults(Some(self.id)));
     }
 }
 
 impl fmt::Debug for FaultHandle {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (formatter
-            .debug_struct("FaultHandle")
-            .field("hits", &self.hits()))
-        .finish_non_exhaustive()
+        (formatter.debug_struct("FaultHandle").field("hits", &self.hits())).finish_non_exhaustive()
     }
 }

@@ -104,9 +104,7 @@ impl BrokerBuilder {
         key: impl Into<String>,
         rights: Rights,
     ) -> Self {
-        self.credentials
-            .keys
-            .insert(name.into(), (key.into(), rights));
+        self.credentials.keys.insert(name.into(), (key.into(), rights));
         self
     }
 
@@ -174,9 +172,7 @@ impl BrokerBuilder {
     }
 
     fn keep_error<T>(&mut self, result: Result<T, Error>) -> Option<T> {
-        result
-            .map_err(|error| self.first_error.get_or_insert(error))
-            .ok()
+        result.map_err(|error| self.first_error.get_or_insert(error)).ok()
     }
 }
 
@@ -186,15 +182,10 @@ fn add_entities(
     queues: Vec<Queue>,
     topics: Vec<Topic>,
 ) -> Result<(), Refusal> {
-    let mut added: Vec<_> = queues
-        .into_iter()
-        .map(|queue| namespace.add_queue(queue))
-        .collect();
+    let mut added: Vec<_> = queues.into_iter().map(|queue| namespace.add_queue(queue)).collect();
     added.extend(topics.into_iter().map(|topic| namespace.add_topic(topic)));
     let added = added.into_iter().collect::<Result<Vec<_>, _>>()?;
-    added
-        .into_iter()
-        .try_for_each(|id| namespace.confirm(id).map(drop))
+    added.into_iter().try_for_each(|id| namespace.confirm(id).map(drop))
 }
 
 fn check(settings: &Settings) -> Result<(), Error> {

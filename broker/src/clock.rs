@@ -32,10 +32,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        Self {
-            started: Instant::now(),
-            at_start: UNIX_EPOCH.elapsed().unwrap_or_default(),
-        }
+        Self { started: Instant::now(), at_start: UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
     pub fn now(&self) -> Millis {

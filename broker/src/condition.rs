@@ -92,10 +92,7 @@ impl Condition {
         let mut description = description.into();
         // A description may quote the peer, and has to fit the smallest frame that SDKs use.
         description.truncate(description.floor_char_boundary(MAX_DESCRIPTION));
-        Refusal {
-            condition: self,
-            description,
-        }
+        Refusal { condition: self, description }
     }
 }
 

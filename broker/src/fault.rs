@@ -70,14 +70,7 @@ pub struct Fault {
 
 impl Fault {
     fn new(operation: Operation, effect: Effect) -> Self {
-        Self {
-            operation,
-            effect,
-            entity: None,
-            skip: 0,
-            times: None,
-            lasting: None,
-        }
+        Self { operation, effect, entity: None, skip: 0, times: None, lasting: None }
     }
 
     /// The operation is not carried out, and is answered with an error.

@@ -41,9 +41,7 @@ impl EntityHandle {
         &self,
         messages: impl IntoIterator<Item = M>,
     ) -> Result<(), Error> {
-        messages
-            .into_iter()
-            .try_for_each(|message| self.send(message).map(drop))
+        messages.into_iter().try_for_each(|message| self.send(message).map(drop))
     }
 
     /// Enqueues bytes that are delivered as a whole message just as they are, however malformed.
@@ -93,9 +91,7 @@ impl EntityHandle {
     /// How many messages it holds, by state.
     pub fn counts(&self) -> Counts {
         self.shared.read(|Server { namespace, .. }| {
-            let counts = namespace
-                .find(&self.path)
-                .and_then(|id| namespace.counts(id));
+            let counts = namespace.find(&self.path).and_then(|id| namespace.counts(id));
             counts.unwrap_or_default()
         })
     }
@@ -109,10 +105,7 @@ impl EntityHandle {
     pub fn events(&self) -> Vec<Event> {
         self.shared.read(|server| {
             let events = server.namespace.effects.log.events.iter();
-            events
-                .filter(|event| event.entity() == Some(&self.path))
-                .cloned()
-                .collect()
+            events.filter(|event| event.entity() == Some(&self.path)).cloned().collect()
         })
     }
 
@@ -214,9 +207,8 @@ impl EntityHandle {
         &self,
         change: impl FnOnce(&mut Server, EntityId) -> Result<T, Refusal>,
     ) -> Result<T, Error> {
-        let result = self
-            .shared
-            .update(|server| change(server, server.namespace.find(&self.path)?));
+        let result =
+            self.shared.update(|server| change(server, server.namespace.find(&self.path)?));
         result.map_err(Error::refused)
     }
 }

@@ -239,11 +239,7 @@ pub(crate) struct EventLog {
 
 impl EventLog {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            events: VecDeque::new(),
-            dropped: 0,
-            capacity,
-        }
+        Self { events: VecDeque::new(), dropped: 0, capacity }
     }
 
     /// Records an event, to which `describe` adds the details only if it will be kept.
@@ -254,13 +250,8 @@ impl EventLog {
                 return;
             }
         }
-        let mut event = Event {
-            time: SystemTime::now(),
-            kind,
-            entity: None,
-            session_id: None,
-            message: None,
-        };
+        let mut event =
+            Event { time: SystemTime::now(), kind, entity: None, session_id: None, message: None };
         describe(&mut event);
         self.events.push_back(event);
     }

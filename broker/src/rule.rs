@@ -30,20 +30,12 @@ pub(crate) enum Filter {
 impl Rule {
     /// Selects the messages for which a SQL expression is true.
     pub fn sql(name: impl Into<String>, expression: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            filter: Filter::Sql(expression.into()),
-            action: None,
-        }
+        Self { name: name.into(), filter: Filter::Sql(expression.into()), action: None }
     }
 
     /// Selects the messages that have all of a filter's values.
     pub fn correlation(name: impl Into<String>, filter: CorrelationFilter) -> Self {
-        Self {
-            name: name.into(),
-            filter: Filter::Correlation(Box::new(filter)),
-            action: None,
-        }
+        Self { name: name.into(), filter: Filter::Correlation(Box::new(filter)), action: None }
     }
 
     /// Changes the subscription's copy with `SET` and `REMOVE` statements.

@@ -65,19 +65,14 @@ impl Halt {
 impl Consumer {
     pub fn new(target: &Target) -> Result<Self, BoxError> {
         let (client, entity) = target.source()?;
-        Ok(Self {
-            client,
-            entity,
-            halt: Halt::default(),
-        })
+        Ok(Self { client, entity, halt: Halt::default() })
     }
 
     pub fn builder(&self, args: &ConsumeArgs) -> ProcessorBuilder {
         let mut builder = match args.sessions {
-            Some(count) => self
-                .client
-                .session_processor(&self.entity)
-                .max_concurrent_sessions(count),
+            Some(count) => {
+                self.client.session_processor(&self.entity).max_concurrent_sessions(count)
+            }
             None => self.client.processor(&self.entity),
         };
         if let Some(count) = args.concurrency {
@@ -107,10 +102,7 @@ impl Consumer {
             // Closing has begun by the time that this is said.
             processor.request_close();
             if let count @ 1.. = processor.health().in_handlers {
-                say(format!(
-                    "finishing {}; signal again to end at once",
-                    messages(count)
-                ));
+                say(format!("finishing {}; signal again to end at once", messages(count)));
             }
         };
         let (report, ()) = tokio::join!(processor.run_until(shutdown), report_outages(&processor));
@@ -121,29 +113,20 @@ impl Consumer {
         let report = report?;
         if !report.is_clean() {
             let (cut_off, unconfirmed) = (messages(report.cut_off), report.unconfirmed);
-            say(format!(
-                "cut off {cut_off} and left {unconfirmed} unconfirmed; expect them again"
-            ));
+            say(format!("cut off {cut_off} and left {unconfirmed} unconfirmed; expect them again"));
         }
         Ok(())
     }
 }
 
 fn report(error: &ErrorContext) {
-    let is_outage = matches!(
-        error.source(),
-        ErrorSource::Receive | ErrorSource::AcceptSession
-    ) && error.kind() != ErrorKind::InvalidEncoding;
+    let is_outage = matches!(error.source(), ErrorSource::Receive | ErrorSource::AcceptSession)
+        && error.kind() != ErrorKind::InvalidEncoding;
     match error.message() {
         Some(message) if error.source() == ErrorSource::Handler => {
-            let (id, delivery) = (
-                message.message_id().unwrap_or_default(),
-                message.delivery_count(),
-            );
-            say(format!(
-                "message {id:?}, delivery {delivery}: {}",
-                error.error()
-            ));
+            let (id, delivery) =
+                (message.message_id().unwrap_or_default(), message.delivery_count());
+            say(format!("message {id:?}, delivery {delivery}: {}", error.error()));
         }
         _ if is_outage => {}
         _ => say(error),

@@ -23,10 +23,7 @@ impl Stopped {
     /// Whether the next message may well fare better.
     pub fn blames_the_message(&self) -> bool {
         use ErrorKind::{InvalidArgument, MessageTooLarge, NotAllowed};
-        matches!(
-            self.error.kind(),
-            MessageTooLarge | InvalidArgument | NotAllowed
-        )
+        matches!(self.error.kind(), MessageTooLarge | InvalidArgument | NotAllowed)
     }
 }
 

@@ -45,16 +45,8 @@ pub struct Output {
 
 impl Output {
     pub fn new(args: &OutputArgs, columns: Columns) -> Self {
-        let usual = if io::stdout().is_terminal() {
-            Format::Table
-        } else {
-            Format::Json
-        };
-        Self {
-            format: args.format.unwrap_or(usual),
-            columns,
-            has_heading: Arc::default(),
-        }
+        let usual = if io::stdout().is_terminal() { Format::Table } else { Format::Json };
+        Self { format: args.format.unwrap_or(usual), columns, has_heading: Arc::default() }
     }
 
     /// Returns once the operating system has every line. Lines of two calls never mix.
@@ -80,9 +72,7 @@ impl Output {
     }
 
     fn row(&self, message: &ReceivedMessage) -> String {
-        let enqueued = message
-            .enqueued_time()
-            .and_then(|time| Timestamp::try_from(time).ok());
+        let enqueued = message.enqueued_time().and_then(|time| Timestamp::try_from(time).ok());
         let mut body = body_text(message.body());
         if !self.columns.everything
             && let Some((end, _)) = body.char_indices().nth(SHORT_BODY_CHARS)
@@ -102,10 +92,7 @@ impl Output {
             ("session", message.session_id()),
             ("subject", message.subject()),
             ("description", message.dead_letter_description()),
-            (
-                "properties",
-                properties.as_deref().filter(|_| self.columns.everything),
-            ),
+            ("properties", properties.as_deref().filter(|_| self.columns.everything)),
         ];
         for (name, text) in notes {
             row.extend(text.map(|text| format!("\n{:10}{name}: {}", "", escaped(text))));
@@ -115,23 +102,12 @@ impl Output {
 
     fn aligned(&self, cells: [&str; 6]) -> String {
         let [sequence, enqueued, deliveries, id, reason, body] = cells.map(escaped);
-        let reason = if self.columns.reason {
-            format!("{reason:24}  ")
-        } else {
-            String::new()
-        };
+        let reason = if self.columns.reason { format!("{reason:24}  ") } else { String::new() };
         format!("{sequence:>8}  {enqueued:20}  {deliveries:>5}  {id:36}  {reason}{body}")
     }
 }
 
-const HEADING: [&str; 6] = [
-    "SEQUENCE",
-    "ENQUEUED",
-    "TRIES",
-    "MESSAGE ID",
-    "REASON",
-    "BODY",
-];
+const HEADING: [&str; 6] = ["SEQUENCE", "ENQUEUED", "TRIES", "MESSAGE ID", "REASON", "BODY"];
 
 /// Rust puts `/dev/null` in the place of a closed output, so writes to it succeed. Unlike a shell's
 /// redirection, that one is open for reading too.

@@ -36,22 +36,14 @@ impl Peek {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let (client, entity) = self.target.source()?;
         let receiver = client.receiver(entity);
-        let result = interrupted
-            .run_until_cancelled(self.print_all(&receiver))
-            .await;
+        let result = interrupted.run_until_cancelled(self.print_all(&receiver)).await;
         client.close().await;
         result.unwrap_or(Ok(()))
     }
 
     async fn print_all(&self, receiver: &Receiver) -> Result<(), BoxError> {
         let reason = receiver.entity().is_dead_letter_queue();
-        let output = Output::new(
-            &self.output,
-            Columns {
-                reason,
-                everything: false,
-            },
-        );
+        let output = Output::new(&self.output, Columns { reason, everything: false });
         let mut pages = Pages::new(receiver, self.from);
         let wanted = self.max_messages.map_or(usize::MAX, usize::from);
         let mut printed = 0;
@@ -90,10 +82,7 @@ pub struct Pages<'a> {
 
 impl<'a> Pages<'a> {
     pub fn new(receiver: &'a Receiver, from: i64) -> Self {
-        Self {
-            receiver,
-            from: Some(from),
-        }
+        Self { receiver, from: Some(from) }
     }
 
     pub async fn next(&mut self, at_most: usize) -> Result<Option<Vec<ReceivedMessage>>, String> {
@@ -101,15 +90,9 @@ impl<'a> Pages<'a> {
             return Ok(None);
         };
         let page = (self.receiver.peek_from(from, at_most.min(PAGE)).await).map_err(|error| {
-            format!(
-                "cannot peek at {}: {}",
-                self.receiver.entity(),
-                explained(&error)
-            )
+            format!("cannot peek at {}: {}", self.receiver.entity(), explained(&error))
         })?;
-        let after_last = page
-            .last()
-            .and_then(|last| last.sequence_number().checked_add(1));
+        let after_last = page.last().and_then(|last| last.sequence_number().checked_add(1));
         self.from = after_last.filter(|next| *next > from);
         Ok(Some(page).filter(|page| !page.is_empty()))
     }

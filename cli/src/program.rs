@@ -19,10 +19,7 @@ impl Program {
     /// Refuses a program that can't be found, before any message is taken.
     pub fn find(words: Vec<OsString>) -> Result<Self, String> {
         let mut words = words.into_iter();
-        let program = Self {
-            name: words.next().unwrap_or_default(),
-            arguments: words.collect(),
-        };
+        let program = Self { name: words.next().unwrap_or_default(), arguments: words.collect() };
         match which::which(&program.name) {
             Ok(_) => Ok(program),
             Err(_) => {
@@ -39,9 +36,7 @@ impl Program {
     pub async fn run(&self, context: &MessageContext) -> io::Result<ExitStatus> {
         let message = context.message();
         let mut running = Running(self.command(context).spawn()?);
-        let body = message
-            .bytes()
-            .unwrap_or_else(|_| line::body_json(message.body()).into());
+        let body = message.bytes().unwrap_or_else(|_| line::body_json(message.body()).into());
         let input = running.0.stdin.take();
         let feed = async {
             // A program need not read its input, so a failure to write it means nothing.
@@ -59,25 +54,18 @@ impl Program {
     fn command(&self, context: &MessageContext) -> Command {
         let message = context.message();
         let mut command = Command::new(&self.name);
-        command
-            .args(&self.arguments)
-            .stdin(Stdio::piped())
-            .kill_on_drop(true);
+        command.args(&self.arguments).stdin(Stdio::piped()).kill_on_drop(true);
         // No variable can hold a NUL, and one message's odd id must not end the command.
         let text = |text: Option<&str>| text.unwrap_or_default().replace('\0', "\u{fffd}");
         command
             .env("SERVICEBUS_MESSAGE_ID", text(message.message_id()))
             .env("SERVICEBUS_SESSION_ID", text(message.session_id()))
-            .env(
-                "SERVICEBUS_DELIVERY_COUNT",
-                message.delivery_count().to_string(),
-            )
+            .env("SERVICEBUS_DELIVERY_COUNT", message.delivery_count().to_string())
             .env("SERVICEBUS_ATTEMPT", context.attempt().to_string());
         let trace = TraceContext::current();
-        for (name, value) in [
-            ("TRACEPARENT", trace.traceparent()),
-            ("TRACESTATE", trace.tracestate()),
-        ] {
+        for (name, value) in
+            [("TRACEPARENT", trace.traceparent()), ("TRACESTATE", trace.tracestate())]
+        {
             match value {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
@@ -102,11 +90,7 @@ impl Drop for Running {
     fn drop(&mut self) {
         use rustix::process::{Pid, Signal, kill_process_group};
         // There is an id only until the child is reaped, so it can't have gone to another process.
-        if let Some(group) = self
-            .0
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
-        {
+        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }

@@ -31,17 +31,8 @@ impl Receive {
             return Err("standard output is closed; to discard messages, use `> /dev/null`".into());
         }
         let consumer = Consumer::new(&self.target)?;
-        let (halt, reason) = (
-            consumer.halt.clone(),
-            consumer.entity.is_dead_letter_queue(),
-        );
-        let output = Output::new(
-            &self.output,
-            Columns {
-                reason,
-                everything: true,
-            },
-        );
+        let (halt, reason) = (consumer.halt.clone(), consumer.entity.is_dead_letter_queue());
+        let output = Output::new(&self.output, Columns { reason, everything: true });
         let builder = consumer.builder(&self.consume).process_message(|context| async move {
             match output.print(vec![context.message().clone()]).await {
                 Ok(()) => Ok(()),

@@ -91,15 +91,13 @@ impl Run {
         let program = Arc::new(Program::find(self.program)?);
         let consumer = Consumer::new(&self.target)?;
         let halt = consumer.halt.clone();
-        let mut builder = consumer
-            .builder(&self.consume)
-            .process_message(|context| async move {
-                match program.run(&context).await {
-                    Ok(status) if status.success() => Ok(()),
-                    Ok(status) => Err(format!("the program ended with {status}").into()),
-                    Err(error) => halt.because(program.cannot_start(error), &context).await,
-                }
-            });
+        let mut builder = consumer.builder(&self.consume).process_message(|context| async move {
+            match program.run(&context).await {
+                Ok(status) if status.success() => Ok(()),
+                Ok(status) => Err(format!("the program ended with {status}").into()),
+                Err(error) => halt.because(program.cannot_start(error), &context).await,
+            }
+        });
         if let Some(timeout) = self.timeout {
             builder = builder.handler_timeout(timeout);
         }

@@ -101,11 +101,7 @@ impl Send {
     async fn send_one(&self, sender: &Sender, message: Message) -> Result<String, String> {
         match sender.send(self.with_options(message)).await {
             Ok(()) => Ok(format!("sent 1 message to {}", sender.entity())),
-            Err(error) => Err(format!(
-                "cannot send to {}: {}",
-                sender.entity(),
-                explained(&error)
-            )),
+            Err(error) => Err(format!("cannot send to {}: {}", sender.entity(), explained(&error))),
         }
     }
 
@@ -126,10 +122,7 @@ impl Send {
                 Some(0) => return Ok(summary(sent)),
                 Some(_) => {}
                 None => {
-                    return Ok(format!(
-                        "interrupted after line {last_line}: {}",
-                        summary(sent)
-                    ));
+                    return Ok(format!("interrupted after line {last_line}: {}", summary(sent)));
                 }
             }
             let (mut numbers, mut good, mut fault) = (Vec::new(), Vec::new(), None);
@@ -146,10 +139,7 @@ impl Send {
             }
             if let Some((index, cause)) = fault {
                 let before = summary(sent + index);
-                return Err(format!(
-                    "line {}: {cause}; {before} before it",
-                    numbers[index]
-                ));
+                return Err(format!("line {}: {cause}; {before} before it", numbers[index]));
             }
             sent += good.len();
             progress.show(summary(sent));
@@ -192,10 +182,7 @@ fn read_body(path: &Path) -> Result<Vec<u8>, String> {
     let (mut body, limit) = (Vec::new(), MAX_BODY_MIB << 20);
     match File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut body)) {
         Ok(size) if size as u64 <= limit => Ok(body),
-        Ok(_) => Err(format!(
-            "{} is larger than {MAX_BODY_MIB} MiB",
-            path.display()
-        )),
+        Ok(_) => Err(format!("{} is larger than {MAX_BODY_MIB} MiB", path.display())),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
     }
 }
@@ -214,9 +201,7 @@ fn read_input(raw: bool) -> mpsc::Receiver<(u64, Result<Message, String>)> {
                 let parsed = line::parse(&text)?;
                 for name in parsed.unknown {
                     if warned.len() < MAX_WARNINGS && warned.insert(name.clone()) {
-                        say(format!(
-                            "line {number}: the unknown member {name} is left out"
-                        ));
+                        say(format!("line {number}: the unknown member {name} is left out"));
                     }
                 }
                 Ok(parsed.message)

@@ -25,19 +25,13 @@ pub async fn drained_on_signal<F: Future>(
 struct Signals(tokio::signal::unix::Signal, tokio::signal::unix::Signal);
 
 #[cfg(windows)]
-struct Signals(
-    tokio::signal::windows::CtrlC,
-    tokio::signal::windows::CtrlBreak,
-);
+struct Signals(tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlBreak);
 
 impl Signals {
     #[cfg(unix)]
     fn listen() -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self(
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        ))
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
     }
 
     #[cfg(windows)]

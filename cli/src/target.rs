@@ -9,12 +9,7 @@ use servicebus_processor::{BoxError, Entity, Error, ErrorKind, ServiceBusClient}
 #[command(next_help_heading = "Connection")]
 pub struct Target {
     /// The namespace's connection string. Other users can see an argument, so prefer the variable
-    #[arg(
-        long,
-        value_name = "TEXT",
-        env = "SERVICEBUS_CONNECTION_STRING",
-        hide_env_values = true
-    )]
+    #[arg(long, value_name = "TEXT", env = "SERVICEBUS_CONNECTION_STRING", hide_env_values = true)]
     connection_string: Option<String>,
 
     /// A queue [default: the connection string's EntityPath]
@@ -115,9 +110,9 @@ pub fn in_flags(error: &Error) -> String {
     ];
     let text = error.to_string();
     match error.kind() {
-        ErrorKind::InvalidConfiguration | ErrorKind::Unsupported | ErrorKind::NotAllowed => FLAGS
-            .iter()
-            .fold(text, |text, (option, flag)| text.replace(option, flag)),
+        ErrorKind::InvalidConfiguration | ErrorKind::Unsupported | ErrorKind::NotAllowed => {
+            FLAGS.iter().fold(text, |text, (option, flag)| text.replace(option, flag))
+        }
         _ => text,
     }
 }

@@ -6,9 +6,7 @@ use servicebus_message::ReceivedMessage;
 
 fn sent_and_peeked(text: &str) -> Option<String> {
     let encoded = parse(text).ok()?.message.encode().ok()?;
-    Some(line(
-        &ReceivedMessage::peeked(encoded).expect("what we send is valid"),
-    ))
+    Some(line(&ReceivedMessage::peeked(encoded).expect("what we send is valid")))
 }
 
 libfuzzer_sys::fuzz_target!(|file: &[u8]| {

@@ -14,8 +14,5 @@ libfuzzer_sys::fuzz_target!(|headers: &str| {
     let state = context.tracestate();
     assert!(!state.iter().any(|state| state.contains(['\0', '\r', '\n'])));
     let again = TraceContext::parse(&written, state.as_deref()).expect("what we write is valid");
-    assert_eq!(
-        (again.traceparent(), again.tracestate()),
-        (Some(written), state)
-    );
+    assert_eq!((again.traceparent(), again.tracestate()), (Some(written), state));
 });

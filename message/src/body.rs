@@ -60,11 +60,7 @@ impl Body {
             let values = lists.map(|list| list.elements().map(|item| item.to_value()).collect());
             return Self::Sequence(values.collect());
         }
-        let parts = || {
-            sections
-                .all(Section::Data)
-                .filter_map(|part| part.as_binary())
-        };
+        let parts = || sections.all(Section::Data).filter_map(|part| part.as_binary());
         let mut first_two = parts();
         Self::Data(match (first_two.next(), first_two.next()) {
             (Some(only), None) => sections.bytes().slice_ref(only),

@@ -28,11 +28,7 @@ pub struct Entity {
 impl Entity {
     /// The queue called `name`.
     pub fn queue(name: impl Into<String>) -> Self {
-        Self {
-            name: name.into(),
-            subscription: None,
-            sub_queue: None,
-        }
+        Self { name: name.into(), subscription: None, sub_queue: None }
     }
 
     /// The topic called `name`, to send to.
@@ -42,10 +38,7 @@ impl Entity {
 
     /// The subscription `name` of `topic`.
     pub fn subscription(topic: impl Into<String>, name: impl Into<String>) -> Self {
-        Self {
-            subscription: Some(name.into()),
-            ..Self::topic(topic)
-        }
+        Self { subscription: Some(name.into()), ..Self::topic(topic) }
     }
 
     /// The dead-letter queue of this queue or subscription.
@@ -122,10 +115,7 @@ impl From<&str> for Entity {
             let topic = strip_suffix_of_any_case(parent, SUBSCRIPTIONS)?;
             Some(Self::subscription(topic, name))
         });
-        Self {
-            sub_queue,
-            ..subscription.unwrap_or_else(|| Self::queue(path))
-        }
+        Self { sub_queue, ..subscription.unwrap_or_else(|| Self::queue(path)) }
     }
 }
 

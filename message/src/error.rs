@@ -87,16 +87,12 @@ impl ErrorKind {
 
     fn is_transient(self) -> bool {
         use ErrorKind::*;
-        matches!(
-            self,
-            Busy | Timeout | Connection | OutcomeUnknown | Handler | Broker
-        )
+        matches!(self, Busy | Timeout | Connection | OutcomeUnknown | Handler | Broker)
     }
 
     fn of_condition(condition: &str) -> Self {
-        let name = condition
-            .strip_prefix("com.microsoft:")
-            .or_else(|| condition.strip_prefix("amqp:"));
+        let name =
+            condition.strip_prefix("com.microsoft:").or_else(|| condition.strip_prefix("amqp:"));
         match name.unwrap_or_default() {
             "message-lock-lost" => Self::LockLost,
             "session-lock-lost" => Self::SessionLockLost,
@@ -143,12 +139,7 @@ pub struct Error {
 impl Error {
     /// An error of `kind` that displays as `text`.
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self {
-            kind,
-            transient: kind.is_transient(),
-            text: text.into().into(),
-            condition: None,
-        }
+        Self { kind, transient: kind.is_transient(), text: text.into().into(), condition: None }
     }
 
     /// The error that a broker means by an AMQP `condition`. An unknown one is transient.

@@ -151,9 +151,7 @@ impl ReceivedMessage {
 
     /// The sequence number that the message had before it was forwarded.
     pub fn enqueued_sequence_number(&self) -> Option<i64> {
-        self.annotations()
-            .get(names::ENQUEUE_SEQUENCE_NUMBER)?
-            .as_i64()
+        self.annotations().get(names::ENQUEUE_SEQUENCE_NUMBER)?.as_i64()
     }
 
     /// How often the message has been delivered: 1 the first time. A peek does not count.
@@ -188,11 +186,7 @@ impl ReceivedMessage {
 
     /// Whether the message is active, deferred or scheduled.
     pub fn state(&self) -> MessageState {
-        match self
-            .annotations()
-            .get(names::MESSAGE_STATE)
-            .and_then(Value::as_i64)
-        {
+        match self.annotations().get(names::MESSAGE_STATE).and_then(Value::as_i64) {
             Some(1) => MessageState::Deferred,
             Some(2) => MessageState::Scheduled,
             _ => MessageState::Active,

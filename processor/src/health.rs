@@ -141,12 +141,7 @@ pub(crate) struct Vitals {
 impl Vitals {
     /// What is worth waking a waiter for. The figures change with every message.
     pub(crate) fn headline(&self) -> impl PartialEq + use<> {
-        (
-            self.state,
-            self.cause.as_ref().map(Error::kind),
-            self.paused,
-            self.quiet,
-        )
+        (self.state, self.cause.as_ref().map(Error::kind), self.paused, self.quiet)
     }
 }
 

@@ -66,8 +66,7 @@ impl Options {
     }
 
     pub(crate) fn max_concurrent_calls(&self) -> usize {
-        self.max_concurrent_calls
-            .unwrap_or(self.max_concurrent_sessions())
+        self.max_concurrent_calls.unwrap_or(self.max_concurrent_sessions())
     }
 
     pub(crate) fn max_concurrent_sessions(&self) -> usize {

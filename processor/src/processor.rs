@@ -62,17 +62,11 @@ impl Drop for Owner {
 
 impl ProcessorAsyncClient {
     pub(crate) fn owning(pipeline: Arc<Pipeline>) -> Self {
-        Self {
-            _owner: Some(Arc::new(Owner(Arc::clone(&pipeline)))),
-            pipeline,
-        }
+        Self { _owner: Some(Arc::new(Owner(Arc::clone(&pipeline)))), pipeline }
     }
 
     pub(crate) fn borrowing(pipeline: &Arc<Pipeline>) -> Self {
-        Self {
-            pipeline: Arc::clone(pipeline),
-            _owner: None,
-        }
+        Self { pipeline: Arc::clone(pipeline), _owner: None }
     }
 
     /// Starts, runs until `shutdown` resolves or the processor is closed elsewhere, and closes.
@@ -99,9 +93,7 @@ impl ProcessorAsyncClient {
             ));
         }
         self.pipeline.launch();
-        self.pipeline
-            .status_where(|status| status.heard >= asked.number)
-            .await;
+        self.pipeline.status_where(|status| status.heard >= asked.number).await;
         Ok(())
     }
 
@@ -143,10 +135,7 @@ impl ProcessorAsyncClient {
 
     /// Waits until the processor has closed, without asking it to.
     pub async fn closed(&self) -> CloseReport {
-        self.pipeline
-            .status_where(|status| status.vitals.state == HealthState::Closed)
-            .await
-            .report
+        self.pipeline.status_where(|status| status.vitals.state == HealthState::Closed).await.report
     }
 
     /// Sets how many handlers may run at once, from 1 to the `max_concurrent_calls` it was built with.

@@ -16,11 +16,7 @@ async fn store(batch: Vec<MessageContext>) -> Result<(), BoxError> {
             Err(error) => context.dead_letter(error.to_string()).await?,
         }
     }
-    println!(
-        "Stored {} of {} readings in one write",
-        rows.len(),
-        batch.len()
-    );
+    println!("Stored {} of {} readings in one write", rows.len(), batch.len());
     Ok(())
 }
 
@@ -31,11 +27,7 @@ async fn main() -> Result<(), BoxError> {
         42 => Message::new("sensor offline"),
         _ => Message::new(format!("{index}.5")),
     });
-    namespace
-        .client
-        .sender("readings")
-        .send_all(readings)
-        .await?;
+    namespace.client.sender("readings").send_all(readings).await?;
 
     let processor = namespace
         .client
@@ -47,9 +39,6 @@ async fn main() -> Result<(), BoxError> {
     processor.closed().await;
 
     let health = processor.health();
-    println!(
-        "Completed {}, dead-lettered {}",
-        health.completed, health.dead_lettered
-    );
+    println!("Completed {}, dead-lettered {}", health.completed, health.dead_lettered);
     Ok(())
 }

@@ -13,11 +13,7 @@ use servicebus_processor::{BoxError, ServiceBusClient};
 
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
-    let argument = |index| {
-        std::env::args()
-            .nth(index)
-            .ok_or("usage: entra NAMESPACE QUEUE")
-    };
+    let argument = |index| std::env::args().nth(index).ok_or("usage: entra NAMESPACE QUEUE");
     let client = ServiceBusClient::builder()
         .namespace(&argument(1)?)
         .token_credential(DeveloperToolsCredential::new(None)?)

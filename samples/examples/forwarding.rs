@@ -34,9 +34,7 @@ fn main() -> Result<(), BoxError> {
     // A client binds the global meter when it is built, so this comes first.
     global::set_meter_provider(metrics.clone());
     let layer = tracing_opentelemetry::layer().with_tracer(traces.tracer("forwarding"));
-    tracing_subscriber::registry()
-        .with(layer.with_filter(LevelFilter::INFO))
-        .init();
+    tracing_subscriber::registry().with(layer.with_filter(LevelFilter::INFO)).init();
 
     tokio::runtime::Runtime::new()?.block_on(order_and_bill())?;
 
@@ -53,10 +51,7 @@ async fn order_and_bill() -> Result<(), BoxError> {
     let client = &namespace.client;
 
     let (orders, invoices) = (client.sender("orders"), client.sender("invoices"));
-    orders
-        .send("two coffees")
-        .instrument(info_span!("checkout"))
-        .await?;
+    orders.send("two coffees").instrument(info_span!("checkout")).await?;
 
     let billing = client
         .processor("orders")
@@ -65,10 +60,7 @@ async fn order_and_bill() -> Result<(), BoxError> {
             let order = context.message().text()?;
             let invoice = info_span!("price").in_scope(|| Message::new(format!("{order}: 7.00")));
             // An awaited send is in the trace by itself. A spawned task needs this one call.
-            tokio::spawn(in_current_trace(
-                async move { invoices.send(invoice).await },
-            ))
-            .await??;
+            tokio::spawn(in_current_trace(async move { invoices.send(invoice).await })).await??;
             Ok(())
         })
         .build()?;
@@ -90,10 +82,7 @@ async fn order_and_bill() -> Result<(), BoxError> {
 }
 
 fn print_children(spans: &[SpanData], parent: SpanId, indent: &str) {
-    let mut children = spans
-        .iter()
-        .filter(|span| span.parent_span_id == parent)
-        .peekable();
+    let mut children = spans.iter().filter(|span| span.parent_span_id == parent).peekable();
     while let Some(span) = children.next() {
         let (branch, below) = match children.peek() {
             _ if parent == SpanId::INVALID => ("", ""),
@@ -101,15 +90,8 @@ fn print_children(spans: &[SpanData], parent: SpanId, indent: &str) {
             None => ("└─ ", "   "),
         };
         let label = format!("{indent}{branch}{}", span.name);
-        let took = span
-            .end_time
-            .duration_since(span.start_time)
-            .unwrap_or_default();
+        let took = span.end_time.duration_since(span.start_time).unwrap_or_default();
         println!("{label:40}{:7.2} ms", took.as_secs_f64() * 1000.0);
-        print_children(
-            spans,
-            span.span_context.span_id(),
-            &format!("{indent}{below}"),
-        );
+        print_children(spans, span.span_context.span_id(), &format!("{indent}{below}"));
     }
 }

@@ -29,9 +29,7 @@ async fn main() -> Result<(), BoxError> {
     let namespace = Namespace::open(["orders"]).await?;
     let sender = namespace.client.sender("orders");
     for id in 1..=ORDERS {
-        sender
-            .send(Message::json(&Order { id })?.with_message_id(format!("order-{id}")))
-            .await?;
+        sender.send(Message::json(&Order { id })?.with_message_id(format!("order-{id}"))).await?;
     }
     println!("Sent {ORDERS} orders");
 
@@ -56,11 +54,7 @@ async fn main() -> Result<(), BoxError> {
     );
     println!(
         "Closed {}",
-        if report.is_clean() {
-            "cleanly".into()
-        } else {
-            format!("with {report}")
-        }
+        if report.is_clean() { "cleanly".into() } else { format!("with {report}") }
     );
     Ok(())
 }

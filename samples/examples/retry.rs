@@ -22,21 +22,11 @@ async fn main() -> Result<(), BoxError> {
     let database_is_back = Instant::now() + Duration::from_secs(1);
     let processor = client
         .processor("payments")
-        .retry(
-            RetryPolicy::rescheduled()
-                .max_attempts(8)
-                .initial_delay(Duration::from_millis(100)),
-        )
+        .retry(RetryPolicy::rescheduled().max_attempts(8).initial_delay(Duration::from_millis(100)))
         .process_message(move |context| async move {
-            let cents: u64 = context
-                .message()
-                .text()?
-                .parse()
-                .map_err(Failure::permanent)?;
-            let (id, attempt) = (
-                context.original_message_id().unwrap_or_default(),
-                context.attempt(),
-            );
+            let cents: u64 = context.message().text()?.parse().map_err(Failure::permanent)?;
+            let (id, attempt) =
+                (context.original_message_id().unwrap_or_default(), context.attempt());
             if Instant::now() < database_is_back {
                 return Err(format!("the database is restarting (attempt {attempt})").into());
             }
@@ -51,15 +41,9 @@ async fn main() -> Result<(), BoxError> {
         .build()?;
     processor.run_until(BOOKED.notified()).await?;
 
-    for dead in client
-        .receiver(Entity::queue("payments").dead_letter_queue())
-        .peek(10)
-        .await?
-    {
-        let (id, reason) = (
-            dead.message_id().unwrap_or_default(),
-            dead.dead_letter_reason().unwrap_or_default(),
-        );
+    for dead in client.receiver(Entity::queue("payments").dead_letter_queue()).peek(10).await? {
+        let (id, reason) =
+            (dead.message_id().unwrap_or_default(), dead.dead_letter_reason().unwrap_or_default());
         println!("Dead letter {id:?}: {reason}");
     }
     Ok(())

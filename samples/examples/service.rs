@@ -25,21 +25,15 @@ async fn live(State(processor): State<ProcessorAsyncClient>) -> (StatusCode, Str
 }
 
 fn status(good: bool) -> StatusCode {
-    if good {
-        StatusCode::OK
-    } else {
-        StatusCode::SERVICE_UNAVAILABLE
-    }
+    if good { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
 }
 
 #[cfg(unix)]
 fn shutdown_signal() -> io::Result<impl Future> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -76,13 +70,8 @@ async fn main() -> Result<(), BoxError> {
 
     let address = env::var("HEALTH_ADDRESS").unwrap_or_else(|_| "127.0.0.1:8080".into());
     let listener = TcpListener::bind(address).await?;
-    println!(
-        "Health is at http://{}/ready and /live",
-        listener.local_addr()?
-    );
-    let probes = Router::new()
-        .route("/ready", get(ready))
-        .route("/live", get(live));
+    println!("Health is at http://{}/ready and /live", listener.local_addr()?);
+    let probes = Router::new().route("/ready", get(ready)).route("/live", get(live));
     tokio::spawn(axum::serve(listener, probes.with_state(processor.clone())).into_future());
 
     let report = processor.run_until(shutdown).await?;

@@ -66,8 +66,6 @@ async fn main() -> Result<(), BoxError> {
         .build()?;
 
     let steps = (ORDERS.len() * STEPS.len()) as u64;
-    processor
-        .run_until(processor.wait_for_health(|health| health.completed >= steps))
-        .await?;
+    processor.run_until(processor.wait_for_health(|health| health.completed >= steps)).await?;
     Ok(())
 }

@@ -20,20 +20,13 @@ impl Namespace {
         if !from_environment.is_empty() {
             let client = ServiceBusClient::from_connection_string(&from_environment)?;
             println!("Using the namespace {}", client.namespace());
-            return Ok(Self {
-                client,
-                _broker: None,
-            });
+            return Ok(Self { client, _broker: None });
         }
-        let builder = queues
-            .into_iter()
-            .fold(Broker::builder(), |builder, queue| builder.queue(queue));
+        let builder =
+            queues.into_iter().fold(Broker::builder(), |builder, queue| builder.queue(queue));
         let broker = builder.start().await?;
         println!("Using the embedded broker on {}", broker.address());
         let client = ServiceBusClient::from_connection_string(broker.connection_string())?;
-        Ok(Self {
-            client,
-            _broker: Some(broker),
-        })
+        Ok(Self { client, _broker: Some(broker) })
     }
 }

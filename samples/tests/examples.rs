@@ -8,19 +8,11 @@ use std::{
 };
 
 fn example(name: &str) -> Command {
-    let program = env::current_exe()
-        .unwrap()
-        .with_file_name("../examples")
-        .join(name);
+    let program = env::current_exe().unwrap().with_file_name("../examples").join(name);
     let program = program.with_extension(env::consts::EXE_EXTENSION);
-    assert!(
-        program.exists(),
-        "run `cargo test` without `--test`, so that it builds the examples"
-    );
+    assert!(program.exists(), "run `cargo test` without `--test`, so that it builds the examples");
     let mut command = Command::new(program);
-    command
-        .env_remove("SERVICEBUS_CONNECTION_STRING")
-        .env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
+    command.env_remove("SERVICEBUS_CONNECTION_STRING").env_remove("OTEL_EXPORTER_OTLP_ENDPOINT");
     command
 }
 
@@ -37,11 +29,7 @@ fn assert_prints(name: &str, expected: &[&str]) {
 fn queue_retries_its_one_failure() {
     assert_prints(
         "queue",
-        &[
-            "Billed order 3 on delivery 2",
-            "Received 6, completed 5, abandoned 1",
-            "Closed cleanly",
-        ],
+        &["Billed order 3 on delivery 2", "Received 6, completed 5, abandoned 1", "Closed cleanly"],
     );
 }
 
@@ -49,10 +37,7 @@ fn queue_retries_its_one_failure() {
 fn sessions_keeps_the_order_of_a_workflow_with_a_failed_step() {
     assert_prints(
         "sessions",
-        &[
-            "the card was declined",
-            "order-2: reserve > charge > pack > ship",
-        ],
+        &["the card was declined", "order-2: reserve > charge > pack > ship"],
     );
 }
 
@@ -60,10 +45,7 @@ fn sessions_keeps_the_order_of_a_workflow_with_a_failed_step() {
 fn retry_outlasts_the_outage_and_dead_letters_the_bad_payment() {
     assert_prints(
         "retry",
-        &[
-            "Booked 1200 cents for \"good\"",
-            "Dead letter \"bad\": invalid digit",
-        ],
+        &["Booked 1200 cents for \"good\"", "Dead letter \"bad\": invalid digit"],
     );
 }
 
@@ -80,9 +62,7 @@ fn service_serves_its_health_and_drains_on_sigterm() {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    let mut lines = BufReader::new(service.stdout.take().unwrap())
-        .lines()
-        .map(Result::unwrap);
+    let mut lines = BufReader::new(service.stdout.take().unwrap()).lines().map(Result::unwrap);
     let announcement = lines.find(|line| line.starts_with("Health")).unwrap();
     lines.find(|line| line.starts_with("Starting")).unwrap();
 
@@ -90,29 +70,17 @@ fn service_serves_its_health_and_drains_on_sigterm() {
     probe.write_all(b"GET /ready HTTP/1.0\r\n\r\n").unwrap();
     let mut response = String::new();
     probe.read_to_string(&mut response).unwrap();
-    Command::new("sh")
-        .args(["-c", "kill -TERM $0", &service.id().to_string()])
-        .status()
-        .unwrap();
+    Command::new("sh").args(["-c", "kill -TERM $0", &service.id().to_string()]).status().unwrap();
 
     let report = lines.last().unwrap();
     assert!(service.wait().unwrap().success());
-    assert!(
-        response.contains("200 OK") && response.ends_with("running\n"),
-        "{response}"
-    );
-    assert!(
-        report.ends_with("0 cut off, 0 lost, 0 unconfirmed"),
-        "{report}"
-    );
+    assert!(response.contains("200 OK") && response.ends_with("running\n"), "{response}");
+    assert!(report.ends_with("0 cut off, 0 lost, 0 unconfirmed"), "{report}");
 }
 
 #[test]
 fn forwarding_prints_one_trace_over_both_hops() {
-    assert_prints(
-        "forwarding",
-        &["\n│  └─ process orders", "\n│     │  └─ process invoices"],
-    );
+    assert_prints("forwarding", &["\n│  └─ process orders", "\n│     │  └─ process invoices"]);
 }
 
 #[test]
@@ -125,24 +93,17 @@ fn forwarding_exports_spans_and_metrics_to_a_collector() {
             let mut reader = BufReader::new(&socket);
             let lines = reader.by_ref().lines().map(Result::unwrap);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-            let length = head
-                .iter()
-                .find_map(|line| line.strip_prefix("content-length: "));
+            let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
             let mut body = vec![0; length.unwrap().parse().unwrap()];
             reader.read_exact(&mut body).unwrap();
-            request
-                .send(format!("{} {}", head[0], String::from_utf8_lossy(&body)))
-                .unwrap();
+            request.send(format!("{} {}", head[0], String::from_utf8_lossy(&body))).unwrap();
             socket.write_all(b"HTTP/1.0 200 OK\r\n\r\n").unwrap();
         }
     });
     // A proxy or another endpoint in the caller's environment would lead elsewhere.
     let mut forwarding = example("forwarding");
-    let output = forwarding
-        .env_clear()
-        .env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint)
-        .output()
-        .unwrap();
+    let output =
+        forwarding.env_clear().env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint).output().unwrap();
     assert!(output.status.success(), "{output:?}");
 
     let requests: Vec<_> = requests.try_iter().collect();
@@ -151,9 +112,7 @@ fn forwarding_exports_spans_and_metrics_to_a_collector() {
         ("POST /v1/metrics", "messaging.process.duration"),
     ] {
         assert!(
-            requests
-                .iter()
-                .any(|request| request.starts_with(path) && request.contains(content)),
+            requests.iter().any(|request| request.starts_with(path) && request.contains(content)),
             "{path}"
         );
     }

@@ -53,9 +53,7 @@ impl Fallback<'_> {
             result = self.retry(token, &outcome, link_error, &mut unanswered) => result,
         };
         // After an unanswered attempt, a lost lock may only mean that the attempt worked.
-        result
-            .map(|()| outcome)
-            .map_err(|error| unanswered.unwrap_or(error))
+        result.map(|()| outcome).map_err(|error| unanswered.unwrap_or(error))
     }
 
     async fn retry(

@@ -34,20 +34,14 @@ pub(crate) enum Advice {
 impl Failure {
     /// Trying again cannot help, so the message is dead-lettered now with `error` as the reason.
     pub fn permanent(error: impl Into<BoxError>) -> Self {
-        Self(Advised {
-            error: error.into(),
-            advice: Advice::Permanent,
-        })
+        Self(Advised { error: error.into(), advice: Advice::Permanent })
     }
 
     /// The next attempt should come after `delay`, instead of the retry policy's own.
     ///
     /// Without a retry policy, the message is held for that long and then abandoned.
     pub fn retry_after(error: impl Into<BoxError>, delay: Duration) -> Self {
-        Self(Advised {
-            error: error.into(),
-            advice: Advice::RetryAfter(delay),
-        })
+        Self(Advised { error: error.into(), advice: Advice::RetryAfter(delay) })
     }
 
     /// The error that this wraps.

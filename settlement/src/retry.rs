@@ -41,26 +41,17 @@ impl RetryPolicy {
     /// The slot is free meanwhile, and delays may be long. A crash between the two steps leaves a
     /// duplicate. This serves only queues without sessions.
     pub fn rescheduled() -> Self {
-        Self {
-            rescheduled: true,
-            ..Self::in_place()
-        }
+        Self { rescheduled: true, ..Self::in_place() }
     }
 
     /// How often the handler runs in all, the first time included. The default is 10.
     pub fn max_attempts(self, max_attempts: u32) -> Self {
-        Self {
-            max_attempts,
-            ..self
-        }
+        Self { max_attempts, ..self }
     }
 
     /// The least delay before the second attempt. The default is 1 s.
     pub fn initial_delay(self, initial_delay: Duration) -> Self {
-        Self {
-            initial_delay,
-            ..self
-        }
+        Self { initial_delay, ..self }
     }
 
     /// The longest delay between two attempts. The default is 1 min.

@@ -24,7 +24,5 @@ pub fn back_off(first: Duration, longest: Duration, failures: u32) -> Duration {
         .without_max_times()
         .build();
     let doublings = failures.saturating_sub(1).min(MAX_DOUBLINGS);
-    waits
-        .nth(doublings as usize)
-        .map_or(longest, |wait| wait.min(longest))
+    waits.nth(doublings as usize).map_or(longest, |wait| wait.min(longest))
 }

@@ -79,10 +79,8 @@ impl Rules {
     }
 
     fn give_up(&self, error: &(dyn Error + 'static), why: &str) -> Verdict {
-        let chain: Vec<String> = causes(error)
-            .filter(|cause| !cause.is::<Advised>())
-            .map(ToString::to_string)
-            .collect();
+        let chain: Vec<String> =
+            causes(error).filter(|cause| !cause.is::<Advised>()).map(ToString::to_string).collect();
         let options = DeadLetterOptions::from(error.to_string());
         self.dead_letter(options.with_description(format!("{why}: {}", chain.join(": "))))
     }
@@ -96,11 +94,7 @@ impl Rules {
     }
 
     fn leave(&self) -> Verdict {
-        if self.link_holds_lock {
-            abandon()
-        } else {
-            Verdict::Leave
-        }
+        if self.link_holds_lock { abandon() } else { Verdict::Leave }
     }
 }
 

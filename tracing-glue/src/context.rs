@@ -59,9 +59,7 @@ impl TraceContext {
         let mut otel = Context::current();
         // `tracing-opentelemetry` can be told not to keep OpenTelemetry's own context up to date.
         if !otel.has_active_span() && !span.is_disabled() {
-            otel = Some(span.context())
-                .filter(Context::has_active_span)
-                .unwrap_or(otel);
+            otel = Some(span.context()).filter(Context::has_active_span).unwrap_or(otel);
         }
         Self { otel, span }
     }
@@ -130,10 +128,7 @@ impl TraceContext {
     }
 
     fn into_scope<F>(self, future: F) -> InTrace<F> {
-        InTrace {
-            future,
-            context: self,
-        }
+        InTrace { future, context: self }
     }
 }
 

@@ -44,13 +44,7 @@ impl EntityTelemetry {
             .iter()
             .map(|operation| with_operation(attributes.clone(), *operation))
             .collect();
-        Self(Arc::new(Described {
-            sinks,
-            path,
-            destination,
-            attributes,
-            by_operation,
-        }))
+        Self(Arc::new(Described { sinks, path, destination, attributes, by_operation }))
     }
 
     /// Counts a handler as running until the guard is dropped.
@@ -88,11 +82,9 @@ impl EntityTelemetry {
 /// A dead-letter queue keeps its suffix, so that its figures stay apart from its parent's.
 fn destination_and_subscription(entity: &Entity) -> (Arc<str>, Option<Arc<str>>) {
     let path = entity.path();
-    let subscription = entity.subscription_name().and_then(|_| {
-        path.strip_prefix(entity.name())?
-            .strip_prefix('/')?
-            .split_once('/')
-    });
+    let subscription = entity
+        .subscription_name()
+        .and_then(|_| path.strip_prefix(entity.name())?.strip_prefix('/')?.split_once('/'));
     match subscription {
         Some((_, subscription)) => (entity.name().into(), Some(subscription.into())),
         None => (path.into(), None),
@@ -106,10 +98,7 @@ fn with_operation(mut attributes: Vec<KeyValue>, operation: Operation) -> Vec<Ke
         attributes.push(KeyValue::new("messaging.operation.type", category));
     }
     if operation.settles() {
-        attributes.push(KeyValue::new(
-            "messaging.servicebus.disposition_status",
-            name,
-        ));
+        attributes.push(KeyValue::new("messaging.servicebus.disposition_status", name));
     }
     attributes
 }
@@ -150,9 +139,7 @@ impl Described {
 
 impl fmt::Debug for EntityTelemetry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("EntityTelemetry")
-            .field(&self.0.path)
-            .finish()
+        f.debug_tuple("EntityTelemetry").field(&self.0.path).finish()
     }
 }
 

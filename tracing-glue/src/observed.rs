@@ -47,9 +47,7 @@ impl Subject<'_> {
             _ => Details::of_batch(self.message_count(), std::iter::empty()),
         };
         if let Self::Outgoing(stamps) = self {
-            details
-                .links
-                .extend(stamps.iter().filter_map(|stamp| stamp.0.clone()));
+            details.links.extend(stamps.iter().filter_map(|stamp| stamp.0.clone()));
         }
         details
     }
@@ -81,10 +79,7 @@ impl EntityTelemetry {
     ///
     /// The span starts now, not at the first poll, so call this where the future is awaited.
     pub fn observe<F>(&self, operation: Operation, subject: Subject<'_>, call: F) -> Observed<F> {
-        Observed {
-            call,
-            recording: self.start(operation, subject),
-        }
+        Observed { call, recording: self.start(operation, subject) }
     }
 
     /// Observes a receive or a peek, whose messages are known only once it ends.
@@ -136,10 +131,7 @@ impl EntityTelemetry {
             parent.otel = TraceContext::remote(headers::of_received(message)).otel;
         }
         let span = Started::new(&self.0, operation, parent, || subject.details());
-        let figures = Figures {
-            message_count: subject.message_count(),
-            ..Figures::default()
-        };
+        let figures = Figures { message_count: subject.message_count(), ..Figures::default() };
         Some(Box::new(Recording::new(self, operation, span, figures)))
     }
 }

@@ -55,17 +55,11 @@ impl EntityTelemetry {
     ) -> ProcessSpan {
         let span = Started::new(&self.0, Operation::Process, parent, details);
         if !span.owned && !self.0.is_measured() {
-            return ProcessSpan {
-                context: span.context,
-                recording: None,
-            };
+            return ProcessSpan { context: span.context, recording: None };
         }
         let context = span.context.clone();
         let recording = Recording::new(self, Operation::Process, span, figures());
-        ProcessSpan {
-            context,
-            recording: Some(Arc::new(Mutex::new(Some(recording)))),
-        }
+        ProcessSpan { context, recording: Some(Arc::new(Mutex::new(Some(recording)))) }
     }
 }
 
@@ -102,10 +96,7 @@ impl ProcessSpan {
 
     /// Ends the span and records its duration, whatever clones remain. Later calls do nothing.
     pub fn end(&self) {
-        let recording = self
-            .recording
-            .as_ref()
-            .and_then(|shared| shared.lock().take());
+        let recording = self.recording.as_ref().and_then(|shared| shared.lock().take());
         if let Some(recording) = recording {
             recording.finish();
         }

@@ -21,9 +21,7 @@ fn scope() -> InstrumentationScope {
 pub(crate) fn installed_tracer() -> Option<BoxedTracer> {
     let (trace, span) = (TraceId::from(1), SpanId::from(1));
     let parent = SpanContext::new(trace, span, TraceFlags::NOT_SAMPLED, true, TraceState::NONE);
-    let context = Context::new()
-        .with_telemetry_suppressed()
-        .with_remote_span_context(parent);
+    let context = Context::new().with_telemetry_suppressed().with_remote_span_context(parent);
     let tracer = global::tracer_with_scope(scope());
     let probe = tracer.start_with_context("probe", &context);
     (probe.span_context().span_id() != span).then_some(tracer)
@@ -49,30 +47,22 @@ pub(crate) struct Instruments {
 }
 
 /// The boundaries that the messaging conventions advise, in seconds.
-const DURATION_BUCKETS: &[f64] = &[
-    0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0,
-];
+const DURATION_BUCKETS: &[f64] =
+    &[0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 7.5, 10.0];
 
 /// A backlog is measured in minutes and hours.
-const LAG_BUCKETS: &[f64] = &[
-    0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0,
-];
+const LAG_BUCKETS: &[f64] =
+    &[0.01, 0.05, 0.1, 0.5, 1.0, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0, 21600.0, 86400.0];
 
 impl Instruments {
     fn new(meter: &Meter) -> Self {
         let seconds = |name: &'static str, buckets: &[f64], description: &'static str| {
             let histogram = meter.f64_histogram(name).with_boundaries(buckets.to_vec());
-            histogram
-                .with_unit("s")
-                .with_description(description)
-                .build()
+            histogram.with_unit("s").with_description(description).build()
         };
         let counter = |name: &'static str, unit: &'static str, description: &'static str| {
             let counter = meter.u64_counter(name);
-            counter
-                .with_unit(unit)
-                .with_description(description)
-                .build()
+            counter.with_unit(unit).with_description(description).build()
         };
         let level = |name: &'static str, unit: &'static str, description: &'static str| {
             let level = meter.i64_up_down_counter(name);

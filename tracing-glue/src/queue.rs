@@ -78,11 +78,7 @@ impl PublisherQueue {
         drop(state);
         self.0.changed.notify_all();
         // The publishers' thread can't keep the deadline itself: it may be stuck in a publisher.
-        if draining
-            && !self.spawn("sb-metrics-end", |shared| {
-                shared.discard_after(DRAIN_TIMEOUT)
-            })
-        {
+        if draining && !self.spawn("sb-metrics-end", |shared| shared.discard_after(DRAIN_TIMEOUT)) {
             self.0.discard_after(Duration::ZERO);
         }
     }
@@ -111,11 +107,7 @@ impl Shared {
         while let Some(metrics) = self.next() {
             published += 1;
             for (index, publisher) in self.publishers.iter().enumerate() {
-                let call = || {
-                    publisher
-                        .publish(&metrics)
-                        .map_err(|error| error.to_string())
-                };
+                let call = || publisher.publish(&metrics).map_err(|error| error.to_string());
                 let error = match catch_unwind(AssertUnwindSafe(call)) {
                     Ok(Ok(())) => continue,
                     Ok(Err(error)) => error,
@@ -124,24 +116,16 @@ impl Shared {
                 failures[index] += 1;
                 if failures[index].is_power_of_two() {
                     let (namespace, failures) = (&*self.namespace, failures[index]);
-                    warn!(
-                        namespace,
-                        index, failures, "a metric publisher failed: {error}"
-                    );
+                    warn!(namespace, index, failures, "a metric publisher failed: {error}");
                 }
             }
         }
-        debug!(
-            namespace = &*self.namespace,
-            published, "metric publishing has ended"
-        );
+        debug!(namespace = &*self.namespace, published, "metric publishing has ended");
     }
 
     fn next(&self) -> Option<MetricCollection> {
         let mut state = self.state.lock();
-        self.changed.wait_while(&mut state, |state| {
-            state.waiting.is_empty() && !state.closed
-        });
+        self.changed.wait_while(&mut state, |state| state.waiting.is_empty() && !state.closed);
         let next = state.waiting.pop_front();
         if state.closed && state.waiting.is_empty() {
             self.changed.notify_all();
@@ -151,8 +135,7 @@ impl Shared {
 
     fn discard_after(&self, timeout: Duration) {
         let mut state = self.state.lock();
-        self.changed
-            .wait_while_for(&mut state, |state| !state.waiting.is_empty(), timeout);
+        self.changed.wait_while_for(&mut state, |state| !state.waiting.is_empty(), timeout);
         let discarded = state.waiting.drain(..).count() as u64;
         state.dropped += discarded;
         drop(state);

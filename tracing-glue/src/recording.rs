@@ -35,10 +35,7 @@ impl Details {
             .enqueued_time()
             .and_then(|time| i64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok());
         if let Some(seconds) = enqueued {
-            attributes.push(KeyValue::new(
-                "messaging.servicebus.message.enqueued_time",
-                seconds,
-            ));
+            attributes.push(KeyValue::new("messaging.servicebus.message.enqueued_time", seconds));
         }
         if let Some(id) = message.correlation_id() {
             attributes.push(KeyValue::new(CONVERSATION_ID, id.to_string()));
@@ -91,10 +88,7 @@ impl Started {
         }
         Self {
             owned: own.is_some(),
-            context: TraceContext {
-                otel: own.unwrap_or(parent.otel),
-                span,
-            },
+            context: TraceContext { otel: own.unwrap_or(parent.otel), span },
         }
     }
 
@@ -121,10 +115,7 @@ fn through_tracing(
     span.set_parent(parent.clone()).ok()?;
     span.record("otel.name", span_name(entity, operation));
     span.record("otel.kind", operation.span_kind().1);
-    let attributes = entity
-        .attributes(operation)
-        .iter()
-        .chain(&details.attributes);
+    let attributes = entity.attributes(operation).iter().chain(&details.attributes);
     // The destination and the message id are fields of the span already.
     for attribute in attributes.filter(|attribute| attribute.key.as_str() != DESTINATION) {
         span.set_attribute(attribute.key.clone(), attribute.value.clone());
@@ -199,13 +190,7 @@ impl Drop for Recording {
         }
         self.span.end();
         let (duration, error_type) = (self.started.elapsed(), self.error_type);
-        measure(
-            &self.entity.0,
-            self.operation,
-            duration,
-            self.figures,
-            error_type,
-        );
+        measure(&self.entity.0, self.operation, duration, self.figures, error_type);
     }
 }
 

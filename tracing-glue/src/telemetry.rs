@@ -65,8 +65,6 @@ impl Telemetry {
 
 impl fmt::Debug for Telemetry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Telemetry")
-            .field("host", &self.0.host)
-            .finish_non_exhaustive()
+        f.debug_struct("Telemetry").field("host", &self.0.host).finish_non_exhaustive()
     }
 }

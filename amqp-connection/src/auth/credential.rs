@@ -70,9 +70,7 @@ impl Credential {
     ) -> Result<Option<Token>, Error> {
         let (kind, text, renew_within) = match self {
             Self::Key { name, key } => {
-                let now = SystemTime::now()
-                    .duration_since(UNIX_EPOCH)
-                    .unwrap_or_default();
+                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
                 let expiry = (now + lifetime).as_secs() + 1;
                 (SAS, sign(audience, name, key, expiry), Some(lifetime))
             }
@@ -84,11 +82,7 @@ impl Credential {
             }
             Self::Password { .. } | Self::Anonymous => return Ok(None),
         };
-        Ok(Some(Token {
-            kind,
-            text,
-            renew_within,
-        }))
+        Ok(Some(Token { kind, text, renew_within }))
     }
 
     /// Makes sure that a token which the broker refused is not offered again from a cache.
@@ -100,11 +94,7 @@ impl Credential {
 }
 
 /// All but the characters that RFC 3986 leaves unreserved.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub(crate) fn percent_encoded(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
@@ -130,12 +120,7 @@ mod tests {
     #[test]
     fn signs_as_microsofts_python_sdk_does() {
         let audience = "sb://contoso.servicebus.windows.net/orders";
-        let token = sign(
-            audience,
-            "send & listen",
-            &Secret::new("c2VjcmV0"),
-            1_700_000_000,
-        );
+        let token = sign(audience, "send & listen", &Secret::new("c2VjcmV0"), 1_700_000_000);
         assert_eq!(
             token.reveal(),
             "SharedAccessSignature sr=sb%3A%2F%2Fcontoso.servicebus.windows.net%2Forders\

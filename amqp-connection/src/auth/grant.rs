@@ -58,10 +58,7 @@ impl Issuer {
         current: &Token,
         connection: &Connection,
     ) -> Result<Option<Token>, Error> {
-        let newer = self
-            .token()
-            .await?
-            .filter(|token| token.text != current.text);
+        let newer = self.token().await?.filter(|token| token.text != current.text);
         if let Some(token) = &newer {
             self.put(token, connection).await?;
         }
@@ -105,10 +102,7 @@ impl Grant {
         connection: Arc<Connection>,
     ) -> Result<Self, Error> {
         let Some(token) = token else {
-            return Ok(Self {
-                connection,
-                _refresher: None,
-            });
+            return Ok(Self { connection, _refresher: None });
         };
         issuer.put(&token, &connection).await?;
         let kept = connection.clone();
@@ -120,10 +114,7 @@ impl Grant {
             }
         });
         let _refresher = Some(AbortOnDropHandle::new(refresher));
-        Ok(Self {
-            connection,
-            _refresher,
-        })
+        Ok(Self { connection, _refresher })
     }
 }
 

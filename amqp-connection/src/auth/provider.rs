@@ -64,20 +64,12 @@ impl Live for Cached {
 
 impl TokenCache {
     pub(crate) fn new(provider: Arc<dyn TokenProvider>, deadline: Duration) -> Self {
-        Self {
-            provider,
-            deadline,
-            fresh: Slot::default(),
-            last_good: Mutex::new(None),
-        }
+        Self { provider, deadline, fresh: Slot::default(), last_good: Mutex::new(None) }
     }
 
     /// A token, and how long it has left.
     pub(crate) async fn token(&self) -> Result<(Secret, Duration), Error> {
-        let fetched = self
-            .fresh
-            .get(|| fetch(self.provider.clone(), self.deadline))
-            .await;
+        let fetched = self.fresh.get(|| fetch(self.provider.clone(), self.deadline)).await;
         let now = Instant::now();
         let mut last_good = self.last_good.lock();
         let token = match fetched {
@@ -94,12 +86,7 @@ impl TokenCache {
     }
 
     pub(crate) fn forget(&self, refused: &Secret) {
-        if self
-            .last_good
-            .lock()
-            .take_if(|token| token.text == *refused)
-            .is_some()
-        {
+        if self.last_good.lock().take_if(|token| token.text == *refused).is_some() {
             self.fresh.take();
         }
     }
@@ -115,15 +102,9 @@ async fn fetch(provider: Arc<dyn TokenProvider>, deadline: Duration) -> Result<C
         .map_err(|_| failed("panicked".into()))?
         .map_err(|cause| failed(format!("failed: {cause}")))?;
     let life = token.expires_at.duration_since(SystemTime::now());
-    let life = life
-        .map_err(|_| failed("returned an expired token".into()))?
-        .min(LONGEST_LIFE);
+    let life = life.map_err(|_| failed("returned an expired token".into()))?.min(LONGEST_LIFE);
     let now = Instant::now();
-    Ok(Cached {
-        text: token.text,
-        refresh_at: now + life / 2,
-        expires_at: now + life,
-    })
+    Ok(Cached { text: token.text, refresh_at: now + life / 2, expires_at: now + life })
 }
 
 impl fmt::Debug for TokenCache {

@@ -25,15 +25,7 @@ const SIGNATURE: &str = "SharedAccessSignature";
 const ENTITY_PATH: &str = "EntityPath";
 const EMULATOR: &str = "UseDevelopmentEmulator";
 const TRANSPORT: &str = "TransportType";
-const KEYS: [&str; 7] = [
-    ENDPOINT,
-    KEY_NAME,
-    KEY,
-    SIGNATURE,
-    ENTITY_PATH,
-    EMULATOR,
-    TRANSPORT,
-];
+const KEYS: [&str; 7] = [ENDPOINT, KEY_NAME, KEY, SIGNATURE, ENTITY_PATH, EMULATOR, TRANSPORT];
 
 /// What a connection string says.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,10 +58,7 @@ impl ConnectionString {
     /// A namespace with no credential, from its host name.
     pub fn of_namespace(namespace: &str) -> Result<Self, Error> {
         let endpoint = Endpoint::parse(namespace).map_err(|fault| {
-            Error::new(
-                ErrorKind::InvalidConfiguration,
-                format!("the namespace {fault}"),
-            )
+            Error::new(ErrorKind::InvalidConfiguration, format!("the namespace {fault}"))
         })?;
         Ok(Self::at(endpoint))
     }
@@ -92,18 +81,15 @@ impl ConnectionString {
         let endpoint =
             Endpoint::parse(endpoint).map_err(|fault| invalid(format!("`Endpoint` {fault}")))?;
         let credential = match (value(KEY_NAME), value(KEY), value(SIGNATURE)) {
-            (Some(name), Some(key), None) => Some(Credential::Key {
-                name: name.to_owned(),
-                key: Secret::new(key),
-            }),
+            (Some(name), Some(key), None) => {
+                Some(Credential::Key { name: name.to_owned(), key: Secret::new(key) })
+            }
             (None, None, Some(signature)) => Some(ready_made(signature)?),
             (None, None, None) => None,
             (Some(_), None, None) => return Err(invalid("it has no `SharedAccessKey`")),
             (None, Some(_), None) => return Err(invalid("it has no `SharedAccessKeyName`")),
             (_, _, Some(_)) => {
-                return Err(invalid(
-                    "`SharedAccessSignature` can't be used together with a key",
-                ));
+                return Err(invalid("`SharedAccessSignature` can't be used together with a key"));
             }
         };
         let transports = [
@@ -125,9 +111,7 @@ impl ConnectionString {
         let url = Url::parse(text).map_err(|fault| invalid(format!("{fault}; {ESCAPES}")))?;
         let path = url.path().strip_prefix('/').unwrap_or_default();
         if url.query().is_some() || url.fragment().is_some() || path.contains(['@', '/']) {
-            return Err(invalid(format!(
-                "the URL should end after the virtual host; {ESCAPES}"
-            )));
+            return Err(invalid(format!("the URL should end after the virtual host; {ESCAPES}")));
         }
         let endpoint =
             Endpoint::of_url(&url).map_err(|fault| invalid(format!("the URL's host {fault}")))?;
@@ -206,10 +190,7 @@ fn pairs(text: &str) -> Result<HashMap<&'static str, &str>, Error> {
         let Some(key) = known_key(key) else { continue };
         let value = unquoted(value);
         check_value(key, value)?;
-        if pairs
-            .insert(key, value)
-            .is_some_and(|earlier| earlier != value)
-        {
+        if pairs.insert(key, value).is_some_and(|earlier| earlier != value) {
             return Err(invalid(format!("`{key}` is given twice")));
         }
     }
@@ -244,9 +225,7 @@ fn choice<T: Copy + Default>(
     let Some(value) = pairs.get(key) else {
         return Ok(T::default());
     };
-    let chosen = choices
-        .iter()
-        .find(|(name, _)| value.eq_ignore_ascii_case(name));
+    let chosen = choices.iter().find(|(name, _)| value.eq_ignore_ascii_case(name));
     chosen.map(|(_, choice)| *choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
         invalid(format!("`{key}` should be one of {}", names.join(", ")))
@@ -254,19 +233,11 @@ fn choice<T: Copy + Default>(
 }
 
 fn ready_made(signature: &str) -> Result<Credential, Error> {
-    let fields = signature
-        .strip_prefix(SIGNATURE)
-        .unwrap_or(signature)
-        .trim_start();
+    let fields = signature.strip_prefix(SIGNATURE).unwrap_or(signature).trim_start();
     let has = |prefix| fields.split('&').any(|field| field.starts_with(prefix));
-    match ["sr=", "sig=", "se="]
-        .into_iter()
-        .find(|prefix| !has(*prefix))
-    {
+    match ["sr=", "sig=", "se="].into_iter().find(|prefix| !has(*prefix)) {
         Some(missing) => Err(invalid(format!("`{SIGNATURE}` has no `{missing}` field"))),
-        None => Ok(Credential::Signature(Secret::new(format!(
-            "{SIGNATURE} {fields}"
-        )))),
+        None => Ok(Credential::Signature(Secret::new(format!("{SIGNATURE} {fields}")))),
     }
 }
 

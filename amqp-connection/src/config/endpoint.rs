@@ -29,10 +29,7 @@ impl Endpoint {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let (scheme, rest) = text.trim().split_once("://").unwrap_or(("sb", text.trim()));
         let schemes = ["sb", "amqps", "amqp", "https", "http", "wss", "ws"];
-        if !schemes
-            .iter()
-            .any(|known| scheme.eq_ignore_ascii_case(known))
-        {
+        if !schemes.iter().any(|known| scheme.eq_ignore_ascii_case(known)) {
             return Err("should start with sb://");
         }
         // Under its own scheme, a URL would forget a port that is that scheme's default.

@@ -61,19 +61,14 @@ impl Driver {
     }
 
     async fn begin(&self) -> Result<SessionHandle<()>, Error> {
-        let Wire {
-            tap,
-            engine,
-            try_timeout,
-        } = &*self.wire;
+        let Wire { tap, engine, try_timeout } = &*self.wire;
         let mut engine = tokio::select! {
             engine = engine.lock() => engine,
             () = self.route.unusable.cancelled() => return Err(self.route.why_unusable()),
         };
         tap.expect_begin(self.route.clone());
-        let builder = fe2o3_amqp::Session::builder()
-            .incoming_window(WINDOW)
-            .outgoing_window(WINDOW);
+        let builder =
+            fe2o3_amqp::Session::builder().incoming_window(WINDOW).outgoing_window(WINDOW);
         let begun = tokio::select! {
             begun = timeout(*try_timeout, builder.begin(&mut engine)) => begun,
             cause = tap.stopped() => return Err(cause),
@@ -92,11 +87,7 @@ impl Driver {
     async fn attach(&self, session: &mut SessionHandle<()>) -> Result<Links, Error> {
         let mut links = (None, None);
         if self.plan.sends {
-            let suffix = if self.plan.receives.is_some() {
-                "-requests"
-            } else {
-                ""
-            };
+            let suffix = if self.plan.receives.is_some() { "-requests" } else { "" };
             let sender = Sender::builder()
                 .name(format!("{}{suffix}", self.name))
                 .source(self.name.clone())
@@ -132,11 +123,7 @@ impl Driver {
         let mut source = Source::from(self.plan.address.clone());
         if let Some(session_id) = &self.plan.session {
             let wanted = session_id.clone().map_or(Value::Null, Value::String);
-            source.filter = Some(
-                [(Symbol::from(SESSION_FILTER), wanted)]
-                    .into_iter()
-                    .collect(),
-            );
+            source.filter = Some([(Symbol::from(SESSION_FILTER), wanted)].into_iter().collect());
         }
         source
     }
@@ -161,8 +148,5 @@ impl Driver {
 
 /// Where the broker refused the link, the route has its words already, and they win.
 fn not_attached(fault: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::Connection,
-        format!("the link could not be attached: {fault}"),
-    )
+    Error::new(ErrorKind::Connection, format!("the link could not be attached: {fault}"))
 }

@@ -129,16 +129,10 @@ impl Incoming {
 
     /// The flow's drain flag is not read, because Microsoft's library clears it in its reply.
     pub(super) fn take_flow(&mut self, flow: &LinkFlow) {
-        let left = flow
-            .delivery_count
-            .map(|count| self.limit.wrapping_sub(count));
-        self.credit = left
-            .filter(|left| *left <= MAX_CREDIT)
-            .unwrap_or(self.credit);
+        let left = flow.delivery_count.map(|count| self.limit.wrapping_sub(count));
+        self.credit = left.filter(|left| *left <= MAX_CREDIT).unwrap_or(self.credit);
         self.flow_is_due |= flow.echo;
-        self.probes
-            .drain(..)
-            .for_each(|probe| _ = probe.send(Ok(())));
+        self.probes.drain(..).for_each(|probe| _ = probe.send(Ok(())));
         self.report_drains();
     }
 
@@ -177,30 +171,21 @@ impl Incoming {
         self.credit = self.credit.saturating_sub(1);
         Ok(Partial {
             id: transfer.required(1)?,
-            tag: transfer
-                .item(2)
-                .and_then(|tag| tag.as_binary()?.try_into().ok()),
+            tag: transfer.item(2).and_then(|tag| tag.as_binary()?.try_into().ok()),
             settled: false,
             payload: Vec::new(),
         })
     }
 
     fn deliver(&mut self, delivery: Partial) {
-        let Partial {
-            id,
-            tag,
-            settled,
-            payload,
-        } = delivery;
+        let Partial { id, tag, settled, payload } = delivery;
         match (settled, self.settling) {
             (true, _) => {}
             (false, Settling::OnSend) => self.settlements.accept_unasked(id),
             (false, _) => self.settlements.hold(id),
         }
         let payload = payload.into();
-        let _ = self
-            .events
-            .send(Event::Transfer(Transfer { id, tag, payload }));
+        let _ = self.events.send(Event::Transfer(Transfer { id, tag, payload }));
     }
 
     fn report_drains(&mut self) {
@@ -227,9 +212,7 @@ impl Incoming {
 
     pub(super) fn end(mut self, cause: &Error) {
         self.settlements.end(cause);
-        self.probes
-            .drain(..)
-            .for_each(|probe| _ = probe.send(Err(cause.clone())));
+        self.probes.drain(..).for_each(|probe| _ = probe.send(Err(cause.clone())));
         let _ = self.events.send(Event::Ended(cause.clone()));
     }
 }

@@ -59,9 +59,7 @@ impl Plan {
         let (sink, events) = mpsc::unbounded_channel();
         // fe2o3 numbers handles in the order of attaching, and the sender goes first.
         let receiver_handle = u32::from(self.sends);
-        let incoming = self
-            .receives
-            .map(|settling| Incoming::new(receiver_handle, settling, sink));
+        let incoming = self.receives.map(|settling| Incoming::new(receiver_handle, settling, sink));
         let session = Session::new(self.sends.then(Outgoing::default), incoming);
         (Route::new(session, outbox), events)
     }
@@ -77,12 +75,7 @@ pub struct Link {
 
 impl Link {
     pub(crate) fn new(route: Arc<Route>, try_timeout: Duration) -> Self {
-        Self {
-            route,
-            name: Uuid::new_v4().to_string(),
-            attached: Attached::default(),
-            try_timeout,
-        }
+        Self { route, name: Uuid::new_v4().to_string(), attached: Attached::default(), try_timeout }
     }
 
     /// If this is cancelled, the session is ended, which withdraws a pending attach.
@@ -92,15 +85,7 @@ impl Link {
         let name = link.name.clone();
         let (attached, outcome) = oneshot::channel();
         let wire = wire.clone();
-        tokio::spawn(
-            Driver {
-                wire,
-                route,
-                plan,
-                name,
-            }
-            .run(attached),
-        );
+        tokio::spawn(Driver { wire, route, plan, name }.run(attached));
         if outcome.await.is_err() {
             link.route.ended.cancelled().await;
             return Err(link.route.why_unusable());
@@ -124,8 +109,7 @@ impl Link {
     /// A link that misses the deadline is ended, since the broker may have forgotten it.
     pub fn send(&self, payload: Bytes, format: u32) -> impl Future<Output = Result<(), Error>> {
         let (reply, mut answer) = oneshot::channel();
-        self.route
-            .update(|session| session.send(payload, format, reply));
+        self.route.update(|session| session.send(payload, format, reply));
         let deadline = Instant::now() + self.try_timeout;
         async move {
             if let Ok(answer) = timeout_at(deadline, &mut answer).await {
@@ -154,8 +138,7 @@ impl Link {
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let (reply, answer) = oneshot::channel();
         let deadline = Instant::now() + self.try_timeout;
-        self.route
-            .update(|session| session.settle(id, state, deadline, reply));
+        self.route.update(|session| session.settle(id, state, deadline, reply));
         async { flatten(answer.await) }
     }
 
@@ -213,17 +196,11 @@ fn flatten(answer: Result<Result<(), Error>, oneshot::error::RecvError>) -> Resu
 }
 
 pub(crate) fn late(what: &str, deadline: Duration) -> Error {
-    Error::new(
-        ErrorKind::Timeout,
-        format!("the broker did not {what} within {deadline:?}"),
-    )
+    Error::new(ErrorKind::Timeout, format!("the broker did not {what} within {deadline:?}"))
 }
 
 pub(crate) fn unanswered(cause: impl Display) -> Error {
-    Error::new(
-        ErrorKind::OutcomeUnknown,
-        format!("the outcome is unknown: {cause}"),
-    )
+    Error::new(ErrorKind::OutcomeUnknown, format!("the outcome is unknown: {cause}"))
 }
 
 /// A broker that reports a timeout may have carried the operation out all the same.

@@ -40,25 +40,15 @@ const HANDLE: u32 = 0;
 impl Outgoing {
     pub(super) fn send(&mut self, payload: Bytes, format: u32, reply: Reply) {
         self.drop_cancelled();
-        self.queue.push_back(Queued {
-            payload,
-            format,
-            reply,
-        });
+        self.queue.push_back(Queued { payload, format, reply });
     }
 
     fn drop_cancelled(&mut self) {
-        while self
-            .queue
-            .pop_front_if(|queued| queued.reply.is_closed())
-            .is_some()
-        {}
+        while self.queue.pop_front_if(|queued| queued.reply.is_closed()).is_some() {}
     }
 
     pub(super) fn take_flow(&mut self, flow: &LinkFlow) {
-        let on_their_way = self
-            .delivery_count
-            .wrapping_sub(flow.delivery_count.unwrap_or(0));
+        let on_their_way = self.delivery_count.wrapping_sub(flow.delivery_count.unwrap_or(0));
         self.credit = flow.credit.saturating_sub(on_their_way);
         self.drain = flow.drain;
         self.flow_is_due |= flow.echo;
@@ -91,10 +81,7 @@ impl Outgoing {
         while self.can_transfer(channel) && out.len() < turn_ends {
             let mut fields: [Value; 6] = Default::default();
             fields[0] = HANDLE.into();
-            let Some(mut payload) = self
-                .rest
-                .take()
-                .or_else(|| self.start_delivery(&mut fields))
+            let Some(mut payload) = self.rest.take().or_else(|| self.start_delivery(&mut fields))
             else {
                 break;
             };
@@ -111,11 +98,7 @@ impl Outgoing {
     }
 
     fn start_delivery(&mut self, fields: &mut [Value; 6]) -> Option<Bytes> {
-        let Queued {
-            payload,
-            format,
-            reply,
-        } = self.queue.pop_front()?;
+        let Queued { payload, format, reply } = self.queue.pop_front()?;
         let id = self.next_id;
         self.next_id = id.wrapping_add(1);
         self.delivery_count = self.delivery_count.wrapping_add(1);
@@ -128,9 +111,7 @@ impl Outgoing {
 
     pub(super) fn due_flow(&mut self) -> Option<LinkFlow> {
         if self.has_credit_to_drain() {
-            self.delivery_count = self
-                .delivery_count
-                .wrapping_add(mem::take(&mut self.credit));
+            self.delivery_count = self.delivery_count.wrapping_add(mem::take(&mut self.credit));
             self.flow_is_due = true;
         }
         mem::take(&mut self.flow_is_due).then_some(LinkFlow {
@@ -156,14 +137,12 @@ fn judge(answer: &Answer) -> Result<(), Error> {
     match (&answer.refusal, answer.code) {
         (Some(refusal), _) => Err(refusal.clone()),
         (None, Some(code::ACCEPTED)) => Ok(()),
-        (None, Some(code::RELEASED)) => Err(Error::new(
-            ErrorKind::EntityNotFound,
-            "the broker routed the message to no queue",
-        )),
-        (None, Some(_)) => Err(Error::new(
-            ErrorKind::Broker,
-            "the broker refused the message and gave no reason",
-        )),
+        (None, Some(code::RELEASED)) => {
+            Err(Error::new(ErrorKind::EntityNotFound, "the broker routed the message to no queue"))
+        }
+        (None, Some(_)) => {
+            Err(Error::new(ErrorKind::Broker, "the broker refused the message and gave no reason"))
+        }
         (None, None) => Err(unanswered("the broker settled the message with no outcome")),
     }
 }

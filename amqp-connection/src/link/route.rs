@@ -26,10 +26,7 @@ struct State {
 impl Route {
     pub(super) fn new(session: Session, outbox: Arc<Outbox>) -> Arc<Self> {
         Arc::new(Self {
-            state: Mutex::new(State {
-                session,
-                is_in_outbox: false,
-            }),
+            state: Mutex::new(State { session, is_in_outbox: false }),
             outbox,
             unusable: CancellationToken::new(),
             ended: CancellationToken::new(),

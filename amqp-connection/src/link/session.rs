@@ -57,11 +57,7 @@ impl Channel {
         fields.extend(session.map(Value::U32));
         if let Some(link) = link {
             let available = Value::Null;
-            fields.extend([
-                link.handle.into(),
-                link.delivery_count.into(),
-                link.credit.into(),
-            ]);
+            fields.extend([link.handle.into(), link.delivery_count.into(), link.credit.into()]);
             fields.extend([available, link.drain.into(), link.echo.into()]);
         }
         frame::write(out, self.number, code::FLOW, &fields, Tail::None);
@@ -85,11 +81,7 @@ pub(crate) struct Session {
 
 impl Session {
     pub(super) fn new(outgoing: Option<Outgoing>, incoming: Option<Incoming>) -> Self {
-        Self {
-            outgoing,
-            incoming,
-            ..Self::default()
-        }
+        Self { outgoing, incoming, ..Self::default() }
     }
 
     pub(crate) fn begun(&mut self, begin: &Fields<'_>, max_frame: usize) -> Result<(), Error> {
@@ -159,9 +151,7 @@ impl Session {
 
     fn take_flow(&mut self, flow: &Fields<'_>) -> Result<(), Error> {
         let channel = &mut self.channel;
-        let on_their_way = channel
-            .next_outgoing_id
-            .wrapping_sub(flow.number(0).unwrap_or(0));
+        let on_their_way = channel.next_outgoing_id.wrapping_sub(flow.number(0).unwrap_or(0));
         channel.peer_window = flow.required::<u32>(1)?.saturating_sub(on_their_way);
         let echo = flow.flag(9);
         let Some(handle) = flow.number(4) else {

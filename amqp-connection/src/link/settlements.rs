@@ -27,11 +27,7 @@ pub(super) struct Settlements {
 
 impl Settlements {
     pub(super) fn new(confirmed: bool) -> Self {
-        Self {
-            confirmed,
-            entries: ById::default(),
-            unsent: Vec::new(),
-        }
+        Self { confirmed, entries: ById::default(), unsent: Vec::new() }
     }
 
     pub(super) fn hold(&mut self, id: u32) {
@@ -52,11 +48,7 @@ impl Settlements {
         let code = state.code;
         match self.entries.get_mut(&id) {
             Some(entry @ Entry::Held) => {
-                *entry = Entry::Asked {
-                    code,
-                    deadline,
-                    reply,
-                };
+                *entry = Entry::Asked { code, deadline, reply };
                 self.unsent.push((id, state));
             }
             Some(Entry::Settled(answer)) => {
@@ -75,9 +67,7 @@ impl Settlements {
         for id in settlement.ids_among(&self.entries) {
             match self.entries.remove(&id) {
                 Some(Entry::Asked { code, reply, .. }) => {
-                    let agrees = answer
-                        .code
-                        .is_none_or(|it| it == code || it == code::ACCEPTED);
+                    let agrees = answer.code.is_none_or(|it| it == code || it == code::ACCEPTED);
                     let _ = reply.send(judge(answer, agrees));
                 }
                 Some(_) => _ = self.entries.insert(id, Entry::Settled(answer.clone())),
@@ -94,11 +84,7 @@ impl Settlements {
         };
         let late = |_: &u32, entry: &mut Entry| deadline_of(entry).is_some_and(|at| at <= now);
         for (_, entry) in self.entries.extract_if(late) {
-            entry.answer(|| {
-                Err(unanswered(
-                    "the broker did not answer the settlement in time",
-                ))
-            });
+            entry.answer(|| Err(unanswered("the broker did not answer the settlement in time")));
         }
         self.entries.values().filter_map(deadline_of).min()
     }
@@ -128,19 +114,9 @@ impl Settlements {
             let (first, state) = &run[0];
             let last = (run.len() > 1).then(|| run[run.len() - 1].0);
             let (as_receiver, settled) = (true, !self.confirmed);
-            let fields: [Value; 4] = [
-                as_receiver.into(),
-                (*first).into(),
-                last.into(),
-                settled.into(),
-            ];
-            frame::write(
-                out,
-                channel,
-                code::DISPOSITION,
-                &fields,
-                Tail::Field(&state.encoded),
-            );
+            let fields: [Value; 4] =
+                [as_receiver.into(), (*first).into(), last.into(), settled.into()];
+            frame::write(out, channel, code::DISPOSITION, &fields, Tail::Field(&state.encoded));
         }
         for (id, _) in self.unsent.drain(..) {
             if !self.confirmed
@@ -164,17 +140,11 @@ fn judge(answer: &Answer, agrees: bool) -> Result<(), Error> {
     match &answer.refusal {
         Some(refusal) => Err(refusal.clone()),
         None if agrees => Ok(()),
-        None => Err(Error::new(
-            ErrorKind::LockLost,
-            "the broker has taken the message back",
-        )),
+        None => Err(Error::new(ErrorKind::LockLost, "the broker has taken the message back")),
     }
 }
 
 /// Always of the kind `Connection`, which tells the caller that nothing was sent.
 pub(super) fn link_is_gone(cause: &Error) -> Error {
-    Error::new(
-        ErrorKind::Connection,
-        format!("the message's link is gone: {cause}"),
-    )
+    Error::new(ErrorKind::Connection, format!("the message's link is gone: {cause}"))
 }

@@ -23,24 +23,15 @@ pub struct DeliveryState {
 
 impl DeliveryState {
     /// `accepted`.
-    pub const ACCEPTED: Self = Self {
-        code: code::ACCEPTED,
-        encoded: Cow::Borrowed(ACCEPTED),
-    };
+    pub const ACCEPTED: Self = Self { code: code::ACCEPTED, encoded: Cow::Borrowed(ACCEPTED) };
 
     /// `released`.
-    pub const RELEASED: Self = Self {
-        code: code::RELEASED,
-        encoded: Cow::Borrowed(RELEASED),
-    };
+    pub const RELEASED: Self = Self { code: code::RELEASED, encoded: Cow::Borrowed(RELEASED) };
 
     /// `modified`. A flag that is not set is left out, as Microsoft's SDKs leave it out.
     pub fn modified(failed: bool, undeliverable_here: bool, annotations: Value) -> Self {
         let flag = |set: bool| set.then_some(true).into();
-        Self::new(
-            code::MODIFIED,
-            vec![flag(failed), flag(undeliverable_here), annotations],
-        )
+        Self::new(code::MODIFIED, vec![flag(failed), flag(undeliverable_here), annotations])
     }
 
     /// `rejected`, with an error.
@@ -83,9 +74,7 @@ impl Settlement {
             more: last.wrapping_sub(first),
             answer: Answer {
                 code: state.as_ref().map(|state| state.code),
-                refusal: rejected
-                    .and_then(|rejected| rejected.error(0))
-                    .map(unknown_if_late),
+                refusal: rejected.and_then(|rejected| rejected.error(0)).map(unknown_if_late),
             },
         })
     }
@@ -99,8 +88,6 @@ impl Settlement {
             let in_range = |id: &u32| id.wrapping_sub(first) <= more;
             (0..0, unsettled.keys().copied().filter(in_range).collect())
         };
-        offsets
-            .map(move |offset| first.wrapping_add(offset))
-            .chain(found)
+        offsets.map(move |offset| first.wrapping_add(offset)).chain(found)
     }
 }

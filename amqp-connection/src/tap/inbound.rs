@@ -28,12 +28,7 @@ pub(crate) struct Inbound {
 
 impl Inbound {
     pub(crate) fn new(tap: Arc<Tap>) -> Self {
-        Self {
-            tap,
-            routes: FxHashMap::default(),
-            for_engine: Vec::new(),
-            broker_has_closed: false,
-        }
+        Self { tap, routes: FxHashMap::default(), for_engine: Vec::new(), broker_has_closed: false }
     }
 
     /// Reads until the broker's Close.
@@ -82,9 +77,7 @@ impl Inbound {
             code::OPEN => self.opened(fields)?,
             code::BEGIN => self.begun(frame)?,
             code::CLOSE => {
-                let cause = fields
-                    .error(0)
-                    .unwrap_or_else(|| lost("the broker closed it"));
+                let cause = fields.error(0).unwrap_or_else(|| lost("the broker closed it"));
                 self.broker_has_closed = true;
                 self.end_routes(cause);
                 return Ok(());
@@ -108,16 +101,10 @@ impl Inbound {
         let idle_millis = open.number::<u32>(4).filter(|millis| *millis > 0);
         let half = |millis: u32| Duration::from_millis(u64::from(millis) / 2).max(MIN_HEARTBEAT);
         let peer = Peer {
-            max_frame: open
-                .number(2)
-                .unwrap_or(MAX_FRAME)
-                .clamp(MIN_FRAME, MAX_FRAME),
+            max_frame: open.number(2).unwrap_or(MAX_FRAME).clamp(MIN_FRAME, MAX_FRAME),
             heartbeat: idle_millis.map(half),
         };
-        self.tap
-            .peer
-            .set(peer)
-            .map_err(|_| violation("it sent Open twice"))?;
+        self.tap.peer.set(peer).map_err(|_| violation("it sent Open twice"))?;
         self.tap.outbox.wake();
         Ok(())
     }

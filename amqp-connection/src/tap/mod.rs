@@ -131,10 +131,7 @@ async fn within<T>(
 }
 
 pub(crate) fn lost(cause: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::Connection,
-        format!("the connection was lost: {cause}"),
-    )
+    Error::new(ErrorKind::Connection, format!("the connection was lost: {cause}"))
 }
 
 pub(crate) fn closed() -> Error {

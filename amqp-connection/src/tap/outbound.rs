@@ -124,8 +124,6 @@ fn copy_whole_frames(bytes: &[u8], idle: Duration, out: &mut Vec<u8>) -> Result<
 /// Microsoft's SDKs announce.
 fn write_with_idle_timeout(open: &Frame<'_>, idle: Duration, out: &mut Vec<u8>) {
     let mut fields: Vec<_> = (0..10).map(|index| open.fields.value(index)).collect();
-    fields[4] = u32::try_from(idle.as_millis() * 2 / 3)
-        .unwrap_or(u32::MAX)
-        .into();
+    fields[4] = u32::try_from(idle.as_millis() * 2 / 3).unwrap_or(u32::MAX).into();
     frame::write(out, open.channel, code::OPEN, &fields, Tail::None);
 }

@@ -11,12 +11,7 @@ use crate::frame::{self, Fields, Frame, Tail, code, composite};
 pub(super) fn write(frame: &Frame<'_>, out: &mut Vec<u8>) {
     let fields = &frame.fields;
     let plain = |index| plain(fields, index);
-    let terminus = |index, code| {
-        fields
-            .item(index)
-            .map(|_| composite(code, Vec::new()))
-            .into()
-    };
+    let terminus = |index, code| fields.item(index).map(|_| composite(code, Vec::new())).into();
     let kept = match fields.code {
         code::SASL_MECHANISMS => vec![mechanisms(fields)],
         code::SASL_OUTCOME => vec![plain(0)],
@@ -24,11 +19,7 @@ pub(super) fn write(frame: &Frame<'_>, out: &mut Vec<u8>) {
         code::ATTACH => {
             let termini = [terminus(5, code::SOURCE), terminus(6, code::TARGET)];
             let initial_delivery_count = [Value::Null, Value::Null, plain(9)];
-            (0..5)
-                .map(plain)
-                .chain(termini)
-                .chain(initial_delivery_count)
-                .collect()
+            (0..5).map(plain).chain(termini).chain(initial_delivery_count).collect()
         }
         // fe2o3 answers a detach that does not close by attaching again, which could lock a session.
         code::DETACH => vec![plain(0), true.into()],
@@ -51,11 +42,7 @@ fn plain(fields: &Fields<'_>, index: usize) -> Value {
 fn mechanisms(fields: &Fields<'_>) -> Value {
     let offered = fields.value(0);
     let offered = offered.as_slice().unwrap_or(std::slice::from_ref(&offered));
-    let names: Vec<_> = offered
-        .iter()
-        .filter_map(Value::as_str)
-        .map(str::to_owned)
-        .collect();
+    let names: Vec<_> = offered.iter().filter_map(Value::as_str).map(str::to_owned).collect();
     match names.is_empty() {
         true => Value::Null,
         false => Value::Array(names.into_iter().map(Value::Symbol).collect()),

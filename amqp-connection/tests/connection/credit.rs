@@ -8,9 +8,7 @@ use crate::peer::*;
 
 /// How many deliveries a flow allows since the link began.
 fn allowed_by(flow: &Frame) -> u32 {
-    flow.number(5)
-        .wrapping_add(flow.number(6))
-        .wrapping_sub(FIRST_COUNT)
+    flow.number(5).wrapping_add(flow.number(6)).wrapping_sub(FIRST_COUNT)
 }
 
 fn count(deliveries: u32) -> u32 {
@@ -49,10 +47,7 @@ async fn a_drain_ends_after_its_last_transfer_though_the_reply_lacks_the_drain_f
 
     link.grant(2);
     let resumed = peer.expect(FLOW).await;
-    assert_eq!(
-        (resumed.number(5), resumed.number(6), resumed.flag(8)),
-        (count(5), 2, false)
-    );
+    assert_eq!((resumed.number(5), resumed.number(6), resumed.flag(8)), (count(5), 2, false));
 }
 
 #[tokio::test]
@@ -85,12 +80,7 @@ async fn a_transfer_beyond_all_credit_ends_the_link() {
     let stage = Stage::new().await;
     let (mut peer, _link, mut events) = stage.receiver().await;
     peer.deliver(0, b"").await;
-    assert!(
-        ended(&mut events)
-            .await
-            .to_string()
-            .contains("without credit")
-    );
+    assert!(ended(&mut events).await.to_string().contains("without credit"));
     peer.expect(DETACH).await;
 }
 
@@ -112,11 +102,7 @@ async fn a_delivery_is_joined_from_its_frames_however_the_bytes_are_cut() {
     let (mut peer, link, mut events) = stage.receiver().await;
     link.grant(1);
     peer.expect(FLOW).await;
-    let first = peer.frame(
-        TRANSFER,
-        fields![0u32, 9u32, vec![7; 16], 0u32, false, true],
-        b"one ",
-    );
+    let first = peer.frame(TRANSFER, fields![0u32, 9u32, vec![7; 16], 0u32, false, true], b"one ");
     let last = peer.frame(TRANSFER, fields![0u32], b"two");
     for byte in [first, last].concat() {
         peer.write(&[byte]).await;
@@ -133,18 +119,7 @@ async fn an_aborted_delivery_is_dropped_and_its_credit_made_good() {
     let (mut peer, link, mut events) = stage.receiver().await;
     link.grant(1);
     peer.expect(FLOW).await;
-    let aborted = fields![
-        0u32,
-        0u32,
-        vec![7],
-        0u32,
-        false,
-        false,
-        NULL,
-        NULL,
-        false,
-        true
-    ];
+    let aborted = fields![0u32, 0u32, vec![7], 0u32, false, false, NULL, NULL, false, true];
     peer.send(TRANSFER, aborted).await;
     assert_eq!(allowed_by(&peer.expect(FLOW).await), 2);
     peer.deliver(1, b"").await;
@@ -168,11 +143,7 @@ async fn a_message_beyond_128_mib_ends_its_link() {
     let (mut peer, link, mut events) = stage.receiver().await;
     link.grant(1);
     peer.expect(FLOW).await;
-    let part = peer.frame(
-        TRANSFER,
-        fields![0u32, 0u32, vec![7], 0u32, false, true],
-        &[0; 1 << 15],
-    );
+    let part = peer.frame(TRANSFER, fields![0u32, 0u32, vec![7], 0u32, false, true], &[0; 1 << 15]);
     for _ in 0..=(128 << 20) >> 15 {
         peer.write(&part).await;
     }

@@ -18,14 +18,7 @@ impl Bystander {
     async fn new(stage: &Stage) -> (Peer, Self) {
         let (peer, link, events) = stage.receiver().await;
         let channel = peer.channel;
-        (
-            peer,
-            Self {
-                link,
-                events,
-                channel,
-            },
-        )
+        (peer, Self { link, events, channel })
     }
 
     /// fe2o3 takes frames in order, so the second attach shows that it has survived those before.
@@ -60,8 +53,7 @@ async fn a_refused_attach_gives_the_brokers_reason() {
         let mut attach = peer.expect(ATTACH).await;
         attach.fields.truncate(5);
         peer.answer_attach(attach).await;
-        peer.send(DETACH, fields![0u32, true, error("amqp:not-found")])
-            .await;
+        peer.send(DETACH, fields![0u32, true, error("amqp:not-found")]).await;
         end_session(&mut peer).await;
     };
     let (attached, ()) = tokio::join!(stage.node.attach(stage.receive_plan()), refusing);
@@ -83,8 +75,7 @@ async fn an_attach_that_is_given_up_is_withdrawn_and_a_late_answer_does_no_harm(
         peer.expect(END).await;
         peer.answer_attach(attach).await;
         if is_refused {
-            peer.send(DETACH, fields![0u32, true, error("com.microsoft:timeout")])
-                .await;
+            peer.send(DETACH, fields![0u32, true, error("com.microsoft:timeout")]).await;
         }
         peer.send(END, Vec::new()).await;
         bystander.still_works(&stage, &mut peer).await;
@@ -100,8 +91,7 @@ async fn a_begin_that_is_given_up_is_finished_and_ended() {
         begin = peer.expect(BEGIN) => begin,
     };
     peer.channel = 100;
-    peer.send(BEGIN, fields![begin.channel, 0u32, 9u32, 9u32])
-        .await;
+    peer.send(BEGIN, fields![begin.channel, 0u32, 9u32, 9u32]).await;
     peer.expect(END).await;
     peer.send(END, Vec::new()).await;
     bystander.still_works(&stage, &mut peer).await;
@@ -175,10 +165,7 @@ async fn a_malformed_frame_fails_the_connection_and_the_next_one_works() {
         let (mut peer, _link, mut events) = stage.receiver().await;
         peer.write(&frame).await;
         let cause = ended(&mut events).await;
-        assert!(
-            cause.is_transient() && cause.to_string().contains("broke the AMQP"),
-            "{cause}"
-        );
+        assert!(cause.is_transient() && cause.to_string().contains("broke the AMQP"), "{cause}");
     }
 }
 
@@ -186,12 +173,8 @@ async fn a_malformed_frame_fails_the_connection_and_the_next_one_works() {
 async fn the_brokers_close_is_answered_and_its_reason_reaches_each_link() {
     let stage = Stage::new().await;
     let (mut peer, _link, mut events) = stage.receiver().await;
-    peer.send(CLOSE, fields![error("amqp:connection:forced")])
-        .await;
-    assert_eq!(
-        ended(&mut events).await.condition(),
-        Some("amqp:connection:forced")
-    );
+    peer.send(CLOSE, fields![error("amqp:connection:forced")]).await;
+    assert_eq!(ended(&mut events).await.condition(), Some("amqp:connection:forced"));
     while peer.read().await.unwrap().code != CLOSE {}
 }
 
@@ -202,10 +185,7 @@ async fn closing_ends_in_time_though_the_broker_is_silent() {
     soon(stage.node.namespace().close()).await;
     peer.expect(CLOSE).await;
     assert_eq!(ended(&mut events).await.kind(), ErrorKind::Closed);
-    assert_eq!(
-        stage.node.connect().await.unwrap_err().kind(),
-        ErrorKind::Closed
-    );
+    assert_eq!(stage.node.connect().await.unwrap_err().kind(), ErrorKind::Closed);
 }
 
 #[tokio::test]
@@ -222,12 +202,7 @@ async fn an_idle_connection_sends_heartbeats() {
 async fn a_broker_that_goes_silent_is_noticed() {
     let stage = Stage::with(|options| options.idle_timeout = Duration::from_secs(2)).await;
     let (_peer, _link, mut events) = stage.receiver().await;
-    assert!(
-        ended(&mut events)
-            .await
-            .to_string()
-            .contains("sent nothing for 2s")
-    );
+    assert!(ended(&mut events).await.to_string().contains("sent nothing for 2s"));
 }
 
 #[tokio::test]
@@ -242,11 +217,7 @@ async fn a_broker_that_stops_reading_is_noticed_though_it_sends_heartbeats() {
     };
     let sending = link.send(vec![0; 64 << 20].into(), 0);
     let (sent, ()) = soon(async { tokio::join!(sending, heartbeats) }).await;
-    assert!(
-        sent.unwrap_err()
-            .to_string()
-            .contains("read nothing for 2s")
-    );
+    assert!(sent.unwrap_err().to_string().contains("read nothing for 2s"));
 }
 
 #[tokio::test]
@@ -289,13 +260,7 @@ async fn a_port_that_speaks_another_protocol_or_none_is_named() {
             peer.write(answer).await;
             peer
         };
-        let text = tokio::join!(stage.node.connect(), answering)
-            .0
-            .unwrap_err()
-            .to_string();
-        assert!(
-            text.starts_with("can't connect to 127.0.0.1:") && text.contains(fault),
-            "{text}"
-        );
+        let text = tokio::join!(stage.node.connect(), answering).0.unwrap_err().to_string();
+        assert!(text.starts_with("can't connect to 127.0.0.1:") && text.contains(fault), "{text}");
     }
 }

@@ -37,25 +37,17 @@ macro_rules! fields {
 pub(crate) use fields;
 
 pub fn composite(code: u8, fields: Vec<Value>) -> Value {
-    Value::Described(
-        Box::new(u64::from(code).into()),
-        Box::new(Value::List(fields)),
-    )
+    Value::Described(Box::new(u64::from(code).into()), Box::new(Value::List(fields)))
 }
 
 /// Its `info` has a string key, as Java writes it, which fe2o3 cannot decode.
 pub fn error(condition: &str) -> Value {
     let info = Value::Map(vec![("key".into(), Value::Array(Vec::new()))]);
-    composite(
-        0x1d,
-        fields![Value::Symbol(condition.into()), "the broker's words", info],
-    )
+    composite(0x1d, fields![Value::Symbol(condition.into()), "the broker's words", info])
 }
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    timeout(Duration::from_secs(30), future)
-        .await
-        .expect("it never happened")
+    timeout(Duration::from_secs(30), future).await.expect("it never happened")
 }
 
 #[derive(Debug)]
@@ -99,11 +91,7 @@ impl Stage {
         change(&mut options);
         let namespace = Namespace::new(ConnectionString::parse(&url).unwrap(), options).unwrap();
         let node = Node::new(Arc::new(namespace), &"orders".into()).unwrap();
-        Self {
-            node,
-            heartbeat_limit: None,
-            listener,
-        }
+        Self { node, heartbeat_limit: None, listener }
     }
 
     pub async fn accept(&self) -> Peer {
@@ -118,11 +106,7 @@ impl Stage {
             peer.authenticate(0).await;
             peer.echo_header().await;
             peer.expect(OPEN).await;
-            peer.send(
-                OPEN,
-                fields!["peer", NULL, MAX_FRAME, 4999u16, self.heartbeat_limit],
-            )
-            .await;
+            peer.send(OPEN, fields!["peer", NULL, MAX_FRAME, 4999u16, self.heartbeat_limit]).await;
             peer
         };
         let (connected, peer) = tokio::join!(self.node.connect(), opening);
@@ -131,10 +115,7 @@ impl Stage {
     }
 
     pub fn receive_plan(&self) -> Plan {
-        Plan {
-            receives: Some(Settling::Confirmed),
-            ..self.node.plan()
-        }
+        Plan { receives: Some(Settling::Confirmed), ..self.node.plan() }
     }
 
     pub async fn attach(&self, peer: &mut Peer, plan: Plan) -> (Link, Events) {
@@ -153,10 +134,7 @@ impl Stage {
 
     pub async fn sender(&self) -> (Peer, Link) {
         let mut peer = self.connect().await;
-        let plan = Plan {
-            sends: true,
-            ..self.node.plan()
-        };
+        let plan = Plan { sends: true, ..self.node.plan() };
         let (link, _) = self.attach(&mut peer, plan).await;
         (peer, link)
     }
@@ -177,8 +155,7 @@ impl Peer {
 
     pub async fn authenticate(&mut self, outcome: u8) {
         self.echo_header().await;
-        self.send(SASL_MECHANISMS, fields![Value::Symbol("ANONYMOUS".into())])
-            .await;
+        self.send(SASL_MECHANISMS, fields![Value::Symbol("ANONYMOUS".into())]).await;
         self.expect(SASL_INIT).await;
         self.send(SASL_OUTCOME, fields![outcome]).await;
     }
@@ -186,8 +163,7 @@ impl Peer {
     pub async fn begin(&mut self) {
         let theirs = self.expect(BEGIN).await.channel;
         self.channel = theirs + 7;
-        self.send(BEGIN, fields![theirs, 0u32, 1000u32, 1000u32])
-            .await;
+        self.send(BEGIN, fields![theirs, 0u32, 1000u32, 1000u32]).await;
     }
 
     pub async fn grant_attach(&mut self) {

@@ -20,13 +20,7 @@ async fn attach_both_links(peer: &mut Peer) {
 async fn take_request(peer: &mut Peer) -> ReceivedMessage {
     loop {
         if let Some(frame) = peer.read().await.filter(|frame| frame.code == TRANSFER) {
-            let accepted = fields![
-                true,
-                frame.field(1),
-                NULL,
-                true,
-                composite(ACCEPTED, vec![])
-            ];
+            let accepted = fields![true, frame.field(1), NULL, true, composite(ACCEPTED, vec![])];
             peer.send(DISPOSITION, accepted).await;
             return ReceivedMessage::peeked(frame.payload.into()).unwrap();
         }
@@ -39,8 +33,7 @@ async fn reply(peer: &mut Peer, request: &ReceivedMessage, properties: &[(&str, 
         .with_correlation_id(request.raw_message_id());
     *reply.properties_mut() = properties.iter().cloned().collect();
     let transfer = fields![1u32, 0u32, vec![0], 0u32, true];
-    peer.write(&peer.frame(TRANSFER, transfer, &reply.encode().unwrap()))
-        .await;
+    peer.write(&peer.frame(TRANSFER, transfer, &reply.encode().unwrap())).await;
 }
 
 #[tokio::test]
@@ -59,14 +52,8 @@ async fn each_reply_finds_its_request_in_any_order_and_after_another_was_given_u
     for index in [0, 2, 1] {
         reply(&mut peer, &requests[index], &[("statusCode", 200.into())]).await;
     }
-    assert_eq!(
-        soon(first).await.unwrap().unwrap(),
-        "com.microsoft:first".into()
-    );
-    assert_eq!(
-        soon(second).await.unwrap().unwrap(),
-        "com.microsoft:second".into()
-    );
+    assert_eq!(soon(first).await.unwrap().unwrap(), "com.microsoft:first".into());
+    assert_eq!(soon(second).await.unwrap().unwrap(), "com.microsoft:second".into());
 }
 
 #[tokio::test]
@@ -76,24 +63,15 @@ async fn a_request_gives_its_link_and_a_deadline_shorter_than_ours() {
     let _waiting = request(&stage, "renew-lock");
     attach_both_links(&mut peer).await;
     let request = take_request(&mut peer).await;
-    assert_eq!(
-        request.property("associated-link-name"),
-        Some(&"link".into())
-    );
-    assert_eq!(
-        request.property("com.microsoft:server-timeout"),
-        Some(&Value::U32(55_000))
-    );
+    assert_eq!(request.property("associated-link-name"), Some(&"link".into()));
+    assert_eq!(request.property("com.microsoft:server-timeout"), Some(&Value::U32(55_000)));
 }
 
 #[tokio::test]
 async fn a_refusal_is_read_by_its_condition_or_else_its_status_in_either_spelling() {
     let lost = || Value::Symbol("com.microsoft:session-lock-lost".into());
     let cases = [
-        (
-            vec![("statusCode", 410.into()), ("errorCondition", lost())],
-            ErrorKind::SessionLockLost,
-        ),
+        (vec![("statusCode", 410.into()), ("errorCondition", lost())], ErrorKind::SessionLockLost),
         (
             vec![("status-code", 410.into()), ("error-condition", lost())],
             ErrorKind::SessionLockLost,
@@ -121,8 +99,5 @@ async fn a_request_whose_connection_is_lost_has_an_unknown_outcome() {
     attach_both_links(&mut peer).await;
     take_request(&mut peer).await;
     drop(peer);
-    assert_eq!(
-        soon(waiting).await.unwrap().unwrap_err().kind(),
-        ErrorKind::OutcomeUnknown
-    );
+    assert_eq!(soon(waiting).await.unwrap().unwrap_err().kind(), ErrorKind::OutcomeUnknown);
 }

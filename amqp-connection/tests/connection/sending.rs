@@ -25,11 +25,7 @@ async fn a_send_waits_for_credit_and_one_that_is_dropped_meanwhile_never_leaves(
     peer.flow(0, 1, true).await;
     assert_eq!(peer.expect(FLOW).await.number(6), 0);
 
-    peer.send(
-        DISPOSITION,
-        fields![true, 0u32, NULL, true, composite(ACCEPTED, vec![])],
-    )
-    .await;
+    peer.send(DISPOSITION, fields![true, 0u32, NULL, true, composite(ACCEPTED, vec![])]).await;
     soon(first).await.unwrap();
 }
 
@@ -39,8 +35,7 @@ async fn a_large_message_keeps_to_the_brokers_frame_size_and_session_window() {
     let (mut peer, link) = stage.sender().await;
     let body: Bytes = (0..5000).map(|n| n as u8).collect();
     let _sending = link.send(body.clone(), 0);
-    peer.send(FLOW, fields![0u32, 2u32, 0u32, 1000u32, 0u32, 0u32, 1u32])
-        .await;
+    peer.send(FLOW, fields![0u32, 2u32, 0u32, 1000u32, 0u32, 0u32, 1u32]).await;
     let mut frames = vec![peer.expect(TRANSFER).await, peer.expect(TRANSFER).await];
     peer.expect_silence().await;
 
@@ -71,14 +66,8 @@ async fn however_a_link_ends_its_sends_learn_whether_they_had_left() {
             Some((code, fields)) => peer.send(code, fields).await,
             None => peer.socket.shutdown().await.unwrap(),
         }
-        assert_eq!(
-            soon(left).await.unwrap_err().kind(),
-            ErrorKind::OutcomeUnknown
-        );
-        assert_eq!(
-            soon(queued).await.unwrap_err().kind(),
-            ErrorKind::Connection
-        );
+        assert_eq!(soon(left).await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
+        assert_eq!(soon(queued).await.unwrap_err().kind(), ErrorKind::Connection);
     }
 }
 
@@ -95,11 +84,7 @@ async fn a_send_that_gets_no_credit_in_time_fails_and_ends_its_link() {
 async fn a_sender_with_nothing_to_send_gives_its_credit_up_when_drained() {
     let stage = Stage::new().await;
     let (mut peer, _link) = stage.sender().await;
-    peer.send(
-        FLOW,
-        fields![0u32, 9u32, 0u32, 9u32, 0u32, 0u32, 5u32, NULL, true],
-    )
-    .await;
+    peer.send(FLOW, fields![0u32, 9u32, 0u32, 9u32, 0u32, 0u32, 5u32, NULL, true]).await;
     let reply = peer.expect(FLOW).await;
     assert_eq!((reply.number(5), reply.number(6)), (5, 0));
 }

@@ -21,8 +21,7 @@ async fn holding(stage: &Stage, ids: &[u32]) -> (Peer, Link, Events) {
 }
 
 async fn answer(peer: &mut Peer, first: u32, last: u32, outcome: Value) {
-    peer.send(DISPOSITION, fields![false, first, last, true, outcome])
-        .await;
+    peer.send(DISPOSITION, fields![false, first, last, true, outcome]).await;
 }
 
 fn accepted() -> Value {
@@ -38,10 +37,7 @@ async fn a_settlement_waits_for_the_answer_and_reports_a_refusal() {
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
     let mut settling = link.settle(0, DeliveryState::ACCEPTED).boxed();
-    assert!(
-        !peer.expect(DISPOSITION).await.flag(3),
-        "it is sent unsettled"
-    );
+    assert!(!peer.expect(DISPOSITION).await.flag(3), "it is sent unsettled");
     assert!((&mut settling).now_or_never().is_none());
 
     answer(&mut peer, 0, 0, lock_lost()).await;
@@ -54,10 +50,7 @@ async fn a_settlement_waits_for_the_answer_and_reports_a_refusal() {
 async fn a_dead_lettering_that_is_answered_rejected_without_an_error_has_worked() {
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let settling = link.settle(
-        0,
-        DeliveryState::rejected("com.microsoft:dead-letter", NULL),
-    );
+    let settling = link.settle(0, DeliveryState::rejected("com.microsoft:dead-letter", NULL));
     peer.expect(DISPOSITION).await;
     answer(&mut peer, 0, 0, composite(REJECTED, Vec::new())).await;
     soon(settling).await.unwrap();
@@ -108,21 +101,11 @@ async fn a_detach_parts_settlements_into_confirmed_unknown_and_never_sent() {
     let [confirmed, unanswered] = [0, 1].map(|id| link.settle(id, DeliveryState::ACCEPTED));
     peer.expect(DISPOSITION).await;
     answer(&mut peer, 0, 0, accepted()).await;
-    peer.send(
-        DETACH,
-        fields![0u32, true, error("amqp:link:detach-forced")],
-    )
-    .await;
-    assert_eq!(
-        ended(&mut events).await.condition(),
-        Some("amqp:link:detach-forced")
-    );
+    peer.send(DETACH, fields![0u32, true, error("amqp:link:detach-forced")]).await;
+    assert_eq!(ended(&mut events).await.condition(), Some("amqp:link:detach-forced"));
 
     confirmed.await.unwrap();
-    assert_eq!(
-        unanswered.await.unwrap_err().kind(),
-        ErrorKind::OutcomeUnknown
-    );
+    assert_eq!(unanswered.await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
     let never_sent = link.settle(2, DeliveryState::ACCEPTED).await;
     assert_eq!(never_sent.unwrap_err().kind(), ErrorKind::Connection);
 }
@@ -152,9 +135,7 @@ async fn a_settlement_too_large_for_a_frame_is_refused_and_the_message_stays_hel
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
     let long = Value::Map(vec![("text".into(), "x".repeat(2000).into())]);
-    let settled = link
-        .settle(0, DeliveryState::modified(false, false, long))
-        .await;
+    let settled = link.settle(0, DeliveryState::modified(false, false, long)).await;
     assert_eq!(settled.unwrap_err().kind(), ErrorKind::InvalidArgument);
     drop(link.settle(0, DeliveryState::RELEASED));
     peer.expect(DISPOSITION).await;

@@ -34,9 +34,7 @@ fn a_pasted_string_means_what_the_portals_does() {
         format!("{PORTAL};UseDevelopmentEmulator=False"),
         PORTAL.replace(';', " ;\r\n  "),
         PORTAL.replace(';', ";;"),
-        PORTAL
-            .replace("Endpoint=", "endpoint = ")
-            .replace("SharedAccess", "SHAREDACCESS"),
+        PORTAL.replace("Endpoint=", "endpoint = ").replace("SharedAccess", "SHAREDACCESS"),
         PORTAL.replace("Endpoint=sb://", "HostName="),
         PORTAL.replace("sb://", "https://"),
         PORTAL.replace("sb://", ""),
@@ -55,19 +53,11 @@ fn the_port_follows_from_tls_and_the_transport_unless_it_is_given() {
     let local = "SharedAccessKeyName=Root;SharedAccessKey=key;Endpoint=sb://";
     let cases = [
         (PORTAL.to_owned(), "contoso.servicebus.windows.net", 5671),
-        (
-            format!("{local}localhost;UseDevelopmentEmulator=TRUE"),
-            "localhost",
-            5672,
-        ),
+        (format!("{local}localhost;UseDevelopmentEmulator=TRUE"), "localhost", 5672),
         (format!("{local}[::1]:7000/"), "::1", 7000),
         ("amqp://rabbit".to_owned(), "rabbit", 5672),
         ("AMQPS://me:p%40ss@rabbit/%2F".to_owned(), "rabbit", 5671),
-        (
-            "URL='amqp://me:pass@rabbit:7000/'".to_owned(),
-            "rabbit",
-            7000,
-        ),
+        ("URL='amqp://me:pass@rabbit:7000/'".to_owned(), "rabbit", 7000),
     ];
     for (text, host, port) in cases {
         let namespace = namespace(&text).unwrap();
@@ -80,10 +70,7 @@ fn the_port_follows_from_tls_and_the_transport_unless_it_is_given() {
 fn websockets_take_port_443_or_name_the_missing_feature() {
     match namespace(&format!("{PORTAL};TransportType=AmqpWebSockets")) {
         Ok(namespace) => assert!(cfg!(feature = "websockets") && namespace.port() == 443),
-        Err(error) => assert!(
-            error.to_string().contains("`websockets` feature"),
-            "{error}"
-        ),
+        Err(error) => assert!(error.to_string().contains("`websockets` feature"), "{error}"),
     }
 }
 
@@ -94,98 +81,39 @@ fn a_wrong_string_names_its_fault_and_never_shows_the_key() {
     let cases = [
         (" \n".to_owned(), "it is empty"),
         (KEY.to_owned(), "no `Endpoint`"),
-        (
-            "contoso.servicebus.windows.net".to_owned(),
-            "should start with `Endpoint=sb://`",
-        ),
+        ("contoso.servicebus.windows.net".to_owned(), "should start with `Endpoint=sb://`"),
         (endpoint.to_owned(), "there is no credential"),
-        (
-            format!("{endpoint};SharedAccessKey={KEY}"),
-            "no `SharedAccessKeyName`",
-        ),
-        (
-            format!("{endpoint};SharedAccessKeyName=Root"),
-            "no `SharedAccessKey`",
-        ),
-        (
-            PORTAL.replace("sb:", "ftp:"),
-            "`Endpoint` should start with sb://",
-        ),
-        (
-            PORTAL.replace(".net/", ".net:port"),
-            "`Endpoint` is not a host name",
-        ),
-        (
-            PORTAL.replace(".net/", ".net/orders"),
-            "`Endpoint` should end after the host",
-        ),
-        (
-            PORTAL.replace("contoso", "<namespace>"),
-            "`Endpoint` still holds a placeholder",
-        ),
-        (
-            PORTAL.replace(KEY, "${KEY}"),
-            "`SharedAccessKey` still holds a placeholder",
-        ),
+        (format!("{endpoint};SharedAccessKey={KEY}"), "no `SharedAccessKeyName`"),
+        (format!("{endpoint};SharedAccessKeyName=Root"), "no `SharedAccessKey`"),
+        (PORTAL.replace("sb:", "ftp:"), "`Endpoint` should start with sb://"),
+        (PORTAL.replace(".net/", ".net:port"), "`Endpoint` is not a host name"),
+        (PORTAL.replace(".net/", ".net/orders"), "`Endpoint` should end after the host"),
+        (PORTAL.replace("contoso", "<namespace>"), "`Endpoint` still holds a placeholder"),
+        (PORTAL.replace(KEY, "${KEY}"), "`SharedAccessKey` still holds a placeholder"),
         (PORTAL.replace(KEY, ""), "`SharedAccessKey` is empty"),
-        (
-            PORTAL.replace("cmV0", "cm\nV0"),
-            "`SharedAccessKey` holds a",
-        ),
-        (
-            format!("{PORTAL} (staging)"),
-            "`SharedAccessKey` holds a blank",
-        ),
-        (
-            format!("{PORTAL}\""),
-            "`SharedAccessKey` holds a blank or a quote",
-        ),
+        (PORTAL.replace("cmV0", "cm\nV0"), "`SharedAccessKey` holds a"),
+        (format!("{PORTAL} (staging)"), "`SharedAccessKey` holds a blank"),
+        (format!("{PORTAL}\""), "`SharedAccessKey` holds a blank or a quote"),
         (PORTAL.replace("/;", "/"), "`;` is missing after `Endpoint`"),
-        (
-            PORTAL.replace("Root;", "Root"),
-            "`;` is missing after `SharedAccessKeyName`",
-        ),
+        (PORTAL.replace("Root;", "Root"), "`;` is missing after `SharedAccessKeyName`"),
         (PORTAL.replace(';', "\n"), "`;` is missing after `Endpoint`"),
-        (
-            format!("{PORTAL}EntityPath=orders"),
-            "`;` is missing after `SharedAccessKey`",
-        ),
+        (format!("{PORTAL}EntityPath=orders"), "`;` is missing after `SharedAccessKey`"),
         (format!("{PORTAL};orders"), "part 4 is not"),
-        (
-            format!("{PORTAL};SharedAccessKey=other"),
-            "`SharedAccessKey` is given twice",
-        ),
-        (
-            format!("{PORTAL};UseDevelopmentEmulator=yes"),
-            "`UseDevelopmentEmulator` should be",
-        ),
-        (
-            format!("{PORTAL};TransportType=Http"),
-            "`TransportType` should be one of Amqp",
-        ),
-        (
-            format!("{PORTAL};{signature}&se=1"),
-            "can't be used together",
-        ),
+        (format!("{PORTAL};SharedAccessKey=other"), "`SharedAccessKey` is given twice"),
+        (format!("{PORTAL};UseDevelopmentEmulator=yes"), "`UseDevelopmentEmulator` should be"),
+        (format!("{PORTAL};TransportType=Http"), "`TransportType` should be one of Amqp"),
+        (format!("{PORTAL};{signature}&se=1"), "can't be used together"),
         (format!("{endpoint};{signature}"), "no `se=` field"),
         (PORTAL.repeat(200), "longer than"),
         (format!("amqp://me:{KEY}@rabbit"), "percent-encode"),
         ("amqp://me:1234/cmV0@rabbit".to_owned(), "percent-encode"),
-        (
-            "amqps://Root:cmV0@contoso.servicebus.windows.net".to_owned(),
-            "needs `Endpoint=sb://",
-        ),
+        ("amqps://Root:cmV0@contoso.servicebus.windows.net".to_owned(), "needs `Endpoint=sb://"),
     ];
     for (text, fault) in cases {
-        let error = namespace(&text)
-            .err()
-            .unwrap_or_else(|| panic!("{text:?} was taken"));
+        let error = namespace(&text).err().unwrap_or_else(|| panic!("{text:?} was taken"));
         let shown = format!("{error} {error:?}");
         assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
-        assert!(
-            shown.contains(fault) && !shown.contains("cmV0"),
-            "{text:?}: {shown}"
-        );
+        assert!(shown.contains(fault) && !shown.contains("cmV0"), "{text:?}: {shown}");
     }
 }
 
@@ -194,10 +122,7 @@ fn debug_output_hides_keys_signatures_and_passwords() {
     let signed = "Endpoint=sb://host;SharedAccessSignature=sr=a&sig=cmV0&se=1";
     for text in [PORTAL, signed, "amqp://me:cmV0@rabbit"] {
         let shown = format!("{:?}", ConnectionString::parse(text).unwrap());
-        assert!(
-            shown.contains("<secret>") && !shown.contains("cmV0"),
-            "{shown}"
-        );
+        assert!(shown.contains("<secret>") && !shown.contains("cmV0"), "{shown}");
     }
 }
 
@@ -205,11 +130,7 @@ fn debug_output_hides_keys_signatures_and_passwords() {
 fn an_entity_path_covers_its_own_entity_and_what_lies_beneath() {
     let namespace = Arc::new(namespace(&format!("{PORTAL};EntityPath=Events")).unwrap());
     let node = |path: &str| Node::new(namespace.clone(), &path.into()).map(drop);
-    for path in [
-        "events",
-        "events/$DeadLetterQueue",
-        "events/Subscriptions/audit",
-    ] {
+    for path in ["events", "events/$DeadLetterQueue", "events/Subscriptions/audit"] {
         node(path).unwrap();
     }
     for path in ["orders", "events2", "events/archive"] {

@@ -18,11 +18,7 @@ pub(crate) struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    pub const NULL: Self = Self {
-        code: 0x40,
-        data: &[],
-        raw: &[0x40],
-    };
+    pub const NULL: Self = Self { code: 0x40, data: &[], raw: &[0x40] };
 
     /// Takes the next value off `input`, without looking inside it.
     pub fn take(input: &mut &'a [u8]) -> Option<Self> {
@@ -120,9 +116,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn uuid(self) -> Option<Uuid> {
-        Uuid::from_slice(self.data)
-            .ok()
-            .filter(|_| self.code == 0x98)
+        Uuid::from_slice(self.data).ok().filter(|_| self.code == 0x98)
     }
 
     pub fn binary(self) -> Option<&'a [u8]> {
@@ -146,11 +140,7 @@ impl<'a> Field<'a> {
     pub fn composite(self) -> Option<(u8, Self)> {
         let (descriptor, value) = self.described()?;
         let by_name = || {
-            let name = descriptor
-                .text()?
-                .strip_prefix("amqp:")?
-                .split(':')
-                .next()?;
+            let name = descriptor.text()?.strip_prefix("amqp:")?.split(':').next()?;
             let known = DESCRIPTORS.iter().find(|(known, _)| *known == name);
             known.map(|&(_, code)| code)
         };
@@ -158,15 +148,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn list(self) -> Option<Items<'a>> {
-        matches!(self.code, 0x45 | 0xc0 | 0xd0)
-            .then(|| self.elements())
-            .flatten()
+        matches!(self.code, 0x45 | 0xc0 | 0xd0).then(|| self.elements()).flatten()
     }
 
     pub fn array(self) -> Option<Items<'a>> {
-        matches!(self.code, 0xe0 | 0xf0)
-            .then(|| self.elements())
-            .flatten()
+        matches!(self.code, 0xe0 | 0xf0).then(|| self.elements()).flatten()
     }
 
     pub fn is_map(self) -> bool {
@@ -216,11 +202,7 @@ impl<'a> Field<'a> {
             shared_code = Some(*rest.split_off_first()?);
         }
         // Elements of no width would otherwise let a few bytes claim billions of them.
-        (remaining <= rest.len().max(255)).then_some(Items {
-            rest,
-            remaining,
-            shared_code,
-        })
+        (remaining <= rest.len().max(255)).then_some(Items { rest, remaining, shared_code })
     }
 }
 

@@ -16,20 +16,14 @@ pub(crate) struct Frame<'a> {
 
 pub(crate) enum Performative<'a> {
     Heartbeat,
-    SaslInit {
-        mechanism: &'a str,
-        response: &'a [u8],
-    },
+    SaslInit { mechanism: &'a str, response: &'a [u8] },
     Open(Open),
     Begin(Begin),
     Attach(Attach<'a>),
     Flow(Flow),
     Transfer(Transfer<'a>),
     Disposition(Disposition<'a>),
-    Detach {
-        handle: u32,
-        closed: bool,
-    },
+    Detach { handle: u32, closed: bool },
     End,
     Close,
 }
@@ -107,9 +101,7 @@ pub(crate) fn take_frame<'a>(input: &mut &'a [u8]) -> Result<Option<Frame<'a>>, 
     let Some(frame) = input.split_off(..size) else {
         return Ok(None);
     };
-    let body = frame
-        .get(usize::from(frame[4]) * 4..)
-        .filter(|_| frame[4] >= 2);
+    let body = frame.get(usize::from(frame[4]) * 4..).filter(|_| frame[4] >= 2);
     let body = body.ok_or_else(|| malformed("its data offset is out of range"))?;
     Ok(Some(Frame {
         channel: u16::from_be_bytes([frame[6], frame[7]]),
@@ -127,9 +119,7 @@ fn read_performative(mut body: &[u8]) -> Result<Performative<'_>, Refusal> {
         .filter(|(_, list)| list.list().is_some())
         .ok_or_else(|| malformed(&format!("bad encoding, or over {MAX_DEPTH} levels deep")))?;
     read_fields(code, list, body).ok_or_else(|| {
-        malformed(&format!(
-            "performative {code:#x} is unknown or lacks a mandatory field"
-        ))
+        malformed(&format!("performative {code:#x} is unknown or lacks a mandatory field"))
     })
 }
 
@@ -195,10 +185,7 @@ fn read_fields<'a>(code: u8, list: Field<'a>, payload: &'a [u8]) -> Option<Perfo
         }
         code::DETACH => {
             let [handle, closed] = list.fields();
-            Performative::Detach {
-                handle: handle.integer()?,
-                closed: closed.is_true(),
-            }
+            Performative::Detach { handle: handle.integer()?, closed: closed.is_true() }
         }
         code::END => Performative::End,
         code::CLOSE => Performative::Close,
@@ -208,20 +195,8 @@ fn read_fields<'a>(code: u8, list: Field<'a>, payload: &'a [u8]) -> Option<Perfo
 
 impl<'a> Attach<'a> {
     pub fn read(list: Field<'a>) -> Option<Self> {
-        let [
-            name,
-            handle,
-            role,
-            snd,
-            rcv,
-            source,
-            target,
-            _,
-            _,
-            count,
-            ..,
-            properties,
-        ] = list.fields::<14>();
+        let [name, handle, role, snd, rcv, source, target, _, _, count, .., properties] =
+            list.fields::<14>();
         Some(Self {
             raw: list.raw,
             name: name.text()?,

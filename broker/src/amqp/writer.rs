@@ -201,8 +201,7 @@ impl<'a> Writer<'a> {
     }
 
     fn compound(&mut self, code: u8, write: impl FnOnce(&mut Writer)) -> &mut Self {
-        self.bytes
-            .extend_from_slice(&[code, 0, 0, 0, 0, 0, 0, 0, 0]);
+        self.bytes.extend_from_slice(&[code, 0, 0, 0, 0, 0, 0, 0, 0]);
         let count_at = self.bytes.len() - 4;
         let mut inner = Writer::new(self.bytes);
         write(&mut inner);

@@ -31,19 +31,14 @@ pub(crate) fn load(path: &Path) -> Result<Entities, Error> {
     File::open(path)
         .and_then(|file| file.take(MAX_SIZE as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| {
-            Error::new(
-                ErrorKind::Io,
-                format!("cannot read {}: {error}", path.display()),
-            )
+            Error::new(ErrorKind::Io, format!("cannot read {}: {error}", path.display()))
         })?;
     parse(&bytes).map_err(|error| Error::config(format!("{}: {error}", path.display())))
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
     if bytes.len() > MAX_SIZE {
-        return Err(Error::config(format!(
-            "the configuration is larger than {MAX_SIZE} bytes"
-        )));
+        return Err(Error::config(format!("the configuration is larger than {MAX_SIZE} bytes")));
     }
     let text = decode(bytes)?;
     let document = Document::parse(&text)?;
@@ -54,10 +49,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
     };
     let [_, queues, topics] = namespace.members(["Name", "Queues", "Topics"])?;
 
-    let mut reader = Reader {
-        trial: Namespace::new(0, 0),
-        forwards: Vec::new(),
-    };
+    let mut reader = Reader { trial: Namespace::new(0, 0), forwards: Vec::new() };
     let mut entities = Entities::default();
     for queue in queues.items()? {
         entities.queues.push(reader.queue(&queue)?);
@@ -82,9 +74,7 @@ fn decode(bytes: &[u8]) -> Result<String, Error> {
             Ok(text) => Ok(text.to_owned()),
             Err(error) => {
                 let line = node::line_at(rest, error.valid_up_to());
-                Err(Error::config(format!(
-                    "line {line}: the text is not valid UTF-8"
-                )))
+                Err(Error::config(format!("line {line}: the text is not valid UTF-8")))
             }
         },
     }
@@ -101,9 +91,7 @@ impl<'a> Reader<'a> {
         let [name, properties] = node.members(["Name", "Properties"])?;
         let mut queue = Queue::new(name.text()?);
         queue.options = self.options(&properties)?;
-        self.trial
-            .add_queue(queue.clone())
-            .map_err(refused(&name))?;
+        self.trial.add_queue(queue.clone()).map_err(refused(&name))?;
         Ok(queue)
     }
 
@@ -112,18 +100,13 @@ impl<'a> Reader<'a> {
             node.members(["Name", "Properties", "Subscriptions"])?;
         let mut topic = Topic::new(name.text()?);
         topic.options = self.options(&properties)?;
-        let id = self
-            .trial
-            .add_topic(topic.clone())
-            .map_err(refused(&name))?;
+        let id = self.trial.add_topic(topic.clone()).map_err(refused(&name))?;
         for node in subscriptions.items()? {
             let [name, properties, rules] = node.members(["Name", "Properties", "Rules"])?;
             let mut subscription = Subscription::new(name.text()?);
             subscription.options = self.options(&properties)?;
             subscription.options.duplicate_window = None;
-            self.trial
-                .add_subscription(id, subscription.clone())
-                .map_err(refused(&name))?;
+            self.trial.add_subscription(id, subscription.clone()).map_err(refused(&name))?;
             subscription.rules = read_rules(&rules)?;
             topic.subscriptions.push(subscription);
         }
@@ -173,8 +156,7 @@ impl<'a> Reader<'a> {
 
     fn forward(&mut self, node: Node<'a>) -> Result<Option<String>, Error> {
         let target = node.text_if_any()?.map(str::to_owned);
-        self.forwards
-            .extend(target.clone().map(|target| (target, node)));
+        self.forwards.extend(target.clone().map(|target| (target, node)));
         Ok(target)
     }
 
@@ -199,10 +181,9 @@ fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
         let [kind, correlation, sql, action] =
             properties.members(["FilterType", "CorrelationFilter", "SqlFilter", "Action"])?;
         let (mut rule, filter) = match &*kind.text()?.to_ascii_lowercase() {
-            "correlation" => (
-                Rule::correlation(name.text()?, read_correlation(&correlation)?),
-                correlation,
-            ),
+            "correlation" => {
+                (Rule::correlation(name.text()?, read_correlation(&correlation)?), correlation)
+            }
             "sql" => {
                 let [expression] = sql.members(["SqlExpression"])?;
                 (Rule::sql(name.text()?, expression.text()?), expression)
@@ -212,9 +193,7 @@ fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
         // Each part is tried alone, so that an error points at the one at fault.
         let probe =
             |rule: &Rule, node| Rules::default().add(rule.clone(), 0).map_err(refused(node));
-        trial
-            .add(Rule::sql(name.text()?, "1=1"), 0)
-            .map_err(refused(&name))?;
+        trial.add(Rule::sql(name.text()?, "1=1"), 0).map_err(refused(&name))?;
         probe(&rule, &filter)?;
         let [statements] = action.members_if_any(["SqlExpression"])?;
         if let Some(text) = statements.text_if_any()? {

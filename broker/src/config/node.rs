@@ -22,10 +22,7 @@ pub(super) struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
-        let options = ParseOptions {
-            allow_missing_commas: false,
-            ..ParseOptions::default()
-        };
+        let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
         let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
             let (line, column) = (error.line_display(), error.column_display());
             Error::config(format!("line {line}, column {column}: {}", error.kind()))
@@ -35,21 +32,12 @@ impl<'a> Document<'a> {
     }
 
     pub fn root(&self) -> Node<'_> {
-        Node {
-            text: self.text,
-            path: String::new(),
-            offset: 0,
-            value: self.value.as_ref(),
-        }
+        Node { text: self.text, path: String::new(), offset: 0, value: self.value.as_ref() }
     }
 }
 
 pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
-    text.iter()
-        .take(offset)
-        .filter(|&&byte| byte == b'\n')
-        .count()
-        + 1
+    text.iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
 }
 
 /// A member or an element. One that is missing or null has no value.
@@ -77,9 +65,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn required(&self) -> Result<&Self, Error> {
-        self.value
-            .map(|_| self)
-            .ok_or_else(|| self.error("is missing"))
+        self.value.map(|_| self).ok_or_else(|| self.error("is missing"))
     }
 
     pub fn or<T>(&self, default: T, read: fn(&Self) -> Result<T, Error>) -> Result<T, Error> {
@@ -102,9 +88,7 @@ impl<'a> Node<'a> {
             Some(Json::Object(object)) => &object.properties,
             Some(_) => return Err(self.error("has to be an object")),
         };
-        let named = members
-            .iter()
-            .map(|member| (member.name.as_str(), &member.value));
+        let named = members.iter().map(|member| (member.name.as_str(), &member.value));
         let entry = |(name, value)| (name, self.child(format_args!(".{name}"), Some(value)));
         Ok(named.map(entry).collect())
     }
@@ -138,8 +122,7 @@ impl<'a> Node<'a> {
 
     pub fn text(&self) -> Result<&'a str, Error> {
         let text = self.required()?.value.and_then(Json::as_string_lit);
-        text.map(|text| &*text.value)
-            .ok_or_else(|| self.error("has to be a string"))
+        text.map(|text| &*text.value).ok_or_else(|| self.error("has to be a string"))
     }
 
     /// The emulator's own sample writes an empty string for "none".

@@ -76,10 +76,7 @@ pub(crate) struct PropertyChange {
 impl PropertyChange {
     pub fn text(name: &str, text: &str) -> Self {
         let value = encoded(|writer| _ = writer.string(text));
-        Self {
-            name: name.to_owned(),
-            value: Some(value),
-        }
+        Self { name: name.to_owned(), value: Some(value) }
     }
 
     /// The changes that a settlement's map asks for. SDKs send null for a reason not given.
@@ -109,10 +106,7 @@ impl Content {
         let mut content = Self {
             id: id_text(properties[slot::MESSAGE_ID]),
             session_id: properties[slot::SESSION_ID].text().map(Arc::from),
-            time_to_live: ttl
-                .integer::<u32>()
-                .filter(|&ttl| ttl > 0)
-                .map(Millis::from),
+            time_to_live: ttl.integer::<u32>().filter(|&ttl| ttl > 0).map(Millis::from),
             scheduled_at: scheduled_at.timestamp(),
             durable: durable.is_true(),
             priority: priority.integer(),
@@ -139,11 +133,7 @@ impl Content {
     }
 
     pub fn verbatim(bytes: Bytes, session_id: Option<&str>) -> Self {
-        let mut content = Self {
-            is_verbatim: true,
-            body: bytes,
-            ..Self::default()
-        };
+        let mut content = Self { is_verbatim: true, body: bytes, ..Self::default() };
         content.assign_id();
         if let Some(id) = session_id {
             content.set_property(slot::SESSION_ID, &encoded(|writer| _ = writer.string(id)));
@@ -177,11 +167,7 @@ impl Content {
 
     /// An application property with its name as the message spells it. Filters ignore case.
     pub fn application_property(&self, name: &str) -> Option<(&str, Field<'_>)> {
-        let folded = |text: &str| {
-            text.chars()
-                .flat_map(char::to_lowercase)
-                .collect::<String>()
-        };
+        let folded = |text: &str| text.chars().flat_map(char::to_lowercase).collect::<String>();
         let is_meant = |key: &str| match key.is_ascii() {
             true => key.eq_ignore_ascii_case(name),
             false => folded(key) == folded(name),
@@ -203,9 +189,7 @@ impl Content {
             return Ok(());
         }
         for PropertyChange { name, value } in changes {
-            let text = value
-                .as_deref()
-                .and_then(|value| Field::first(value).text());
+            let text = value.as_deref().and_then(|value| Field::first(value).text());
             if is_reason(name) {
                 check_length(name, text, MAX_REASON_LENGTH)?;
             }
@@ -340,10 +324,7 @@ impl Stored {
             header
                 .boolean(content.durable)
                 .optional(content.priority, Writer::ubyte)
-                .optional(
-                    ttl.map(|ttl| ttl.clamp(1, u32::MAX.into()) as u32),
-                    Writer::uint,
-                )
+                .optional(ttl.map(|ttl| ttl.clamp(1, u32::MAX.into()) as u32), Writer::uint)
                 .null()
                 .uint(self.deliveries);
         });
@@ -363,10 +344,7 @@ impl Stored {
         if let Some(expires_at) = self.expires_at {
             let [created, expiry] = [self.enqueued_at, expires_at]
                 .map(|time| encoded(|writer| _ = writer.timestamp(shown(time, skew))));
-            let times = [
-                (slot::CREATION_TIME, &*created),
-                (slot::ABSOLUTE_EXPIRY_TIME, &*expiry),
-            ];
+            let times = [(slot::CREATION_TIME, &*created), (slot::ABSOLUTE_EXPIRY_TIME, &*expiry)];
             content.write_properties(&mut writer, &times);
         } else {
             writer.raw(&content.properties);
@@ -384,10 +362,7 @@ impl Stored {
 
     fn write_annotations(&self, map: &mut Writer, skew: Millis) {
         for (key, value) in self.content.annotations().entries() {
-            if !key
-                .text()
-                .is_some_and(|key| BROKER_ANNOTATIONS.contains(&key))
-            {
+            if !key.text().is_some_and(|key| BROKER_ANNOTATIONS.contains(&key)) {
                 map.raw(key.raw).raw(value.raw);
             }
         }
@@ -397,8 +372,7 @@ impl Stored {
             State::Scheduled(_) => 2,
             State::Available | State::Locked(_) => 0,
         };
-        map.symbol(ENQUEUED_TIME)
-            .timestamp(shown(self.enqueued_at, skew));
+        map.symbol(ENQUEUED_TIME).timestamp(shown(self.enqueued_at, skew));
         map.symbol(SEQUENCE_NUMBER).long(self.sequence);
         map.symbol(MESSAGE_STATE).int(state);
         if let Some(sequence) = self.original_sequence {

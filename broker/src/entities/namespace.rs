@@ -89,10 +89,8 @@ impl Namespace {
     }
 
     pub fn paths(&self) -> Vec<String> {
-        let listed = self
-            .entities
-            .values()
-            .filter(|entity| !matches!(entity.kind, Kind::DeadLetterQueue));
+        let listed =
+            self.entities.values().filter(|entity| !matches!(entity.kind, Kind::DeadLetterQueue));
         listed.map(|entity| entity.store.path.to_string()).collect()
     }
 
@@ -104,12 +102,7 @@ impl Namespace {
     pub fn add_topic(&mut self, topic: Topic) -> Result<EntityId, Refusal> {
         check_name("topic", &topic.name, true).map_err(invalid)?;
         let subscriptions = Vec::new();
-        let id = self.add(
-            topic.name,
-            Kind::Topic { subscriptions },
-            topic.options,
-            None,
-        )?;
+        let id = self.add(topic.name, Kind::Topic { subscriptions }, topic.options, None)?;
         for subscription in topic.subscriptions {
             if let Err(refusal) = self.add_subscription(id, subscription) {
                 self.remove(id)?;
@@ -178,17 +171,12 @@ impl Namespace {
     fn check_forwarding(&self, id: EntityId) -> Result<(), Refusal> {
         let entity = self.get(id)?;
         let Store { path, options, .. } = &entity.store;
-        let mut targets = options
-            .forward_to
-            .iter()
-            .chain(&options.forward_dead_letters_to);
+        let mut targets = options.forward_to.iter().chain(&options.forward_dead_letters_to);
         match targets.find(|target| !self.takes_forwards(target)) {
             Some(target) => Err(invalid(format!(
                 "'{path}' forwards to '{target}', which is not a queue or topic of this broker"
             ))),
-            None => entity
-                .children()
-                .try_for_each(|child| self.check_forwarding(child)),
+            None => entity.children().try_for_each(|child| self.check_forwarding(child)),
         }
     }
 
@@ -307,10 +295,7 @@ impl Namespace {
             return Err(Condition::EntityAlreadyExists.because(text));
         }
         let has_dead_letters = !matches!(kind, Kind::Topic { .. });
-        let inherited = Options {
-            lock_duration: options.lock_duration,
-            ..Options::default()
-        };
+        let inherited = Options { lock_duration: options.lock_duration, ..Options::default() };
         let id = self.insert(&path, kind, options, parent);
         if has_dead_letters {
             let [plain, transfer] = [DEAD_LETTERS, TRANSFER_DEAD_LETTERS].map(|suffix| {

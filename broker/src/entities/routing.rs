@@ -39,10 +39,7 @@ impl Namespace {
         message: Content,
         skew: Millis,
     ) -> Result<i64, Refusal> {
-        Ok(self
-            .send(id, vec![message], skew)?
-            .pop()
-            .unwrap_or_default())
+        Ok(self.send(id, vec![message], skew)?.pop().unwrap_or_default())
     }
 
     /// Whether the entity can be sent to, and is not full.
@@ -81,8 +78,7 @@ impl Namespace {
             Move::DeadLetter(message) => self.bury(from, message, 0),
             Move::Due(mut message) => {
                 message.state = State::Available;
-                self.number(from, &mut message)
-                    .and_then(|()| self.place(from, message, 0))
+                self.number(from, &mut message).and_then(|()| self.place(from, message, 0))
             }
         };
     }
@@ -93,9 +89,7 @@ impl Namespace {
         let (now, sequence) = (self.effects.now, message.sequence);
         let entity = self.get_mut(id)?;
         if let Some(window) = entity.store.options.duplicate_window
-            && !entity
-                .seen_ids
-                .admit(&message.content.id, now, millis(window))
+            && !entity.seen_ids.admit(&message.content.id, now, millis(window))
         {
             entity.store.ledger.duplicates += 1;
         } else if message.state == State::Available {
@@ -118,10 +112,7 @@ impl Namespace {
     fn place(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<(), Refusal> {
         let entity = self.get(id)?;
         let options = &entity.store.options;
-        let lifetimes = [
-            message.content.time_to_live,
-            options.time_to_live.map(millis),
-        ];
+        let lifetimes = [message.content.time_to_live, options.time_to_live.map(millis)];
         let expiries = lifetimes.map(|lifetime| Some(message.enqueued_at + lifetime?));
         message.expires_at = (expiries.into_iter().chain([message.expires_at]).flatten())
             .filter(|&at| at < END_OF_TIME)

@@ -32,9 +32,7 @@ impl Rules {
             rules.push(Rule::sql(DEFAULT_RULE, ALWAYS));
         }
         let mut compiled = Self::default();
-        rules
-            .into_iter()
-            .try_for_each(|rule| compiled.add(rule, now))?;
+        rules.into_iter().try_for_each(|rule| compiled.add(rule, now))?;
         Ok(compiled)
     }
 
@@ -52,15 +50,12 @@ impl Rules {
             return Err(Condition::ResourceLimitExceeded.because(text));
         }
         let compiled = CompiledRule::new(rule, now);
-        self.0
-            .push(compiled.map_err(|text| Condition::ArgumentError.because(text))?);
+        self.0.push(compiled.map_err(|text| Condition::ArgumentError.because(text))?);
         Ok(())
     }
 
     pub fn remove(&mut self, name: &str) -> Result<(), Refusal> {
-        let position = self
-            .position(name)
-            .ok_or_else(|| Refusal::not_found(name))?;
+        let position = self.position(name).ok_or_else(|| Refusal::not_found(name))?;
         self.0.remove(position);
         Ok(())
     }
@@ -83,8 +78,7 @@ impl Rules {
             has_plain_copy |= is_plain && matches!(copy, Ok(Some(_)));
             let name = &compiled.rule.name;
             copies.extend(
-                copy.map_err(|text| format!("The rule '{name}' failed: {text}."))
-                    .transpose(),
+                copy.map_err(|text| format!("The rule '{name}' failed: {text}.")).transpose(),
             );
         }
         copies
@@ -109,9 +103,7 @@ impl CompiledRule {
         };
         let statements = rule.action.as_deref().map(sql::parse_action).transpose();
         Ok(Self {
-            statements: statements
-                .map_err(|text| invalid("action", text))?
-                .unwrap_or_default(),
+            statements: statements.map_err(|text| invalid("action", text))?.unwrap_or_default(),
             rule,
             created_at,
             condition,
@@ -142,21 +134,16 @@ fn is_blank(filter: &CorrelationFilter) -> bool {
 
 fn correlates(filter: &CorrelationFilter, message: &Stored) -> bool {
     let content = &message.content;
-    let has_system = CORRELATED
-        .iter()
-        .zip(&filter.system)
-        .all(|(property, wanted)| {
-            wanted.as_deref().is_none_or(|wanted| {
-                let found = content.property(property.slot).present();
-                found.is_some_and(|found| &*id_text(found) == wanted)
-            })
-        });
+    let has_system = CORRELATED.iter().zip(&filter.system).all(|(property, wanted)| {
+        wanted.as_deref().is_none_or(|wanted| {
+            let found = content.property(property.slot).present();
+            found.is_some_and(|found| &*id_text(found) == wanted)
+        })
+    });
     has_system
         && filter.properties.iter().all(|(name, wanted)| {
             let wanted = Scalar::read(Field::first(wanted));
-            let found = content
-                .application_property(name)
-                .map(|(_, value)| Scalar::read(value));
+            let found = content.application_property(name).map(|(_, value)| Scalar::read(value));
             found.is_some_and(|found| found.compare(&wanted).is_some_and(|order| order.is_eq()))
         })
 }

@@ -177,8 +177,7 @@ impl Store {
             None => wants_all && !session.messages.is_empty(),
         };
         let all = self.sessions.all.iter();
-        all.filter(move |(_, session)| listed(session))
-            .map(|(id, _)| &**id)
+        all.filter(move |(_, session)| listed(session)).map(|(id, _)| &**id)
     }
 
     fn lock_session(

@@ -227,9 +227,7 @@ impl Store {
         settlement: &Settlement,
         effects: &mut Effects,
     ) -> Result<(), Refusal> {
-        self.locked_by(token)?
-            .content
-            .check_changes(&settlement.changes)?;
+        self.locked_by(token)?.content.check_changes(&settlement.changes)?;
         if settlement.outcome == Outcome::DeadLetter && self.is_dead_letter_queue {
             return Err(Condition::NotAllowed
                 .because("A message in a dead-letter queue cannot be dead-lettered again."));
@@ -366,10 +364,7 @@ impl Store {
     fn expire(&mut self, mut message: Stored, effects: &mut Effects) {
         self.record(EventKind::Expired, &message, effects);
         if self.options.dead_letter_on_expiration {
-            message.blame(
-                "TTLExpiredException",
-                "The message expired and was dead lettered.",
-            );
+            message.blame("TTLExpiredException", "The message expired and was dead lettered.");
             self.dead_letter(message, effects);
         }
     }

@@ -58,8 +58,7 @@ pub fn frames(mut bytes: &[u8]) {
     while let Some(&length) = bytes.split_off_first() {
         let (body, rest) = bytes.split_at(bytes.len().min(length.into()));
         let size = (body.len() as u32 + 8).to_be_bytes();
-        peer.server
-            .receive(peer.id, &[&size[..], &[2, 0, 0, 0], body].concat());
+        peer.server.receive(peer.id, &[&size[..], &[2, 0, 0, 0], body].concat());
         bytes = rest;
     }
     peer.finish();
@@ -82,8 +81,7 @@ pub fn request(bytes: &[u8]) {
     let operation = OPERATIONS[usize::from(choice) % OPERATIONS.len()];
     let request = encoded(|writer| {
         writer.descriptor(code::APPLICATION_PROPERTIES).map(|map| {
-            map.string("operation")
-                .string(&format!("com.microsoft:{operation}"));
+            map.string("operation").string(&format!("com.microsoft:{operation}"));
         });
         writer.descriptor(code::VALUE).raw(body);
     });
@@ -120,9 +118,7 @@ pub fn token(bytes: &[u8]) {
 
 fn credentials() -> Credentials {
     let mut credentials = Credentials::default();
-    credentials
-        .keys
-        .insert("n".to_owned(), ("k".to_owned(), Rights::Manage));
+    credentials.keys.insert("n".to_owned(), ("k".to_owned(), Rights::Manage));
     credentials
 }
 
@@ -131,12 +127,8 @@ fn server() -> Server {
     let topic = Topic::new("t").subscription(Subscription::new("a").rule(rule));
     let mut server = Server::new(Settings::default(), credentials());
     let namespace = &mut server.namespace;
-    namespace
-        .add_queue(Queue::new("q").max_delivery_count(2))
-        .expect("a valid queue");
-    namespace
-        .add_queue(Queue::new("s").requires_session())
-        .expect("a valid queue");
+    namespace.add_queue(Queue::new("q").max_delivery_count(2)).expect("a valid queue");
+    namespace.add_queue(Queue::new("s").requires_session()).expect("a valid queue");
     namespace.add_topic(topic).expect("a valid topic");
     for path in ["q", "q", "s", "s", "t"] {
         seed(&mut server, path);
@@ -146,14 +138,9 @@ fn server() -> Server {
 
 fn seed(server: &mut Server, path: &str) {
     let message = Message::new("body").with_session_id("a").with_subject("l");
-    let message = message
-        .with_property("n", 1)
-        .with_property("t", "text")
-        .with_property("f", 0.5);
+    let message = message.with_property("n", 1).with_property("t", "text").with_property("f", 0.5);
     let entity = server.namespace.find(path).expect("the entity was added");
-    server
-        .seed(entity, message.encode().expect("a valid message"))
-        .expect("a valid message");
+    server.seed(entity, message.encode().expect("a valid message")).expect("a valid message");
 }
 
 /// Whatever the broker has taken in, it can hand out as a sound message.
@@ -184,16 +171,10 @@ impl Peer {
     fn attached() -> Self {
         let mut peer = Self::connect();
         peer.server.receive(peer.id, SASL_HEADER);
-        peer.frame(code::SASL_INIT, &[], |init| {
-            _ = init.symbol("PLAIN").binary(b"\0n\0k")
-        });
+        peer.frame(code::SASL_INIT, &[], |init| _ = init.symbol("PLAIN").binary(b"\0n\0k"));
         peer.server.receive(peer.id, AMQP_HEADER);
-        peer.frame(code::OPEN, &[], |open| {
-            _ = open.string("c").null().uint(512)
-        });
-        peer.frame(code::BEGIN, &[], |begin| {
-            _ = begin.null().uint(0).uint(100).uint(100)
-        });
+        peer.frame(code::OPEN, &[], |open| _ = open.string("c").null().uint(512));
+        peer.frame(code::BEGIN, &[], |begin| _ = begin.null().uint(0).uint(100).uint(100));
         for (handle, (address, receives)) in (0..).zip(LINKS) {
             peer.attach(handle, address, receives);
         }
@@ -203,30 +184,18 @@ impl Peer {
 
     fn attach(&mut self, handle: u32, address: &str, receives: bool) {
         self.frame(code::ATTACH, &[], |attach| {
-            attach
-                .string(&handle.to_string())
-                .uint(handle)
-                .boolean(receives)
-                .nulls(2);
+            attach.string(&handle.to_string()).uint(handle).boolean(receives).nulls(2);
             attach.descriptor(code::SOURCE).list(|source| {
                 source.string(address).nulls(6);
                 if address == "s" {
                     source.map(|map| _ = map.symbol("com.microsoft:session-filter").string("a"));
                 }
             });
-            attach
-                .descriptor(code::TARGET)
-                .list(|target| _ = target.string(address));
+            attach.descriptor(code::TARGET).list(|target| _ = target.string(address));
         });
         if receives {
             self.frame(code::FLOW, &[], |flow| {
-                flow.uint(0)
-                    .uint(100)
-                    .uint(0)
-                    .uint(100)
-                    .uint(handle)
-                    .uint(0)
-                    .uint(3);
+                flow.uint(0).uint(100).uint(0).uint(100).uint(handle).uint(0).uint(3);
             });
         }
     }
@@ -239,9 +208,7 @@ impl Peer {
 
     fn frame(&mut self, performative: u8, payload: &[u8], fields: impl FnOnce(&mut Writer)) {
         let mut bytes = Vec::new();
-        write_frame(&mut bytes, 0, performative, fields, |bytes| {
-            bytes.extend(payload)
-        });
+        write_frame(&mut bytes, 0, performative, fields, |bytes| bytes.extend(payload));
         self.server.receive(self.id, &bytes);
     }
 

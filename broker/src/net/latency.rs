@@ -23,8 +23,7 @@ pub(crate) struct Latency {
 impl Latency {
     pub fn set(&self, round_trip: Duration) {
         let one_way = round_trip.min(MAX_ROUND_TRIP) / 2;
-        self.one_way_micros
-            .store(one_way.as_micros() as u64, Ordering::Relaxed);
+        self.one_way_micros.store(one_way.as_micros() as u64, Ordering::Relaxed);
     }
 
     /// Tokio's timers round up to whole milliseconds, which would triple a round trip of one. A
@@ -49,10 +48,7 @@ fn ring_alarms(requests: mpsc::Receiver<Alarm>) {
         while let Some(due) = alarms.first_entry().filter(|alarm| *alarm.key() <= now) {
             due.remove().iter().for_each(|task| task.notify_one());
         }
-        let wait = alarms
-            .keys()
-            .next()
-            .map_or(MAX_ROUND_TRIP, |&time| time - now);
+        let wait = alarms.keys().next().map_or(MAX_ROUND_TRIP, |&time| time - now);
         match requests.recv_timeout(wait) {
             Ok((time, task)) => alarms.entry(time).or_default().push(task),
             Err(RecvTimeoutError::Timeout) => {}
@@ -73,13 +69,7 @@ pub(super) struct DelayLine<'a> {
 
 impl<'a> DelayLine<'a> {
     pub fn new(latency: &'a Latency, wake: Arc<Notify>) -> Self {
-        Self {
-            latency,
-            wake,
-            chunks: VecDeque::new(),
-            size: 0,
-            alarm: None,
-        }
+        Self { latency, wake, chunks: VecDeque::new(), size: 0, alarm: None }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -96,8 +86,7 @@ impl<'a> DelayLine<'a> {
         if buffer.len() > start && (delay > 0 || !self.is_empty()) {
             let chunk: Vec<u8> = buffer.drain(start..).collect();
             self.size += chunk.len();
-            self.chunks
-                .push_back((Instant::now() + Duration::from_micros(delay), chunk));
+            self.chunks.push_back((Instant::now() + Duration::from_micros(delay), chunk));
         }
     }
 

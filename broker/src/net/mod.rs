@@ -143,9 +143,7 @@ impl Drop for Driver {
 }
 
 fn prepare(listener: std::net::TcpListener) -> io::Result<(tokio::runtime::Runtime, TcpListener)> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;
     let listener = {
         let _context = runtime.enter();

@@ -19,18 +19,11 @@ const READ_SIZE: usize = 64 * 1024;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) async fn serve(shared: Arc<Shared>, mut stream: TcpStream, transport: Transport) {
-    let Admission {
-        id,
-        admitted,
-        has_output,
-        cut,
-    } = shared.update(Server::connect);
+    let Admission { id, admitted, has_output, cut } = shared.update(Server::connect);
     let talk = async {
         stream.set_nodelay(true)?;
         if admitted.await.is_err() {
-            return tokio::io::copy(&mut stream, &mut tokio::io::sink())
-                .await
-                .map(drop);
+            return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
         }
         let (reader, writer) = tokio::io::split(transport.accept(&mut stream).await?);
         tokio::select! {

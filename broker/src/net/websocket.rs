@@ -40,18 +40,11 @@ impl Callback for Upgrade {
         request: &Request,
         mut response: Response,
     ) -> Result<Response, ErrorResponse> {
-        let offers = request
-            .headers()
-            .get_all(header::SEC_WEBSOCKET_PROTOCOL)
-            .iter();
+        let offers = request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL).iter();
         let protocol = (offers.filter_map(|offer| offer.to_str().ok()))
             .flat_map(|offer| offer.split(','))
             .find_map(|offer| PROTOCOLS.into_iter().find(|known| *known == offer.trim()));
-        let is_on_path = request
-            .uri()
-            .path()
-            .trim_end_matches('/')
-            .eq_ignore_ascii_case(PATH);
+        let is_on_path = request.uri().path().trim_end_matches('/').eq_ignore_ascii_case(PATH);
         let Some(protocol) = protocol.filter(|_| is_on_path) else {
             let text = format!("Connect to {PATH} with the subprotocol AMQPWSB10 or amqp.");
             let mut refusal = ErrorResponse::new(Some(text));
@@ -59,9 +52,7 @@ impl Callback for Upgrade {
             return Err(refusal);
         };
         let protocol = HeaderValue::from_static(protocol);
-        response
-            .headers_mut()
-            .insert(header::SEC_WEBSOCKET_PROTOCOL, protocol);
+        response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, protocol);
         Ok(response)
     }
 }

@@ -81,9 +81,7 @@ impl Server {
             timer: None,
         };
         let id = self.next_id();
-        self.session(connection_id, channel)?
-            .links
-            .insert(attach.handle, id);
+        self.session(connection_id, channel)?.links.insert(attach.handle, id);
         let connection = self.connection(connection_id)?;
         connection.link_count += 1;
         connection.links_by_name.insert(link.name.clone(), id);
@@ -100,15 +98,11 @@ impl Server {
             _ => &[Operation::Attach],
         };
         self.traffic.attaches += u64::from(node == Node::Entity);
-        self.intercept(
-            operations,
-            path,
-            move |server, Verdict { permit, reply }| {
-                if let Err(refusal) = permit.and_then(|()| server.bind(id, reply)) {
-                    server.reply(reply, move |server| server.detach(id, refusal));
-                }
-            },
-        );
+        self.intercept(operations, path, move |server, Verdict { permit, reply }| {
+            if let Err(refusal) = permit.and_then(|()| server.bind(id, reply)) {
+                server.reply(reply, move |server| server.detach(id, refusal));
+            }
+        });
         Ok(())
     }
 
@@ -142,11 +136,7 @@ impl Server {
         let Some(link) = self.links.get(&id) else {
             return Ok(());
         };
-        let Some(grants) = self
-            .connections
-            .get(&link.connection)
-            .map(|open| &open.grants)
-        else {
+        let Some(grants) = self.connections.get(&link.connection).map(|open| &open.grants) else {
             return Ok(());
         };
         match link.node {
@@ -228,9 +218,7 @@ impl Server {
         self.set_link_timer(id, self.now() + wait, move |server| {
             let text = format!("No session became available within {wait} ms.");
             server.leave_line(id);
-            server.reply(reply, move |server| {
-                server.detach(id, Condition::Timeout.because(text))
-            });
+            server.reply(reply, move |server| server.detach(id, Condition::Timeout.because(text)));
         });
         self.await_session(id, entity, reply);
         Ok(())
@@ -243,9 +231,8 @@ impl Server {
         session: Arc<str>,
         reply: Reply,
     ) -> Result<(), Refusal> {
-        let until = (self.namespace).update(entity, |store, effects| {
-            store.accept_session(&session, id, effects)
-        })?;
+        let until = (self.namespace)
+            .update(entity, |store, effects| store.accept_session(&session, id, effects))?;
         if let Some(link) = self.links.get_mut(&id) {
             link.session_id = Some(session);
             let timer = link.timer.take();
@@ -274,9 +261,8 @@ impl Server {
         }
         if let (Node::Entity, Some(entity)) = (port.link.node, port.link.entity) {
             let (path, receives) = (port.link.path.clone(), port.link.peer_receives);
-            (self.namespace).apply(entity, |store, _| {
-                store.ledger.receivers += u64::from(receives)
-            });
+            (self.namespace)
+                .apply(entity, |store, _| store.ledger.receivers += u64::from(receives));
             self.log(EventKind::Attached, Some(path.clone()));
             self.watch_link(id);
             self.intercept(&[Operation::KeepLink], &path, move |server, verdict| {
@@ -290,9 +276,7 @@ impl Server {
 }
 
 fn check_supported(attach: &Attach) -> Result<(), Refusal> {
-    let via = attach
-        .properties
-        .get("com.microsoft:transfer-destination-address");
+    let via = attach.properties.get("com.microsoft:transfer-destination-address");
     if matches!(attach.target.composite(), Some((code::COORDINATOR, _))) || !via.is_null() {
         let text = "The embedded broker does not support transactions or send-via.";
         return Err(Condition::NotImplemented.because(text));
@@ -312,10 +296,7 @@ impl Port<'_> {
         let handle = *self.link.handle.insert(self.session.handles.take());
         let session_id = self.link.session_id.clone();
         self.frame(code::ATTACH, |fields| {
-            fields
-                .string(attach.name)
-                .uint(handle)
-                .boolean(!attach.peer_receives);
+            fields.string(attach.name).uint(handle).boolean(!attach.peer_receives);
             fields.optional(attach.snd_settle_mode, Writer::ubyte);
             fields.optional(attach.rcv_settle_mode, Writer::ubyte);
             match &session_id {
@@ -326,11 +307,8 @@ impl Port<'_> {
             fields.optional(attach.peer_receives.then_some(0), Writer::uint);
             fields.ulong(max_message_size as u64).nulls(2);
             fields.optional(session_locked_until, |fields, until| {
-                fields.map(|map| {
-                    _ = map
-                        .symbol("com.microsoft:locked-until-utc")
-                        .long(ticks(until))
-                })
+                fields
+                    .map(|map| _ = map.symbol("com.microsoft:locked-until-utc").long(ticks(until)))
             });
         });
     }
@@ -340,24 +318,15 @@ impl Port<'_> {
         let handle = *self.link.handle.insert(self.session.handles.take());
         let (name, peer_receives) = (self.link.name.clone(), self.link.peer_receives);
         self.frame(code::ATTACH, |fields| {
-            fields
-                .string(&name)
-                .uint(handle)
-                .boolean(!peer_receives)
-                .nulls(6);
-            fields
-                .optional(peer_receives.then_some(0), Writer::uint)
-                .nulls(4);
+            fields.string(&name).uint(handle).boolean(!peer_receives).nulls(6);
+            fields.optional(peer_receives.then_some(0), Writer::uint).nulls(4);
         });
     }
 }
 
 /// The peer's source, with the granted session in its filter, in the form that the peer used.
 fn write_session_source(writer: &mut Writer, attach: &Attach, session_id: &str) {
-    let source = attach
-        .source
-        .composite()
-        .map_or(Field::NULL, |(_, list)| list);
+    let source = attach.source.composite().map_or(Field::NULL, |(_, list)| list);
     let descriptor = session_filter(attach).and_then(Field::described);
     writer.descriptor(code::SOURCE).list(|fields| {
         for (position, field) in source.fields::<11>().into_iter().enumerate() {

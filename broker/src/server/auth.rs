@@ -51,10 +51,7 @@ impl Credentials {
     pub fn check_plain(&self, response: &[u8]) -> Option<Grant> {
         let mut parts = str::from_utf8(response).ok()?.splitn(3, '\0').skip(1);
         let (key, rights) = self.keys.get(parts.next()?)?;
-        (key == parts.next()?).then_some(Grant {
-            rights: *rights,
-            expiry: Millis::MAX,
-        })
+        (key == parts.next()?).then_some(Grant { rights: *rights, expiry: Millis::MAX })
     }
 
     /// Checks a token that is put for the entity with the key `audience`.

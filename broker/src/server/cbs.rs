@@ -12,16 +12,12 @@ impl Server {
         let path = audience.clone().unwrap_or_default();
         let entity = managed_entity(&path).unwrap_or(&path);
         self.intercept(&[Operation::PutToken], entity, move |server, verdict| {
-            let result = verdict
-                .permit
-                .and_then(|()| server.put_token(&request, audience));
+            let result = verdict.permit.and_then(|()| server.put_token(&request, audience));
             match result {
                 Ok(_) => server.traffic.tokens_accepted += 1,
                 Err(_) => server.traffic.tokens_refused += 1,
             }
-            server.reply(verdict.reply, move |server| {
-                server.respond(&request, result)
-            });
+            server.reply(verdict.reply, move |server| server.respond(&request, result));
         });
     }
 

@@ -186,12 +186,7 @@ impl Server {
                 }
             });
         });
-        Admission {
-            id,
-            admitted,
-            has_output,
-            cut,
-        }
+        Admission { id, admitted, has_output, cut }
     }
 
     /// Acts on the whole frames at the start of `input`, and gives how many bytes they were.
@@ -326,12 +321,10 @@ impl Server {
             window: begin.incoming_window,
             unsettled: Unsettled::default(),
         };
-        connection
-            .outbox
-            .frame(session.channel, code::BEGIN, |fields| {
-                fields.ushort(channel).uint(0).uint(WINDOW).uint(WINDOW);
-                fields.uint(begin.handle_max.min(HANDLE_MAX)).nulls(3);
-            });
+        connection.outbox.frame(session.channel, code::BEGIN, |fields| {
+            fields.ushort(channel).uint(0).uint(WINDOW).uint(WINDOW);
+            fields.uint(begin.handle_max.min(HANDLE_MAX)).nulls(3);
+        });
         connection.sessions.insert(channel, session);
         Ok(())
     }

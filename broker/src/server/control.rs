@@ -48,10 +48,7 @@ impl Server {
 
     pub fn detach_links(&mut self, entity: Option<EntityId>, condition: Condition) {
         for id in self.open_links(entity) {
-            self.detach(
-                id,
-                condition.because("The link was detached by an injected fault."),
-            );
+            self.detach(id, condition.because("The link was detached by an injected fault."));
         }
     }
 

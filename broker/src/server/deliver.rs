@@ -151,8 +151,7 @@ impl Server {
             };
             port.send_flow(true);
             if let Some(entity) = port.link.entity.filter(|_| port.link.is_consumer()) {
-                port.namespace
-                    .apply(entity, |store, _| store.ledger.drains += 1);
+                port.namespace.apply(entity, |store, _| store.ledger.drains += 1);
             }
         });
     }
@@ -178,17 +177,13 @@ impl Server {
         }
         port.link.set_credit(port.link.credit - 1, port.namespace);
         let mode = port.link.mode;
-        let taken = (port.namespace).update(entity, |store, effects| {
-            Ok(store.deliver(sequence, mode, effects))
-        });
+        let taken = (port.namespace)
+            .update(entity, |store, effects| Ok(store.deliver(sequence, mode, effects)));
         let Ok(Some(message)) = taken else {
             return false;
         };
         let token = message.lock().map(|lock| lock.token);
-        let tag = token
-            .unwrap_or_else(|| Token::random(sequence))
-            .uuid()
-            .to_bytes_le();
+        let tag = token.unwrap_or_else(|| Token::random(sequence)).uuid().to_bytes_le();
         let delivery_id = port.send_delivery(tag, token.is_none(), |bytes| {
             message.encode(View::Delivery, skew, bytes);
         });
@@ -233,10 +228,7 @@ impl Server {
     }
 
     fn serve_credit(&mut self, entity: EntityId) {
-        while let Some(line) = self
-            .waiting
-            .get_mut(&entity)
-            .map(|waiting| &mut waiting.credit)
+        while let Some(line) = self.waiting.get_mut(&entity).map(|waiting| &mut waiting.credit)
             && let Some((id, credit)) = line.front_mut()
             && (self.namespace.get(entity)).is_ok_and(|found| found.store.counts.available > 0)
         {

@@ -48,10 +48,7 @@ impl Verdict {
             ),
             _ => condition.because(format!("Injected fault: {}.", condition.as_str())),
         };
-        Self {
-            permit: Err(refusal),
-            reply: Reply::Now,
-        }
+        Self { permit: Err(refusal), reply: Reply::Now }
     }
 }
 
@@ -87,12 +84,7 @@ impl Server {
             self.at(end, move |server| server.clear_faults(Some(id)));
         }
         self.faults.0.retain(|active| !active.is_spent());
-        self.faults.0.push(Active {
-            id,
-            fault,
-            hits: hits.clone(),
-            held: Vec::new(),
-        });
+        self.faults.0.push(Active { id, fault, hits: hits.clone(), held: Vec::new() });
         (id, hits)
     }
 
@@ -124,13 +116,9 @@ impl Server {
             Effect::Refuse(condition) => carry_out(self, Verdict::refuse(condition, path)),
             Effect::LoseReply => carry_out(self, Verdict::proceed(Reply::Never)),
             Effect::DelayReply(by) => carry_out(self, Verdict::proceed(Reply::After(millis(by)))),
-            Effect::Hold => active
-                .held
-                .push(Box::new(|server| carry_out(server, UNHARMED))),
+            Effect::Hold => active.held.push(Box::new(|server| carry_out(server, UNHARMED))),
             Effect::Delay(by) => {
-                self.at(self.now() + millis(by), |server| {
-                    carry_out(server, UNHARMED)
-                });
+                self.at(self.now() + millis(by), |server| carry_out(server, UNHARMED));
             }
         }
     }

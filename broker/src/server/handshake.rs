@@ -36,22 +36,14 @@ impl Server {
         let phase = connection.phase;
         if matches!(phase, Phase::Header | Phase::AmqpHeader) {
             let header = input.split_off(..AMQP_HEADER.len());
-            return header.map_or(Ok(false), |header| {
-                connection.on_header(header).map(|()| true)
-            });
+            return header.map_or(Ok(false), |header| connection.on_header(header).map(|()| true));
         }
         let Some(frame) = take_frame(input)? else {
             return Ok(false);
         };
         match (phase, &frame.performative) {
             (Phase::Frames, _) => self.on_frame(id, frame)?,
-            (
-                Phase::SaslInit,
-                Performative::SaslInit {
-                    mechanism,
-                    response,
-                },
-            ) => {
+            (Phase::SaslInit, Performative::SaslInit { mechanism, response }) => {
                 self.on_sasl_init(id, mechanism, response)?;
             }
             (Phase::Open, Performative::Open(open)) => {
@@ -110,11 +102,7 @@ impl Connection {
             self.outbox.buffer().extend_from_slice(HTTP_REFUSAL);
             return Err(Condition::NotImplemented.because("The client speaks HTTP."));
         }
-        let ours = if expects_sasl {
-            SASL_HEADER
-        } else {
-            AMQP_HEADER
-        };
+        let ours = if expects_sasl { SASL_HEADER } else { AMQP_HEADER };
         self.outbox.buffer().extend_from_slice(ours);
         if header != ours {
             return Err(Condition::FramingError.because("The client does not speak AMQP 1.0."));
@@ -143,8 +131,7 @@ impl Connection {
             self.send_open(0, settings);
         }
         if self.phase == Phase::Frames {
-            self.outbox
-                .frame(0, code::CLOSE, |close| _ = close.error(refusal));
+            self.outbox.frame(0, code::CLOSE, |close| _ = close.error(refusal));
         }
     }
 }

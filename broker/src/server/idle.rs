@@ -66,10 +66,7 @@ impl Server {
 
     /// Has the deadlines looked at once the frame in hand has been dealt with.
     pub(super) fn watch_connection_soon(&mut self, id: ConnectionId) {
-        if self
-            .connection(id)
-            .is_ok_and(|open| open.phase != Phase::Closed)
-        {
+        if self.connection(id).is_ok_and(|open| open.phase != Phase::Closed) {
             self.set_connection_timer(id, self.now(), move |server| server.watch_connection(id));
         }
     }

@@ -104,9 +104,7 @@ impl Server {
             self.answer_transfer(id, answer_to, Err(too_large(arrival.size, limit)));
         } else if let (Node::Entity, Some(entity)) = (node, entity) {
             self.intercept(&[Operation::Send], &path, move |server, verdict| {
-                let result = verdict
-                    .permit
-                    .and_then(|()| server.take_in(entity, arrival));
+                let result = verdict.permit.and_then(|()| server.take_in(entity, arrival));
                 server.reply(verdict.reply, move |server| {
                     server.answer_transfer(id, answer_to, result);
                 });

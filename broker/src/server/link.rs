@@ -124,15 +124,12 @@ pub(super) struct Port<'a> {
 
 impl Port<'_> {
     pub fn frame(&mut self, performative: u8, fields: impl FnOnce(&mut Writer)) {
-        self.outbox
-            .frame(self.session.channel, performative, fields);
+        self.outbox.frame(self.session.channel, performative, fields);
     }
 
     pub fn send_flow(&mut self, drain: bool) {
         let link = &*self.link;
-        let state = link
-            .handle
-            .map(|handle| [handle, link.delivery_count, link.credit]);
+        let state = link.handle.map(|handle| [handle, link.delivery_count, link.credit]);
         send_flow(self.outbox, self.session, state, drain);
     }
 
@@ -163,11 +160,7 @@ impl Port<'_> {
         self.session.next_delivery_id = delivery_id.wrapping_add(1);
         self.link.delivery_count = self.link.delivery_count.wrapping_add(1);
         self.link.last_used = self.namespace.effects.now;
-        let envelope = Envelope {
-            delivery_id,
-            tag,
-            settled,
-        };
+        let envelope = Envelope { delivery_id, tag, settled };
         // Most messages fit one frame, so they are written in place and split only if not.
         let mut payload_start = 0;
         let size = self.write_transfer(envelope, false, |bytes| {
@@ -191,13 +184,9 @@ impl Port<'_> {
         while self.session.window > 0
             && let Some((envelope, mut rest)) = self.link.leaving.take()
         {
-            let size = rest
-                .len()
-                .min(self.outbox.max_frame_size - TRANSFER_OVERHEAD);
+            let size = rest.len().min(self.outbox.max_frame_size - TRANSFER_OVERHEAD);
             let more = size < rest.len();
-            self.write_transfer(envelope, more, |bytes| {
-                bytes.extend_from_slice(&rest[..size])
-            });
+            self.write_transfer(envelope, more, |bytes| bytes.extend_from_slice(&rest[..size]));
             self.spend_window();
             rest.advance(size);
             self.link.leaving = more.then_some((envelope, rest));
@@ -217,13 +206,8 @@ impl Port<'_> {
     ) -> usize {
         let handle = self.link.handle;
         let fields = |fields: &mut Writer| {
-            fields
-                .optional(handle, Writer::uint)
-                .uint(envelope.delivery_id);
-            fields
-                .binary(&envelope.tag)
-                .uint(0)
-                .boolean(envelope.settled);
+            fields.optional(handle, Writer::uint).uint(envelope.delivery_id);
+            fields.binary(&envelope.tag).uint(0).boolean(envelope.settled);
             fields.boolean(more).nulls(5);
         };
         let (bytes, channel) = (self.outbox.buffer(), self.session.channel);
@@ -237,10 +221,7 @@ impl Port<'_> {
         }
         let handle = self.link.handle;
         self.frame(code::DETACH, |detach| {
-            detach
-                .optional(handle, Writer::uint)
-                .boolean(closed)
-                .error(refusal);
+            detach.optional(handle, Writer::uint).boolean(closed).error(refusal);
         });
     }
 }
@@ -336,11 +317,7 @@ impl Server {
         if self.retire(id, Stage::Detaching)
             && let Some(mut port) = self.port(id)
         {
-            tracing::debug!(
-                entity = &*port.link.path,
-                reason = refusal.description,
-                "detaching"
-            );
+            tracing::debug!(entity = &*port.link.path, reason = refusal.description, "detaching");
             port.send_detach(true, Some(&refusal));
         }
     }
@@ -353,15 +330,8 @@ impl Server {
         let link = port.link;
         link.set_credit(0, port.namespace);
         let was_open = std::mem::replace(&mut link.stage, stage) == Stage::Open;
-        *port.held_bytes -= link
-            .replies
-            .drain(..)
-            .map(|reply| reply.len())
-            .sum::<usize>();
-        *port.held_bytes -= link
-            .arriving
-            .take()
-            .map_or(0, |arrival| arrival.held_bytes());
+        *port.held_bytes -= link.replies.drain(..).map(|reply| reply.len()).sum::<usize>();
+        *port.held_bytes -= link.arriving.take().map_or(0, |arrival| arrival.held_bytes());
         link.leaving = None;
         port.session.unsettled.forget_link(id);
         if let Some(entity) = link.entity.filter(|_| link.is_consumer()) {

@@ -45,10 +45,7 @@ pub(super) fn count(map: Field<'_>, key: &str) -> Result<usize, Refusal> {
 /// Lists are refused: Azure tells them from arrays.
 fn tokens(map: Field<'_>) -> Result<Vec<Token>, Refusal> {
     member(map, "lock-tokens", "an array of uuid", |array| {
-        array
-            .array()?
-            .map(|token| token.uuid().map(Token::from_uuid))
-            .collect()
+        array.array()?.map(|token| token.uuid().map(Token::from_uuid)).collect()
     })
 }
 
@@ -72,41 +69,27 @@ impl Server {
             _ => Operation::Request,
         };
         let path = request.path.clone();
-        self.intercept(
-            &[Operation::Request, operation],
-            &path,
-            move |server, verdict| {
-                let result = verdict.permit.and_then(|()| server.manage(&request));
-                if let (Err(_), Some(entity)) = (&result, request.entity) {
-                    server.namespace.apply(entity, |store, _| match operation {
-                        Operation::Renew => store.ledger.renewals_refused += 1,
-                        Operation::Settle => store.ledger.settlements_refused += 1,
-                        _ => {}
-                    });
-                }
-                server.reply(verdict.reply, move |server| {
-                    server.respond(&request, result)
+        self.intercept(&[Operation::Request, operation], &path, move |server, verdict| {
+            let result = verdict.permit.and_then(|()| server.manage(&request));
+            if let (Err(_), Some(entity)) = (&result, request.entity) {
+                server.namespace.apply(entity, |store, _| match operation {
+                    Operation::Renew => store.ledger.renewals_refused += 1,
+                    Operation::Settle => store.ledger.settlements_refused += 1,
+                    _ => {}
                 });
-            },
-        );
+            }
+            server.reply(verdict.reply, move |server| server.respond(&request, result));
+        });
     }
 
     fn manage(&mut self, request: &Request) -> Answer {
-        let entity = request
-            .entity
-            .ok_or_else(|| Refusal::not_found(&request.path))?;
+        let entity = request.entity.ok_or_else(|| Refusal::not_found(&request.path))?;
         let operation = request.operation();
         let name = operation.strip_prefix("com.microsoft:").unwrap_or_default();
         let is_sending = matches!(name, "schedule-message" | "cancel-scheduled-message");
-        let right = if is_sending {
-            Rights::Send
-        } else {
-            Rights::Listen
-        };
+        let right = if is_sending { Rights::Send } else { Rights::Listen };
         let node = format!("{}/$management", request.path);
-        self.connection(request.connection)?
-            .grants
-            .check(&node, Some(right))?;
+        self.connection(request.connection)?.grants.check(&node, Some(right))?;
         match is_sending {
             true => self.namespace.check_send(entity)?,
             false => self.namespace.check_readable(entity)?,
@@ -157,9 +140,7 @@ impl Server {
             return Ok(None);
         }
         let name = request.property("associated-link-name").text();
-        let holder = id
-            .as_ref()
-            .and_then(|id| self.links.get(&store.session_holder(id)?));
+        let holder = id.as_ref().and_then(|id| self.links.get(&store.session_holder(id)?));
         let is_requester = |link: &Link| {
             link.connection == request.connection && name.is_none_or(|name| name == &*link.name)
         };
@@ -185,36 +166,26 @@ impl Server {
             let renew = |&token| store.renew(token, effects).map(|until| shown(until, skew));
             tokens.iter().map(renew).collect()
         })?;
-        Ok(Response::with(|map| {
-            _ = map.string("expirations").timestamps(&expirations)
-        }))
+        Ok(Response::with(|map| _ = map.string("expirations").timestamps(&expirations)))
     }
 
     fn update_disposition(&mut self, entity: EntityId, request: &Request) -> Answer {
         let body = request.body();
         let statuses = "completed, abandoned, defered or suspended";
-        let outcome = member(
-            body,
-            "disposition-status",
-            statuses,
-            |status| match status.text()? {
+        let outcome =
+            member(body, "disposition-status", statuses, |status| match status.text()? {
                 "completed" => Some(Outcome::Complete),
                 "abandoned" => Some(Outcome::Abandon),
                 "defered" => Some(Outcome::Defer),
                 "suspended" => Some(Outcome::DeadLetter),
                 _ => None,
-            },
-        )?;
+            })?;
         let mut changes = PropertyChange::from_map(body.get("properties-to-modify"));
         for (key, name) in [
             ("deadletter-reason", DEAD_LETTER_REASON),
             ("deadletter-description", DEAD_LETTER_DESCRIPTION),
         ] {
-            if let Some(text) = body
-                .get(key)
-                .text()
-                .filter(|_| outcome == Outcome::DeadLetter)
-            {
+            if let Some(text) = body.get(key).text().filter(|_| outcome == Outcome::DeadLetter) {
                 changes.insert(0, PropertyChange::text(name, text));
             }
         }
@@ -241,11 +212,7 @@ impl Server {
             size += message.content.size();
             has_room
         };
-        let found = self
-            .namespace
-            .get(entity)?
-            .store
-            .browse(from, session.as_deref());
+        let found = self.namespace.get(entity)?.store.browse(from, session.as_deref());
         let found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
         Ok(match found.is_empty() {
             true => Response::no_content(),
@@ -255,13 +222,12 @@ impl Server {
 
     fn receive_deferred(&mut self, entity: EntityId, request: &Request) -> Answer {
         let body = request.body();
-        let mode = member(body, "receiver-settle-mode", "0 or 1", |mode| {
-            match mode.integer()? {
+        let mode =
+            member(body, "receiver-settle-mode", "0 or 1", |mode| match mode.integer()? {
                 0_u8 => Some(ReceiveMode::Delete),
                 1 => Some(ReceiveMode::PeekLock),
                 _ => None,
-            }
-        })?;
+            })?;
         let mut numbers = sequence_numbers(body)?;
         let mut seen = HashSet::new();
         numbers.retain(|&number| seen.insert(number));
@@ -271,9 +237,8 @@ impl Server {
                 && (session.is_none() || message.content.session_id == session)
         };
         let messages: Vec<Stored> = self.namespace.update(entity, |store, effects| {
-            if let Some(number) = numbers
-                .iter()
-                .find(|&&n| !store.get(n).is_some_and(is_receivable))
+            if let Some(number) =
+                numbers.iter().find(|&&n| !store.get(n).is_some_and(is_receivable))
             {
                 let text = format!("There is no deferred message with sequence number {number}.");
                 return Err(Condition::MessageNotFound.because(text));
@@ -303,29 +268,19 @@ impl Server {
     }
 
     fn schedule(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
-        let messages = member(
-            body,
-            "messages",
-            "a list of maps with a message each",
-            |list| {
-                let bytes =
-                    |entry: Field| entry.get("message").binary().map(Bytes::copy_from_slice);
-                list.list().or(list.array())?.map(bytes).collect()
-            },
-        )?;
+        let messages = member(body, "messages", "a list of maps with a message each", |list| {
+            let bytes = |entry: Field| entry.get("message").binary().map(Bytes::copy_from_slice);
+            list.list().or(list.array())?.map(bytes).collect()
+        })?;
         let numbers = self.publish(entity, messages)?;
-        Ok(Response::with(|map| {
-            _ = map.string("sequence-numbers").longs(&numbers)
-        }))
+        Ok(Response::with(|map| _ = map.string("sequence-numbers").longs(&numbers)))
     }
 
     fn cancel_scheduled(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
         let numbers = sequence_numbers(body)?;
         let is_scheduled = |message: &Stored| matches!(message.state, State::Scheduled(_));
         self.namespace.update(entity, |store, _| {
-            if let Some(number) = numbers
-                .iter()
-                .find(|&&n| !store.get(n).is_some_and(is_scheduled))
+            if let Some(number) = numbers.iter().find(|&&n| !store.get(n).is_some_and(is_scheduled))
             {
                 let text = format!("There is no scheduled message with sequence number {number}.");
                 return Err(Condition::MessageNotFound.because(text));
@@ -345,9 +300,7 @@ impl Server {
             let mut deleted = 0;
             while deleted < limit
                 && let Some(number) = store.next_available(session.as_deref())
-                && store
-                    .get(number)
-                    .is_some_and(|message| message.enqueued_at <= before)
+                && store.get(number).is_some_and(|message| message.enqueued_at <= before)
             {
                 store.remove(number);
                 deleted += 1;
@@ -361,21 +314,17 @@ impl Server {
 
     fn renew_session(&mut self, entity: EntityId, request: &Request) -> Answer {
         let id = self.required_session(entity, request)?;
-        let until = self
-            .namespace
-            .update(entity, |store, effects| store.renew_session(&id, effects))?;
+        let until =
+            self.namespace.update(entity, |store, effects| store.renew_session(&id, effects))?;
         let until = shown(until, self.skew);
-        Ok(Response::with(|map| {
-            _ = map.string("expiration").timestamp(until)
-        }))
+        Ok(Response::with(|map| _ = map.string("expiration").timestamp(until)))
     }
 
     fn get_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
         let id = self.required_session(entity, request)?;
         let state = self.namespace.get(entity)?.store.session_state(&id);
         Ok(Response::with(|map| {
-            map.string("session-state")
-                .optional(state.as_deref(), Writer::binary);
+            map.string("session-state").optional(state.as_deref(), Writer::binary);
         }))
     }
 
@@ -398,11 +347,7 @@ impl Server {
     fn list_sessions(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
         let since = member(body, "last-updated-time", "a timestamp", Field::timestamp)?;
         let (skip, top) = (count(body, "skip")?, count(body, "top")?);
-        let sessions = self
-            .namespace
-            .get(entity)?
-            .store
-            .sessions_since(since, self.skew);
+        let sessions = self.namespace.get(entity)?.store.sessions_since(since, self.skew);
         let ids: Vec<&str> = sessions.skip(skip).take(top).collect();
         if ids.is_empty() {
             return Ok(Response::no_content());

@@ -121,10 +121,7 @@ impl Server {
 
     pub fn next_deadline(&self) -> Option<Millis> {
         let timer = self.timers.keys().next().map(|&(at, _)| at);
-        timer
-            .into_iter()
-            .chain(self.namespace.next_deadline())
-            .min()
+        timer.into_iter().chain(self.namespace.next_deadline()).min()
     }
 
     pub fn traffic(&self) -> Traffic {

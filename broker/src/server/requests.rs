@@ -49,11 +49,7 @@ pub(super) struct Response {
 impl Response {
     fn bare(status: i32, description: &'static str) -> Self {
         let body = Field::NULL.raw.to_vec();
-        Self {
-            status,
-            description,
-            body,
-        }
+        Self { status, description, body }
     }
 
     pub fn done() -> Self {
@@ -69,10 +65,7 @@ impl Response {
     }
 
     pub fn with(entries: impl FnOnce(&mut Writer)) -> Self {
-        Self {
-            body: encoded(|writer| _ = writer.map(entries)),
-            ..Self::done()
-        }
+        Self { body: encoded(|writer| _ = writer.map(entries)), ..Self::done() }
     }
 }
 
@@ -116,30 +109,21 @@ impl Server {
         };
         let reply = encoded(|writer| {
             writer.descriptor(code::PROPERTIES).list(|properties| {
-                properties
-                    .nulls(slot::CORRELATION_ID)
-                    .raw(&request.message_id);
+                properties.nulls(slot::CORRELATION_ID).raw(&request.message_id);
                 properties.nulls(slot::COUNT - slot::CORRELATION_ID - 1);
             });
-            writer
-                .descriptor(code::APPLICATION_PROPERTIES)
-                .map(|map| match &result {
-                    Ok(response) => {
-                        map.string(status_key).int(response.status);
-                        map.string(description_key).string(response.description);
-                    }
-                    Err(Refusal {
-                        condition,
-                        description,
-                    }) => {
-                        map.string(status_key).int(condition.status());
-                        map.string(description_key).string(description);
-                        map.string(condition_key).symbol(condition.as_str());
-                    }
-                });
-            let body = result
-                .as_ref()
-                .map_or(Field::NULL.raw, |response| &response.body);
+            writer.descriptor(code::APPLICATION_PROPERTIES).map(|map| match &result {
+                Ok(response) => {
+                    map.string(status_key).int(response.status);
+                    map.string(description_key).string(response.description);
+                }
+                Err(Refusal { condition, description }) => {
+                    map.string(status_key).int(condition.status());
+                    map.string(description_key).string(description);
+                    map.string(condition_key).symbol(condition.as_str());
+                }
+            });
+            let body = result.as_ref().map_or(Field::NULL.raw, |response| &response.body);
             writer.descriptor(code::VALUE).raw(body);
         });
         if let Some(port) = self.open_port(id) {
@@ -178,9 +162,7 @@ impl Server {
             let reply = port.link.replies.pop_front().unwrap_or_default();
             *port.held_bytes -= reply.len();
             port.link.credit -= 1;
-            let tag = Token::random(port.link.delivery_count.into())
-                .uuid()
-                .into_bytes();
+            let tag = Token::random(port.link.delivery_count.into()).uuid().into_bytes();
             let settled = port.link.mode == ReceiveMode::Delete;
             port.send_delivery(tag, settled, |bytes| bytes.extend_from_slice(&reply));
         }

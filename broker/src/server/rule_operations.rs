@@ -91,9 +91,7 @@ fn read_correlation_filter(map: Field<'_>) -> CorrelationFilter {
 
 fn write_rule(writer: &mut Writer, compiled: &CompiledRule, skew: Millis) {
     let write_sql = |writer: &mut Writer, descriptor: u64, text: &str| {
-        writer
-            .descriptor(descriptor)
-            .list(|sql| _ = sql.string(text).int(COMPATIBILITY_LEVEL));
+        writer.descriptor(descriptor).list(|sql| _ = sql.string(text).int(COMPATIBILITY_LEVEL));
     };
     let rule = &compiled.rule;
     writer.descriptor(RULE_DESCRIPTION).list(|fields| {
@@ -107,9 +105,7 @@ fn write_rule(writer: &mut Writer, compiled: &CompiledRule, skew: Millis) {
             Some(text) => write_sql(fields, SQL_ACTION, text),
             None => _ = fields.descriptor(EMPTY_ACTION).list(|_| {}),
         }
-        fields
-            .string(&rule.name)
-            .timestamp(shown(compiled.created_at, skew));
+        fields.string(&rule.name).timestamp(shown(compiled.created_at, skew));
     });
 }
 

@@ -41,14 +41,7 @@ impl Unsettled {
         token: Token,
         namespace: &Namespace,
     ) {
-        self.deliveries.insert(
-            id,
-            Delivery {
-                link,
-                entity,
-                token,
-            },
-        );
+        self.deliveries.insert(id, Delivery { link, entity, token });
         let kept = self.last_sweep.map_or(0, |(kept, _)| kept);
         if self.deliveries.len() >= FIRST_SWEEP.max(2 * kept) {
             self.deliveries.retain(|_, delivery| {
@@ -66,16 +59,8 @@ impl Unsettled {
     /// Removes the deliveries in a range of ids, which may wrap around or be written backwards.
     fn take(&mut self, first: u32, last: u32) -> Vec<(u32, Delivery)> {
         let is_backwards = (last.wrapping_sub(first) as i32) < 0;
-        let (first, last) = if is_backwards {
-            (last, first)
-        } else {
-            (first, last)
-        };
-        let mut take = |ids| {
-            self.deliveries
-                .extract_if(ids, |_, _| true)
-                .collect::<Vec<_>>()
-        };
+        let (first, last) = if is_backwards { (last, first) } else { (first, last) };
+        let mut take = |ids| self.deliveries.extract_if(ids, |_, _| true).collect::<Vec<_>>();
         match first <= last {
             true => take(first..=last),
             false => [take(first..=u32::MAX), take(0..=last)].concat(),
@@ -96,10 +81,7 @@ fn read_settlement(state: Field<'_>) -> Option<Result<Settlement, Refusal>> {
         },
         code::REJECTED => {
             let [error] = fields.fields();
-            let [_, _, info] = error
-                .composite()
-                .map_or(Field::NULL, |error| error.1)
-                .fields();
+            let [_, _, info] = error.composite().map_or(Field::NULL, |error| error.1).fields();
             (Outcome::DeadLetter, info)
         }
         _ => {
@@ -118,10 +100,7 @@ fn write_outcome(writer: &mut Writer, result: &Result<Outcome, Refusal>) {
         Ok(Outcome::Release) => writer.descriptor(code::RELEASED).raw(&[0x45]),
         Ok(outcome @ (Outcome::Abandon | Outcome::Defer)) => {
             writer.descriptor(code::MODIFIED).list(|fields| {
-                fields
-                    .boolean(false)
-                    .boolean(*outcome == Outcome::Defer)
-                    .null();
+                fields.boolean(false).boolean(*outcome == Outcome::Defer).null();
             })
         }
         Ok(Outcome::DeadLetter) | Err(_) => writer.descriptor(code::REJECTED).list(|fields| {
@@ -137,12 +116,7 @@ impl Server {
         channel: u16,
         disposition: Disposition,
     ) -> Result<(), Refusal> {
-        let Disposition {
-            first,
-            last,
-            settled,
-            ..
-        } = disposition;
+        let Disposition { first, last, settled, .. } = disposition;
         let unsettled = &mut self.session(connection, channel)?.unsettled;
         let settlement = read_settlement(disposition.state);
         if !disposition.from_receiver || (settlement.is_none() && !settled) {

@@ -57,15 +57,10 @@ fn look_up(name: Scalar, message: &Stored) -> Result<Scalar, String> {
 }
 
 fn is_among(value: Scalar, items: &[Expression], message: &Stored) -> Result<Scalar, String> {
-    items
-        .iter()
-        .try_fold(Scalar::Boolean(false), |found, item| {
-            let order = value.compare(&item.evaluate(message)?);
-            found.combine(
-                Operator::Or,
-                Scalar::from_truth(order.map(|order| order.is_eq())),
-            )
-        })
+    items.iter().try_fold(Scalar::Boolean(false), |found, item| {
+        let order = value.compare(&item.evaluate(message)?);
+        found.combine(Operator::Or, Scalar::from_truth(order.map(|order| order.is_eq())))
+    })
 }
 
 fn is_like(text: Scalar, pattern: Scalar, escape: Option<char>) -> Result<Scalar, String> {
@@ -106,10 +101,7 @@ impl Statement {
         match (target, value) {
             (Property::User(name), value) => change(message, name, Some(value.encode())),
             (Property::TimeToLive, Scalar::Text(text)) => {
-                let span = text
-                    .parse::<SignedDuration>()
-                    .ok()
-                    .filter(SignedDuration::is_positive);
+                let span = text.parse::<SignedDuration>().ok().filter(SignedDuration::is_positive);
                 let span: Duration = span.ok_or("TimeToLive takes 'hh:mm:ss'")?.unsigned_abs();
                 Arc::make_mut(&mut message.content).time_to_live = Some(millis(span));
                 Ok(())
@@ -136,14 +128,8 @@ fn set_text(message: &mut Stored, slot: usize, text: &str) -> Result<(), String>
 
 /// Names ignore case, so a property that exists keeps its spelling.
 fn change(message: &mut Stored, name: &str, value: Option<Vec<u8>>) -> Result<(), String> {
-    let name = message
-        .content
-        .application_property(name)
-        .map_or(name, |(known, _)| known);
-    let changes = [PropertyChange {
-        name: name.to_owned(),
-        value,
-    }];
+    let name = message.content.application_property(name).map_or(name, |(known, _)| known);
+    let changes = [PropertyChange { name: name.to_owned(), value }];
     (message.content.check_changes(&changes)).map_err(|_| "the properties grew too large")?;
     message.change(&changes);
     Ok(())

@@ -17,9 +17,8 @@ use crate::rule::CORRELATED;
 const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: usize = 32;
 const MAX_STATEMENTS: usize = 32;
-const RESERVED: [&str; 10] = [
-    "and", "or", "not", "is", "in", "like", "escape", "exists", "set", "remove",
-];
+const RESERVED: [&str; 10] =
+    ["and", "or", "not", "is", "in", "like", "escape", "exists", "set", "remove"];
 
 /// The text, and how deeply nested the parser is in it.
 type Input<'a> = Stateful<&'a str, usize>;
@@ -51,24 +50,12 @@ fn parse<'a, T>(text: &'a str, rule: impl Rule<'a, T>) -> Result<T, String> {
     if text.chars().nth(MAX_LENGTH).is_some() {
         return Err(format!("is longer than {MAX_LENGTH} characters"));
     }
-    let mut whole = delimited(
-        multispace0,
-        rule,
-        need(eof, "expected an operator or the end"),
-    );
-    whole
-        .parse(Input {
-            input: text,
-            state: 0,
-        })
-        .map_err(|error| {
-            let before = text.get(..error.offset()).unwrap_or(text);
-            let reason = error.inner().context().next().unwrap_or(&"unexpected text");
-            format!(
-                "is invalid at character {}: {reason}",
-                before.chars().count() + 1
-            )
-        })
+    let mut whole = delimited(multispace0, rule, need(eof, "expected an operator or the end"));
+    whole.parse(Input { input: text, state: 0 }).map_err(|error| {
+        let before = text.get(..error.offset()).unwrap_or(text);
+        let reason = error.inner().context().next().unwrap_or(&"unexpected text");
+        format!("is invalid at character {}: {reason}", before.chars().count() + 1)
+    })
 }
 
 /// Fails for good, with `reason`, where `rule` does not match.
@@ -116,9 +103,7 @@ fn chain<'a>(
 ) -> Parsed<Expression> {
     let first = operand(input)?;
     let rest: Vec<_> = repeat(0.., (operator, operand)).parse_next(input)?;
-    Ok(rest.into_iter().fold(first, |left, (operator, right)| {
-        binary(left, operator, right)
-    }))
+    Ok(rest.into_iter().fold(first, |left, (operator, right)| binary(left, operator, right)))
 }
 
 fn disjunction(input: &mut Input) -> Parsed<Expression> {
@@ -131,11 +116,7 @@ fn conjunction(input: &mut Input) -> Parsed<Expression> {
 
 fn negation(input: &mut Input) -> Parsed<Expression> {
     let negated = preceded(keyword("not"), nested(negation));
-    alt((
-        negated.map(|inner| Expression::Not(Box::new(inner))),
-        predicate,
-    ))
-    .parse_next(input)
+    alt((negated.map(|inner| Expression::Not(Box::new(inner))), predicate)).parse_next(input)
 }
 
 fn predicate(input: &mut Input) -> Parsed<Expression> {
@@ -166,11 +147,7 @@ fn predicate(input: &mut Input) -> Parsed<Expression> {
     } else {
         left
     };
-    Ok(if is_negated {
-        Expression::Not(Box::new(test))
-    } else {
-        test
-    })
+    Ok(if is_negated { Expression::Not(Box::new(test)) } else { test })
 }
 
 fn comparison(input: &mut Input) -> Parsed<Operator> {
@@ -186,11 +163,7 @@ fn comparison(input: &mut Input) -> Parsed<Operator> {
 }
 
 fn sign(input: &mut Input) -> Parsed<Operator> {
-    alt((
-        mark("+").value(Operator::Add),
-        mark("-").value(Operator::Subtract),
-    ))
-    .parse_next(input)
+    alt((mark("+").value(Operator::Add), mark("-").value(Operator::Subtract))).parse_next(input)
 }
 
 fn sum(input: &mut Input) -> Parsed<Expression> {
@@ -225,10 +198,7 @@ fn operand(input: &mut Input) -> Parsed<Expression> {
 fn constant(input: &mut Input) -> Parsed<Scalar> {
     alt((
         quoted('\'', '\'').map(Scalar::Text),
-        preceded(
-            peek(digits),
-            need(digits.verify_map(number), "the number is out of range"),
-        ),
+        preceded(peek(digits), need(digits.verify_map(number), "the number is out of range")),
         keyword("true").value(Scalar::Boolean(true)),
         keyword("false").value(Scalar::Boolean(false)),
         keyword("null").value(Scalar::Null),
@@ -244,11 +214,7 @@ fn digits<'a>(input: &mut Input<'a>) -> Parsed<&'a str> {
 
 fn number(text: &str) -> Option<Scalar> {
     match text.contains(['.', 'e', 'E']) {
-        true => text
-            .parse()
-            .ok()
-            .filter(|value: &f64| value.is_finite())
-            .map(Scalar::Float),
+        true => text.parse().ok().filter(|value: &f64| value.is_finite()).map(Scalar::Float),
         false => text.parse().ok().map(Scalar::Integer),
     }
 }
@@ -261,11 +227,7 @@ fn quoted<'a>(open: char, close: char) -> impl Rule<'a, String> {
 }
 
 fn name(input: &mut Input) -> Parsed<String> {
-    let is_allowed = |word: &str| {
-        !RESERVED
-            .iter()
-            .any(|other| other.eq_ignore_ascii_case(word))
-    };
+    let is_allowed = |word: &str| !RESERVED.iter().any(|other| other.eq_ignore_ascii_case(word));
     let start = one_of(|c: char| c.is_alphabetic() || c == '_');
     let word = (start, take_while(0.., |c| is_name_part(c) || c == '.')).take();
     let word = terminated(word.verify(is_allowed), multispace0).map(str::to_owned);
@@ -275,10 +237,7 @@ fn name(input: &mut Input) -> Parsed<String> {
 fn property(input: &mut Input) -> Parsed<Property> {
     let system = name.verify_map(|name| Property::system(&name));
     alt((
-        preceded(
-            Caseless("sys."),
-            need(system, "there is no such system property"),
-        ),
+        preceded(Caseless("sys."), need(system, "there is no such system property")),
         preceded(opt(Caseless("user.")), name).map(Property::User),
     ))
     .parse_next(input)
@@ -286,10 +245,7 @@ fn property(input: &mut Input) -> Parsed<Property> {
 
 fn statement(input: &mut Input) -> Parsed<Statement> {
     let settable = property.verify(|property| {
-        matches!(
-            property,
-            Property::User(_) | Property::Slot(_) | Property::TimeToLive
-        )
+        matches!(property, Property::User(_) | Property::Slot(_) | Property::TimeToLive)
     });
     let removable = property.verify_map(|property| match property {
         Property::User(name) => Some(name),
@@ -299,20 +255,15 @@ fn statement(input: &mut Input) -> Parsed<Statement> {
     alt((
         (keyword("set"), target, need(mark("="), "expected '='"), sum)
             .map(|((), target, (), value)| Statement::Set(target, value)),
-        preceded(
-            keyword("remove"),
-            need(removable, "expected a user property"),
-        )
-        .map(Statement::Remove),
+        preceded(keyword("remove"), need(removable, "expected a user property"))
+            .map(Statement::Remove),
     ))
     .parse_next(input)
 }
 
 impl Property {
     pub(super) fn system(name: &str) -> Option<Self> {
-        let correlated = CORRELATED
-            .iter()
-            .find(|known| known.name.eq_ignore_ascii_case(name));
+        let correlated = CORRELATED.iter().find(|known| known.name.eq_ignore_ascii_case(name));
         if let Some(known) = correlated {
             return Some(Self::Slot(known.slot));
         }

@@ -20,9 +20,7 @@ fn a_queues_properties_take_effect() {
     let broker = start(Broker::builder().config(SAMPLE));
     let orders = broker.entity("orders").unwrap();
     let first = Message::new("a").with_message_id("same");
-    orders
-        .send_all([first.clone(), first, Message::new("b")])
-        .unwrap();
+    orders.send_all([first.clone(), first, Message::new("b")]).unwrap();
     let mut peer = Peer::connect(&broker);
     peer.attach(Attach::session("workflows", "s")).unwrap();
     let mut link = peer.receiver("orders");
@@ -43,17 +41,12 @@ fn rules_forwarding_and_the_emulators_defaults_take_effect() {
     let broker = start(Broker::builder().config(SAMPLE));
     let entity = |path: &str| broker.entity(path).unwrap();
     let refund = |total: i32| {
-        Message::new(total.to_string())
-            .with_subject("refund")
-            .with_property("total", total)
+        Message::new(total.to_string()).with_subject("refund").with_property("total", total)
     };
     entity("events").send_all([5, 6, 2000].map(refund)).unwrap();
     let refunds = entity("events/Subscriptions/refunds");
     assert_eq!(bodies(&refunds), ["5", "2000"]);
-    assert_eq!(
-        refunds.messages()[1].property("priority"),
-        Some(&"high".into())
-    );
+    assert_eq!(refunds.messages()[1].property("priority"), Some(&"high".into()));
     assert_eq!(bodies(&entity("plain")), ["5", "6", "2000"]);
     assert_eq!(entity("plain").messages()[0].time_to_live(), Some(HOUR));
 }
@@ -68,20 +61,10 @@ fn the_file_is_read_however_it_was_saved() {
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         SAMPLE.replace(": 2,", ": 2.0,").into_bytes(),
-        SAMPLE
-            .replace("\"Name\"", "/* camel */ \"name\"")
-            .into_bytes(),
-        SAMPLE
-            .replace(": true", ": \"True\"")
-            .replace(": 2,", ": \"2\",")
-            .into_bytes(),
-        SAMPLE
-            .replace("\"\"", "null")
-            .replace("[]", "null")
-            .into_bytes(),
-        SAMPLE
-            .replace("\"RequiresSession\": false", "\"EnableExpress\": false")
-            .into_bytes(),
+        SAMPLE.replace("\"Name\"", "/* camel */ \"name\"").into_bytes(),
+        SAMPLE.replace(": true", ": \"True\"").replace(": 2,", ": \"2\",").into_bytes(),
+        SAMPLE.replace("\"\"", "null").replace("[]", "null").into_bytes(),
+        SAMPLE.replace("\"RequiresSession\": false", "\"EnableExpress\": false").into_bytes(),
     ] {
         assert_eq!(from_file(&bytes).unwrap().entity_paths(), expected);
     }
@@ -107,9 +90,7 @@ fn durations_are_iso_8601_or_time_spans_of_any_length() {
 
 #[test]
 fn there_may_be_more_entities_than_the_emulator_allows() {
-    let queues: String = (0..500)
-        .map(|number| format!("{{\"Name\": \"q{number}\"}},"))
-        .collect();
+    let queues: String = (0..500).map(|number| format!("{{\"Name\": \"q{number}\"}},")).collect();
     let broker = start(
         Broker::builder()
             .config(&SAMPLE.replace("\"Queues\": [", &format!("\"Queues\": [{queues}"))),
@@ -126,55 +107,20 @@ fn an_error_names_the_line_and_the_member() {
             16,
             "Queues[0].Properties.LockDuration: has to be a duration",
         ),
-        (
-            "PT2M30S",
-            "PT0S",
-            16,
-            "LockDuration: has to be a duration above zero",
-        ),
-        (
-            ": 2,",
-            ": -2,",
-            17,
-            "MaxDeliveryCount: has to be a whole number",
-        ),
-        (
-            "Session\": true",
-            "Session\": 1",
-            23,
-            "RequiresSession: has to be true or false",
-        ),
-        (
-            "Session\": true",
-            "Sessions\": true",
-            23,
-            "did you mean RequiresSession?",
-        ),
-        (
-            "RequiresSession\": true",
-            "EnablePartitioning\": true",
-            23,
-            "has no partitions",
-        ),
+        ("PT2M30S", "PT0S", 16, "LockDuration: has to be a duration above zero"),
+        (": 2,", ": -2,", 17, "MaxDeliveryCount: has to be a whole number"),
+        ("Session\": true", "Session\": 1", 23, "RequiresSession: has to be true or false"),
+        ("Session\": true", "Sessions\": true", 23, "did you mean RequiresSession?"),
+        ("RequiresSession\": true", "EnablePartitioning\": true", 23, "has no partitions"),
         ("\"Name\": \"plain\"", "", 22, "Queues[1].Name: is missing"),
-        (
-            "\"Name\": \"plain\"",
-            "\"Name\": \"a\", \"name\": \"b\"",
-            22,
-            "name: is given twice",
-        ),
+        ("\"Name\": \"plain\"", "\"Name\": \"a\", \"name\": \"b\"", 22, "name: is given twice"),
         (
             "\"workflows\"",
             "\"Orders\"",
             23,
             "Queues[2].Name: an entity named 'Orders' already exists",
         ),
-        (
-            "\"workflows\"",
-            "\"work flows\"",
-            23,
-            "Queues[2].Name: the queue name",
-        ),
+        ("\"workflows\"", "\"work flows\"", 23, "Queues[2].Name: the queue name"),
         (
             "To\": \"plain\"",
             "To\": \"gone\"",
@@ -188,24 +134,9 @@ fn an_error_names_the_line_and_the_member() {
             44,
             "SqlFilter.SqlExpression: the filter of rule 'large' is invalid",
         ),
-        (
-            "SET priority",
-            "SIT priority",
-            45,
-            "Action.SqlExpression: the action",
-        ),
-        (
-            "\"large\"",
-            "\"by-label\"",
-            41,
-            "Rules[1].Name: a rule named",
-        ),
-        (
-            "\"Namespaces\": [",
-            "\"Namespaces\": [{},",
-            4,
-            "exactly one namespace",
-        ),
+        ("SET priority", "SIT priority", 45, "Action.SqlExpression: the action"),
+        ("\"large\"", "\"by-label\"", 41, "Rules[1].Name: a rule named"),
+        ("\"Namespaces\": [", "\"Namespaces\": [{},", 4, "exactly one namespace"),
         ("\"P14D\",", "\"P14D\"", 12, "comma"),
     ] {
         let error = from_file(SAMPLE.replace(right, wrong).as_bytes()).unwrap_err();
@@ -224,10 +155,7 @@ fn a_file_that_is_no_configuration_is_refused() {
         (Vec::new(), "the configuration: is missing"),
         (b"{}".to_vec(), "UserConfig: is missing"),
         (b"[]".to_vec(), "has to be an object"),
-        (
-            b"{\n\"\xe9\"".to_vec(),
-            "line 2: the text is not valid UTF-8",
-        ),
+        (b"{\n\"\xe9\"".to_vec(), "line 2: the text is not valid UTF-8"),
         (vec![b'['; 100_000], "nesting depth"),
         (vec![b' '; 17 << 20], "larger than"),
     ] {

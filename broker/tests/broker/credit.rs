@@ -13,11 +13,8 @@ fn credit_is_served_in_the_order_that_it_came_and_locks_no_more() {
     peer.flow(&late, 1, false);
     peer.catch_up();
     queue.send_all(["a", "b", "c", "d"]).unwrap();
-    let deliveries = [
-        peer.delivery(&mut early),
-        peer.delivery(&mut early),
-        peer.delivery(&mut late),
-    ];
+    let deliveries =
+        [peer.delivery(&mut early), peer.delivery(&mut early), peer.delivery(&mut late)];
     assert_eq!(labels(&deliveries), ["a#1", "b#1", "c#1"]);
     assert_eq!((queue.counts().locked, queue.counts().available), (3, 1));
     assert_eq!((queue.ledger().peak_claimed, queue.ledger().credit), (3, 0));
@@ -55,19 +52,8 @@ fn a_large_message_keeps_to_the_peers_frame_size_and_window() {
     queue.send(&*body).unwrap();
     let mut peer = Peer::with_limits(&broker, composite![OPEN, "peer", NULL, 512_u32], 2);
     let mut link = peer.receiver("q");
-    let flow = composite![
-        FLOW,
-        0_u32,
-        2_u32,
-        0_u32,
-        WINDOW,
-        link.handle,
-        0_u32,
-        1_u32,
-        NULL,
-        NULL,
-        true
-    ];
+    let flow =
+        composite![FLOW, 0_u32, 2_u32, 0_u32, WINDOW, link.handle, 0_u32, 1_u32, NULL, NULL, true];
     peer.wire.send(flow);
     peer.find(FLOW, |_| true);
     assert_eq!(peer.unread.len(), 2);

@@ -10,18 +10,11 @@ use crate::{LOCK, with_queue};
 
 /// A leading slash, and no settle mode for the sender.
 fn receiver(address: &str) -> Attach {
-    Attach {
-        settle_modes: [NULL, 1_u8.into()],
-        ..Attach::receiver(address)
-    }
+    Attach { settle_modes: [NULL, 1_u8.into()], ..Attach::receiver(address) }
 }
 
 fn section(delivery: &Delivery, section: Section) -> Value {
-    Sections::split(delivery.bytes.clone().into())
-        .unwrap()
-        .get(section)
-        .unwrap()
-        .to_value()
+    Sections::split(delivery.bytes.clone().into()).unwrap().get(section).unwrap().to_value()
 }
 
 #[test]
@@ -36,14 +29,10 @@ fn an_escaped_address_with_a_slash_is_found_and_echoed_with_the_settle_modes() {
     let (broker, queue) = with_queue("sales/orders");
     queue.send("a").unwrap();
     let mut peer = Peer::connect(&broker);
-    peer.attach(receiver("/Sales/orders/%24DeadLetterQueue"))
-        .unwrap();
+    peer.attach(receiver("/Sales/orders/%24DeadLetterQueue")).unwrap();
     let mut link = peer.attach(receiver("/sales/orders")).unwrap();
     assert_eq!(*link.answer.field(5).field(0), "/sales/orders".into());
-    assert_eq!(
-        [link.answer.field(3), link.answer.field(4)],
-        [&NULL, &Value::U8(1)]
-    );
+    assert_eq!([link.answer.field(3), link.answer.field(4)], [&NULL, &Value::U8(1)]);
     assert_eq!(*link.answer.field(9), Value::U32(0));
 
     assert_eq!(*peer.receive(&mut link).transfer.field(4), false.into());
@@ -59,21 +48,12 @@ fn a_delivery_has_a_guid_for_a_tag_and_annotations_of_exact_types() {
     let delivery = peer.receive(&mut link);
     let lock_token = map![symbol("x-opt-lock-token") => delivery.token()];
     assert_eq!(section(&delivery, Section::DeliveryAnnotations), lock_token);
-    assert_eq!(
-        section(&delivery, Section::Header).as_slice().unwrap()[4],
-        Value::U32(0)
-    );
+    assert_eq!(section(&delivery, Section::Header).as_slice().unwrap()[4], Value::U32(0));
     let annotations = section(&delivery, Section::MessageAnnotations);
-    assert_eq!(
-        annotations.get("x-opt-sequence-number"),
-        Some(&Value::I64(1))
-    );
+    assert_eq!(annotations.get("x-opt-sequence-number"), Some(&Value::I64(1)));
     assert_eq!(annotations.get("x-opt-message-state"), Some(&Value::I32(0)));
     for key in ["x-opt-enqueued-time", "x-opt-locked-until"] {
-        assert!(
-            matches!(annotations.get(key), Some(Value::Timestamp(_))),
-            "{key}"
-        );
+        assert!(matches!(annotations.get(key), Some(Value::Timestamp(_))), "{key}");
     }
     let renewed = peer.renew("q", &delivery).unwrap();
     assert!(
@@ -88,10 +68,7 @@ fn a_rejection_with_no_error_dead_letters_and_is_echoed_with_none() {
     let mut peer = Peer::connect(&broker);
     let mut link = peer.attach(receiver("/q")).unwrap();
     let delivery = peer.receive(&mut link);
-    assert_eq!(
-        peer.settle(&delivery, composite![REJECTED]),
-        Ok(composite![REJECTED, NULL])
-    );
+    assert_eq!(peer.settle(&delivery, composite![REJECTED]), Ok(composite![REJECTED, NULL]));
     assert_eq!(queue.dead_letters()[0].dead_letter_reason(), None);
 }
 
@@ -120,10 +97,7 @@ fn a_drain_without_credit_is_answered_before_the_link_closes() {
     let link = peer.attach(receiver("/q")).unwrap();
     peer.flow(&link, 0, true);
     let answer = peer.wire.expect(FLOW);
-    assert_eq!(
-        [answer.field(6), answer.field(8)],
-        [&Value::U32(0), &Value::Bool(true)]
-    );
+    assert_eq!([answer.field(6), answer.field(8)], [&Value::U32(0), &Value::Bool(true)]);
 }
 
 #[test]
@@ -140,8 +114,5 @@ fn a_session_lock_comes_in_ticks_and_its_messages_are_locked_for_ever() {
     let held_for = from_ticks(ticks).duration_since(delivery.message().enqueued_time().unwrap());
     assert!((LOCK..2 * LOCK).contains(&held_for.unwrap()));
     let annotations = section(&delivery, Section::MessageAnnotations);
-    assert_eq!(
-        annotations.get("x-opt-locked-until"),
-        Some(&Value::Timestamp(253_402_300_800_000))
-    );
+    assert_eq!(annotations.get("x-opt-locked-until"), Some(&Value::Timestamp(253_402_300_800_000)));
 }

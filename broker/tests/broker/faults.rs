@@ -27,22 +27,14 @@ fn each_effect_decides_when_an_operation_is_carried_out_and_when_it_is_answered(
         (Fault::delay(settle, HOUR), (0, false), (1, true)),
         (Fault::delay_reply(settle, HOUR), (1, false), (1, true)),
         (Fault::hold(settle).lasting(HOUR), (0, false), (1, true)),
-        (
-            Fault::refuse(settle, Condition::ServerBusy),
-            (0, true),
-            (0, true),
-        ),
+        (Fault::refuse(settle, Condition::ServerBusy), (0, true), (0, true)),
     ] {
         let (broker, queue, mut peer, _link, delivery) = holding();
         broker.inject(fault.clone());
         peer.start_settlement(&delivery, composite![ACCEPTED]);
         for expected in [at_once, in_the_end] {
             let is_answered = peer.has(DISPOSITION);
-            assert_eq!(
-                (queue.ledger().completed, is_answered),
-                expected,
-                "{fault:?}"
-            );
+            assert_eq!((queue.ledger().completed, is_answered), expected, "{fault:?}");
             broker.fast_forward(HOUR);
         }
     }
@@ -52,12 +44,8 @@ fn each_effect_decides_when_an_operation_is_carried_out_and_when_it_is_answered(
 fn a_fault_strikes_only_its_entity_and_its_turns() {
     let (broker, _queue) = with_queue("q");
     broker.add_queue("other").unwrap();
-    let fault = broker.inject(
-        Fault::refuse(Operation::Send, Condition::ServerBusy)
-            .on("Q")
-            .after(1)
-            .times(2),
-    );
+    let fault = broker
+        .inject(Fault::refuse(Operation::Send, Condition::ServerBusy).on("Q").after(1).times(2));
     let mut peer = Peer::connect(&broker);
     let (link, other) = (peer.sender("q"), peer.sender("other"));
     for expected in [Ok(()), refused(BUSY), refused(BUSY), Ok(())] {
@@ -75,16 +63,10 @@ fn a_throttled_lock_is_renewed_and_settled_by_token_once_the_fault_clears() {
     }
     assert_eq!(peer.complete(&delivery), refused(BUSY));
     assert_eq!(peer.renew("q", &delivery), refused(BUSY));
-    assert_eq!(
-        peer.settle_by_token("q", delivery.token(), "completed"),
-        refused(BUSY)
-    );
+    assert_eq!(peer.settle_by_token("q", delivery.token(), "completed"), refused(BUSY));
     broker.clear_faults();
     peer.renew("q", &delivery).unwrap();
-    assert_eq!(
-        peer.settle_by_token("q", delivery.token(), "completed"),
-        Ok(())
-    );
+    assert_eq!(peer.settle_by_token("q", delivery.token(), "completed"), Ok(()));
 }
 
 #[test]
@@ -93,19 +75,13 @@ fn attaches_are_refused_or_held() {
     broker.inject(Fault::refuse(Operation::Attach, Condition::InternalError).times(1));
     let held = broker.inject(Fault::hold(Operation::Attach));
     let mut peer = Peer::connect(&broker);
-    assert_eq!(
-        peer.attach(Attach::receiver("q")).unwrap_err(),
-        "amqp:internal-error"
-    );
+    assert_eq!(peer.attach(Attach::receiver("q")).unwrap_err(), "amqp:internal-error");
     let handle = peer.start_attach(Attach::receiver("q"));
     block_on(held.wait_for_hits(1));
     assert!(!peer.has(ATTACH));
     held.clear();
     peer.finish_attach(handle).unwrap();
-    assert_eq!(
-        (broker.traffic().attaches, broker.traffic().attaches_refused),
-        (2, 1)
-    );
+    assert_eq!((broker.traffic().attaches, broker.traffic().attaches_refused), (2, 1));
 }
 
 #[test]
@@ -132,10 +108,7 @@ fn a_forced_detach_says_why_and_keeps_the_lock() {
     let (_broker, queue, mut peer, link, delivery) = holding();
     queue.detach_links(Condition::DetachForced);
     assert_eq!(peer.detached(&link), "amqp:link:detach-forced");
-    assert_eq!(
-        peer.settle_by_token("q", delivery.token(), "completed"),
-        Ok(())
-    );
+    assert_eq!(peer.settle_by_token("q", delivery.token(), "completed"), Ok(()));
 }
 
 #[test]
@@ -223,18 +196,12 @@ fn raw_bytes_are_delivered_as_they_are_and_can_be_dead_lettered() {
     ];
     peer.settle(&delivery, composite![REJECTED, error]).unwrap();
     let dead = &queue.dead_letters()[0];
-    assert_eq!(
-        (dead.text().unwrap(), dead.dead_letter_reason()),
-        ("not AMQP", Some("Odd"))
-    );
+    assert_eq!((dead.text().unwrap(), dead.dead_letter_reason()), ("not AMQP", Some("Odd")));
 }
 
 #[test]
 fn locks_expire_on_demand() {
     let (_broker, queue, mut peer, _link, delivery) = holding();
     queue.expire_locks();
-    assert_eq!(
-        peer.complete(&delivery),
-        refused("com.microsoft:message-lock-lost")
-    );
+    assert_eq!(peer.complete(&delivery), refused("com.microsoft:message-lock-lost"));
 }

@@ -24,14 +24,8 @@ fn nested(levels: usize) -> Vec<u8> {
 #[test]
 fn a_bad_frame_closes_only_its_connection_with_the_cause() {
     let (broker, _queue) = with_queue("q");
-    let frame = |body: &[u8]| {
-        [
-            &(body.len() as u32 + 8).to_be_bytes()[..],
-            &[2, 0, 0, 0],
-            body,
-        ]
-        .concat()
-    };
+    let frame =
+        |body: &[u8]| [&(body.len() as u32 + 8).to_be_bytes()[..], &[2, 0, 0, 0], body].concat();
     let billions_of_nulls = b"\x00\x53\x13\xc0\x0b\x01\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40";
     let (framing, decoding) = ("amqp:connection:framing-error", "amqp:decode-error");
     for (bytes, condition) in [
@@ -40,20 +34,11 @@ fn a_bad_frame_closes_only_its_connection_with_the_cause() {
         (vec![0, 0, 0, 8, 9, 0, 0, 0], decoding),
         (frame(b"\x00\x53\x13\xd0\xff\xff\xff\xff"), decoding),
         (frame(billions_of_nulls), decoding),
-        (
-            frame(&[&b"\x00\x53\x13"[..], &nested(7000)].concat()),
-            decoding,
-        ),
+        (frame(&[&b"\x00\x53\x13"[..], &nested(7000)].concat()), decoding),
         (frame(&[0; 60_000]), decoding),
         (frame(&encode(&composite![ATTACH, "no handle"])), decoding),
-        (
-            frame(&encode(&composite![OPEN, "again"])),
-            "amqp:illegal-state",
-        ),
-        (
-            frame(&encode(&composite![TRANSFER, 9_u32])),
-            "amqp:session:unattached-handle",
-        ),
+        (frame(&encode(&composite![OPEN, "again"])), "amqp:illegal-state"),
+        (frame(&encode(&composite![TRANSFER, 9_u32])), "amqp:session:unattached-handle"),
     ] {
         let mut peer = Peer::connect(&broker);
         peer.wire.write(&bytes);
@@ -69,18 +54,13 @@ fn a_message_with_deeply_nested_properties_is_refused() {
     let mut peer = Peer::connect(&broker);
     let link = peer.sender("q");
     let message = [&b"\x00\x53\x73"[..], &nested(5000)].concat();
-    assert_eq!(
-        peer.transfer(&link, 0, &message),
-        refused("amqp:decode-error")
-    );
+    assert_eq!(peer.transfer(&link, 0, &message), refused("amqp:decode-error"));
 }
 
 #[test]
 fn a_receiver_that_never_reads_locks_only_what_the_socket_holds() {
     let (broker, queue) = with_queue("q");
-    queue
-        .send_all(std::iter::repeat_n(vec![0; 200_000], 2000))
-        .unwrap();
+    queue.send_all(std::iter::repeat_n(vec![0; 200_000], 2000)).unwrap();
     let mut deaf = Peer::connect(&broker);
     let link = deaf.receiver("q");
     deaf.flow(&link, u32::MAX, false);
@@ -95,16 +75,11 @@ fn a_receiver_that_never_reads_locks_only_what_the_socket_holds() {
 #[test]
 fn a_client_that_asks_for_ever_more_replies_and_takes_none_is_closed() {
     let (broker, queue) = with_queue("q");
-    queue
-        .send_all(std::iter::repeat_n(vec![0; 200_000], 6))
-        .unwrap();
+    queue.send_all(std::iter::repeat_n(vec![0; 200_000], 6)).unwrap();
     let mut peer = Peer::connect(&broker);
     let requests = peer.sender("q/$management");
     peer.receiver("q/$management");
-    let peek = request(
-        "peek-message",
-        map!["from-sequence-number" => 1_i64, "message-count" => 6],
-    );
+    let peek = request("peek-message", map!["from-sequence-number" => 1_i64, "message-count" => 6]);
     for _ in 0..40 {
         peer.start_transfer(&requests, 0, true, &peek.encode().unwrap());
     }
@@ -118,18 +93,10 @@ fn half_sent_messages_on_many_links_are_held_only_up_to_a_limit() {
     let mut peer = Peer::connect(&broker);
     let links: Vec<Link> = (0..200).map(|_| peer.sender("q")).collect();
     for link in links {
-        let transfer = encode(&composite![
-            TRANSFER,
-            link.handle,
-            link.handle,
-            vec![0],
-            0_u32,
-            false,
-            true
-        ]);
+        let transfer =
+            encode(&composite![TRANSFER, link.handle, link.handle, vec![0], 0_u32, false, true]);
         for _ in 0..4 {
-            peer.wire
-                .write_body(0, &[&transfer[..], &[0; 60_000]].concat());
+            peer.wire.write_body(0, &[&transfer[..], &[0; 60_000]].concat());
         }
     }
     assert_eq!(peer.closed(), OVER_LIMIT);
@@ -151,24 +118,12 @@ fn a_session_has_at_most_256_links() {
 fn what_the_broker_does_not_do_is_refused_clearly() {
     let (broker, _queue) = with_queue("q");
     let mut peer = Peer::connect(&broker);
-    let transaction = Attach {
-        target: composite![0x30],
-        ..Attach::sender("q")
-    };
+    let transaction = Attach { target: composite![0x30], ..Attach::sender("q") };
     let properties = map![symbol("com.microsoft:transfer-destination-address") => "other"];
-    for attach in [
-        transaction,
-        Attach {
-            properties,
-            ..Attach::sender("q")
-        },
-    ] {
+    for attach in [transaction, Attach { properties, ..Attach::sender("q") }] {
         assert_eq!(peer.attach(attach).unwrap_err(), "amqp:not-implemented");
     }
-    assert_eq!(
-        peer.manage("q", "purge", map![]),
-        refused("amqp:not-implemented")
-    );
+    assert_eq!(peer.manage("q", "purge", map![]), refused("amqp:not-implemented"));
     let list_for_array = map!["lock-tokens" => Value::List(vec![uuid::Uuid::max().into()])];
     assert_eq!(
         peer.manage("q", "renew-lock", list_for_array),

@@ -24,14 +24,9 @@ const LOCK: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let in_time = async { tokio::time::timeout(wire::PATIENCE, work).await };
-    runtime
-        .unwrap()
-        .block_on(in_time)
-        .expect("no result in time")
+    runtime.unwrap().block_on(in_time).expect("no result in time")
 }
 
 fn start(builder: BrokerBuilder) -> Broker {
@@ -47,8 +42,5 @@ fn with_queue(queue: impl Into<Queue>) -> (Broker, EntityHandle) {
 
 fn bodies(entity: &EntityHandle) -> Vec<String> {
     let messages = entity.messages();
-    messages
-        .iter()
-        .map(|message| message.text().unwrap().to_owned())
-        .collect()
+    messages.iter().map(|message| message.text().unwrap().to_owned()).collect()
 }

@@ -22,10 +22,7 @@ fn a_batch_is_taken_whole_or_not_at_all() {
     let link = peer.sender("q");
     let [a, b] = ["a", "b"].map(|body| Message::new(body).with_session_id("s"));
     let mixed = batch([a.clone(), Message::new("no session")]);
-    assert_eq!(
-        peer.transfer(&link, BATCH, &mixed),
-        refused("amqp:not-allowed")
-    );
+    assert_eq!(peer.transfer(&link, BATCH, &mixed), refused("amqp:not-allowed"));
     peer.transfer(&link, BATCH, &batch([a, b.clone()])).unwrap();
     peer.transfer(&link, BATCH, &batch([b])).unwrap();
     assert_eq!(bodies(&queue), ["a", "b", "b"]);
@@ -39,24 +36,15 @@ fn a_message_over_a_limit_is_refused_and_the_link_goes_on() {
     assert_eq!(*link.answer.field(10), Value::U64(262_144));
     assert_eq!(peer.send(&link, vec![0; 262_144]), refused(TOO_LARGE));
     let with = |size: usize, names: &[&str]| {
-        names.iter().fold(Message::new("a"), |message, &name| {
-            message.with_property(name, "x".repeat(size))
-        })
+        names
+            .iter()
+            .fold(Message::new("a"), |message, &name| message.with_property(name, "x".repeat(size)))
     };
     assert_eq!(peer.send(&link, with(33_000, &["one"])), refused(TOO_LARGE));
-    assert_eq!(
-        peer.send(&link, with(30_000, &["a", "b", "c"])),
-        refused(TOO_LARGE)
-    );
+    assert_eq!(peer.send(&link, with(30_000, &["a", "b", "c"])), refused(TOO_LARGE));
     let long_id = encode(&composite![0x73, "i".repeat(129)]);
-    assert_eq!(
-        peer.transfer(&link, 0, &long_id),
-        refused("com.microsoft:argument-out-of-range")
-    );
-    assert_eq!(
-        peer.transfer(&link, 0, b"\x00\x53\x75\xa0\x09cut"),
-        refused("amqp:decode-error")
-    );
+    assert_eq!(peer.transfer(&link, 0, &long_id), refused("com.microsoft:argument-out-of-range"));
+    assert_eq!(peer.transfer(&link, 0, b"\x00\x53\x75\xa0\x09cut"), refused("amqp:decode-error"));
     peer.send(&link, vec![0; 262_000]).unwrap();
     assert_eq!(queue.counts().available, 1);
 }
@@ -76,10 +64,7 @@ fn sections_may_follow_the_body_but_none_may_repeat() {
     let mut send = |sections: &[&[u8]]| peer.transfer(&link, 0, &sections.concat());
     assert_eq!(send(&[&data, &data, &footer, &annotations]), Ok(()));
     assert_eq!(send(&[&data, &value]), refused("amqp:decode-error"));
-    assert_eq!(
-        send(&[&annotations, &annotations]),
-        refused("amqp:decode-error")
-    );
+    assert_eq!(send(&[&annotations, &annotations]), refused("amqp:decode-error"));
     assert_eq!(bodies(&queue), ["abab"]);
 }
 
@@ -89,10 +74,7 @@ fn a_full_entity_refuses_sends_until_it_has_room() {
     let mut peer = Peer::connect(&broker);
     let (sender, mut receiver) = (peer.sender("q"), peer.receiver("q"));
     peer.send(&sender, vec![0; 1000]).unwrap();
-    assert_eq!(
-        peer.send(&sender, "a"),
-        refused("amqp:resource-limit-exceeded")
-    );
+    assert_eq!(peer.send(&sender, "a"), refused("amqp:resource-limit-exceeded"));
     let delivery = peer.receive(&mut receiver);
     peer.settle(&delivery, composite![REJECTED]).unwrap();
     assert_eq!(queue.send("a").unwrap_err().kind(), ErrorKind::Refused);
@@ -107,15 +89,10 @@ fn a_full_entity_refuses_sends_until_it_has_room() {
 fn a_sender_cannot_forge_the_brokers_annotations_and_gets_an_id() {
     let (_broker, queue) = with_queue("q");
     let mut message = Message::new("a").with_partition_key("key");
-    message
-        .annotations_mut()
-        .insert("x-opt-sequence-number", 99_i64);
+    message.annotations_mut().insert("x-opt-sequence-number", 99_i64);
     queue.send(message).unwrap();
     let stored = &queue.messages()[0];
-    assert_eq!(
-        (stored.sequence_number(), stored.partition_key()),
-        (1, Some("key"))
-    );
+    assert_eq!((stored.sequence_number(), stored.partition_key()), (1, Some("key")));
     assert_eq!(stored.message_id().unwrap().len(), 32);
 }
 
@@ -134,15 +111,9 @@ fn a_peek_shows_messages_in_every_state_from_a_number_on_and_takes_none() {
         messages_in(&peer.manage("q", "peek-message", body).unwrap())
     };
     let peeked = peek(2, 10);
-    let texts: Vec<_> = peeked
-        .iter()
-        .map(|message| message.text().unwrap())
-        .collect();
+    let texts: Vec<_> = peeked.iter().map(|message| message.text().unwrap()).collect();
     assert_eq!(texts, ["locked", "available", "scheduled"]);
-    assert_eq!(
-        (peeked[0].locked_until(), peeked[2].state()),
-        (None, MessageState::Scheduled)
-    );
+    assert_eq!((peeked[0].locked_until(), peeked[2].state()), (None, MessageState::Scheduled));
     assert_eq!((peek(1, 1).len(), peek(5, 10).len()), (1, 0));
     assert_eq!(queue.counts().available, 1);
 }
@@ -155,61 +126,35 @@ fn a_scheduled_message_comes_at_its_time_unless_it_is_cancelled() {
         let message = Message::new(body).with_scheduled_enqueue_time(SystemTime::now() + HOUR);
         map!["message" => message.encode().unwrap()]
     });
-    let reply = peer.manage(
-        "q",
-        "schedule-message",
-        map!["messages" => Value::List(entries.into())],
-    );
+    let reply =
+        peer.manage("q", "schedule-message", map!["messages" => Value::List(entries.into())]);
     assert_eq!(reply, Ok(map!["sequence-numbers" => array([1_i64, 2])]));
-    let mut cancel = || {
-        peer.manage(
-            "q",
-            "cancel-scheduled-message",
-            map!["sequence-numbers" => array([2_i64])],
-        )
-    };
+    let mut cancel =
+        || peer.manage("q", "cancel-scheduled-message", map!["sequence-numbers" => array([2_i64])]);
     cancel().unwrap();
     assert_eq!(cancel(), refused("com.microsoft:message-not-found"));
 
     broker.fast_forward(HOUR - LOCK);
     assert_eq!(queue.counts().available, 0);
     broker.fast_forward(LOCK);
-    assert_eq!(
-        (queue.counts().available, bodies(&queue)),
-        (1, vec!["kept".to_owned()])
-    );
+    assert_eq!((queue.counts().available, bodies(&queue)), (1, vec!["kept".to_owned()]));
 }
 
 #[test]
 fn the_shorter_time_to_live_wins_and_dead_letters_never_expire() {
-    let (broker, queue) = with_queue(
-        Queue::new("q")
-            .time_to_live(2 * HOUR)
-            .dead_letter_on_expiration(),
-    );
-    let silent = broker
-        .add_queue(Queue::new("silent").time_to_live(HOUR))
-        .unwrap();
+    let (broker, queue) =
+        with_queue(Queue::new("q").time_to_live(2 * HOUR).dead_letter_on_expiration());
+    let silent = broker.add_queue(Queue::new("silent").time_to_live(HOUR)).unwrap();
     silent.send("dropped").unwrap();
-    queue
-        .send(Message::new("capped").with_time_to_live(9 * HOUR))
-        .unwrap();
-    queue
-        .send(Message::new("short").with_time_to_live(HOUR))
-        .unwrap();
+    queue.send(Message::new("capped").with_time_to_live(9 * HOUR)).unwrap();
+    queue.send(Message::new("short").with_time_to_live(HOUR)).unwrap();
     broker.fast_forward(HOUR);
     assert_eq!(bodies(&queue), ["capped"]);
     broker.fast_forward(HOUR);
     assert_eq!(queue.counts().dead_lettered, 2);
     broker.fast_forward(100 * HOUR);
-    assert_eq!(
-        queue.dead_letters()[0].dead_letter_reason(),
-        Some("TTLExpiredException")
-    );
-    assert_eq!(
-        (silent.ledger().expired, silent.counts().dead_lettered),
-        (1, 0)
-    );
+    assert_eq!(queue.dead_letters()[0].dead_letter_reason(), Some("TTLExpiredException"));
+    assert_eq!((silent.ledger().expired, silent.counts().dead_lettered), (1, 0));
 }
 
 #[test]
@@ -223,11 +168,7 @@ fn a_message_that_expires_while_locked_can_be_completed_but_does_not_return() {
     peer.complete(&deliveries[0]).unwrap();
     peer.abandon(&deliveries[1]).unwrap();
     assert_eq!(
-        (
-            queue.ledger().completed,
-            queue.ledger().expired,
-            queue.messages().len()
-        ),
+        (queue.ledger().completed, queue.ledger().expired, queue.messages().len()),
         (1, 1, 0)
     );
 }
@@ -235,11 +176,7 @@ fn a_message_that_expires_while_locked_can_be_completed_but_does_not_return() {
 #[test]
 fn a_repeated_id_is_dropped_silently_within_the_window() {
     let (broker, queue) = with_queue(Queue::new("q").duplicate_detection(HOUR));
-    let send = |body: &str| {
-        queue
-            .send(Message::new(body).with_message_id("same"))
-            .unwrap()
-    };
+    let send = |body: &str| queue.send(Message::new(body).with_message_id("same")).unwrap();
     send("first");
     broker.fast_forward(HOUR / 2);
     send("repeat");
@@ -251,9 +188,7 @@ fn a_repeated_id_is_dropped_silently_within_the_window() {
 
 #[test]
 fn messages_and_dead_letters_are_forwarded_and_a_loop_ends_after_four_hops() {
-    let expiring = Queue::new("end")
-        .time_to_live(HOUR)
-        .dead_letter_on_expiration();
+    let expiring = Queue::new("end").time_to_live(HOUR).dead_letter_on_expiration();
     let broker = start(
         Broker::builder()
             .queue(Queue::new("front").forward_to("end"))
@@ -266,17 +201,11 @@ fn messages_and_dead_letters_are_forwarded_and_a_loop_ends_after_four_hops() {
     entity("front").send("a").unwrap();
     assert_eq!(bodies(&entity("end")), ["a"]);
     broker.fast_forward(HOUR);
-    assert_eq!(
-        entity("graves").messages()[0].dead_letter_source(),
-        Some("end")
-    );
+    assert_eq!(entity("graves").messages()[0].dead_letter_source(), Some("end"));
 
     entity("ping").send("b").unwrap();
     let stuck = entity("ping/$Transfer/$DeadLetterQueue").messages();
-    assert_eq!(
-        stuck[0].dead_letter_reason(),
-        Some("MaxTransferHopCountExceeded")
-    );
+    assert_eq!(stuck[0].dead_letter_reason(), Some("MaxTransferHopCountExceeded"));
 
     entity("end").set_status(Status::Disabled).unwrap();
     entity("front").send("c").unwrap();
@@ -292,10 +221,7 @@ fn a_batch_delete_takes_the_oldest_messages_before_a_time() {
     let mut peer = Peer::connect(&broker);
     let body = map!["message-count" => 2, "enqueued-time-utc" => SystemTime::now() + HOUR];
     for expected in [map!["message-count" => 2], map!["message-count" => 1], NULL] {
-        assert_eq!(
-            peer.manage("q", "batch-delete-messages", body.clone()),
-            Ok(expected)
-        );
+        assert_eq!(peer.manage("q", "batch-delete-messages", body.clone()), Ok(expected));
     }
     assert_eq!(bodies(&queue), ["new"]);
 }
@@ -304,9 +230,7 @@ fn a_batch_delete_takes_the_oldest_messages_before_a_time() {
 fn a_time_to_live_beyond_the_header_is_read_from_the_expiry_time() {
     let (broker, queue) = with_queue("q");
     let hundred_days = Duration::from_secs(100 * 86_400);
-    queue
-        .send(Message::new("a").with_time_to_live(hundred_days))
-        .unwrap();
+    queue.send(Message::new("a").with_time_to_live(hundred_days)).unwrap();
     broker.fast_forward(hundred_days - HOUR);
     assert_eq!(queue.messages()[0].time_to_live(), Some(hundred_days));
     broker.fast_forward(HOUR);

@@ -14,22 +14,10 @@ const MAX_DELIVERIES: u32 = 3;
 
 #[derive(Clone, Debug)]
 enum Step {
-    Send {
-        session: u8,
-    },
-    Receive {
-        by: usize,
-        session: u8,
-        credit: u32,
-    },
-    Settle {
-        by: usize,
-        which: usize,
-        outcome: u64,
-    },
-    Detach {
-        by: usize,
-    },
+    Send { session: u8 },
+    Receive { by: usize, session: u8, credit: u32 },
+    Settle { by: usize, which: usize, outcome: u64 },
+    Detach { by: usize },
     ExpireLocks,
 }
 
@@ -71,14 +59,9 @@ struct Run {
 
 impl Run {
     fn new(has_sessions: bool) -> Self {
-        let queue = Queue::new("q")
-            .lock_duration(HOUR)
-            .max_delivery_count(MAX_DELIVERIES);
-        let (broker, queue) = with_queue(if has_sessions {
-            queue.requires_session()
-        } else {
-            queue
-        });
+        let queue = Queue::new("q").lock_duration(HOUR).max_delivery_count(MAX_DELIVERIES);
+        let (broker, queue) =
+            with_queue(if has_sessions { queue.requires_session() } else { queue });
         let mut peer = Peer::connect(&broker);
         peer.sender("q");
         Self {
@@ -96,11 +79,7 @@ impl Run {
     fn take(&mut self, step: Step) {
         match step {
             Step::Send { session } => self.send(session),
-            Step::Receive {
-                by,
-                session,
-                credit,
-            } => {
+            Step::Receive { by, session, credit } => {
                 self.attach(by, session);
                 self.receive(by, credit);
             }
@@ -108,16 +87,9 @@ impl Run {
             Step::Detach { by } => self.detach(by),
             Step::ExpireLocks => self.expire_locks(),
         }
-        let locked = self
-            .messages
-            .values()
-            .filter(|message| message.lock.is_some())
-            .count();
+        let locked = self.messages.values().filter(|message| message.lock.is_some()).count();
         let counts = self.queue.counts();
-        assert_eq!(
-            (counts.locked, counts.available),
-            (locked, self.messages.len() - locked)
-        );
+        assert_eq!((counts.locked, counts.available), (locked, self.messages.len() - locked));
     }
 
     fn send(&mut self, session: u8) {
@@ -125,35 +97,21 @@ impl Run {
         self.queue
             .send(Message::new(self.sent.to_string()).with_session_id(session.to_string()))
             .unwrap();
-        self.messages.insert(
-            self.sent,
-            Expected {
-                session,
-                charged: 0,
-                lock: None,
-            },
-        );
+        self.messages.insert(self.sent, Expected { session, charged: 0, lock: None });
     }
 
     fn attach(&mut self, by: usize, session: u8) {
         if self.receivers[by].is_some() {
             return;
         }
-        let is_held = self
-            .receivers
-            .iter()
-            .flatten()
-            .any(|other| other.session == session);
+        let is_held = self.receivers.iter().flatten().any(|other| other.session == session);
         let link = self.peer.attach(match self.has_sessions {
             true => Attach::session("q", session.to_string()),
             false => Attach::receiver("q"),
         });
         assert_eq!(link.is_err(), self.has_sessions && is_held);
-        self.receivers[by] = link.ok().map(|link| Receiver {
-            link,
-            session,
-            unsettled: Vec::new(),
-        });
+        self.receivers[by] =
+            link.ok().map(|link| Receiver { link, session, unsettled: Vec::new() });
     }
 
     /// The oldest unlocked messages come, in order, and no others.
@@ -166,13 +124,8 @@ impl Run {
             message.lock.is_none() && (!self.has_sessions || message.session == receiver.session)
         });
         for (&number, message) in due.take(credit as usize) {
-            let delivery = deliveries
-                .next()
-                .expect("an available message is delivered");
-            assert_eq!(
-                delivery.label(),
-                format!("{number}#{}", message.charged + 1)
-            );
+            let delivery = deliveries.next().expect("an available message is delivered");
+            assert_eq!(delivery.label(), format!("{number}#{}", message.charged + 1));
             message.lock = Some(delivery.token());
             receiver.unsettled.push((number, delivery));
         }
@@ -180,21 +133,15 @@ impl Run {
     }
 
     fn settle(&mut self, by: usize, which: usize, outcome: u64) {
-        let Some(Receiver { unsettled, .. }) = self.receivers[by]
-            .as_mut()
-            .filter(|it| !it.unsettled.is_empty())
+        let Some(Receiver { unsettled, .. }) =
+            self.receivers[by].as_mut().filter(|it| !it.unsettled.is_empty())
         else {
             return;
         };
         let (number, delivery) = unsettled.remove(which % unsettled.len());
-        let is_held = self
-            .messages
-            .get(&number)
-            .is_some_and(|it| it.lock == Some(delivery.token()));
-        assert_eq!(
-            self.peer.settle(&delivery, composite![outcome]).is_ok(),
-            is_held
-        );
+        let is_held =
+            self.messages.get(&number).is_some_and(|it| it.lock == Some(delivery.token()));
+        assert_eq!(self.peer.settle(&delivery, composite![outcome]).is_ok(), is_held);
         match outcome {
             _ if !is_held => {}
             ACCEPTED => drop(self.messages.remove(&number)),
@@ -209,28 +156,19 @@ impl Run {
         };
         self.peer.detach(receiver.link);
         if self.has_sessions {
-            receiver
-                .unsettled
-                .iter()
-                .for_each(|&(number, _)| self.unlock(number, false));
+            receiver.unsettled.iter().for_each(|&(number, _)| self.unlock(number, false));
         }
     }
 
     fn expire_locks(&mut self) {
         self.broker.fast_forward(HOUR);
-        let locked = self
-            .messages
-            .iter()
-            .filter(|(_, message)| message.lock.is_some());
+        let locked = self.messages.iter().filter(|(_, message)| message.lock.is_some());
         for number in locked.map(|(&number, _)| number).collect::<Vec<_>>() {
             self.unlock(number, true);
         }
         if self.has_sessions {
             for receiver in self.receivers.iter_mut().filter_map(Option::take) {
-                assert_eq!(
-                    self.peer.detached(&receiver.link),
-                    "com.microsoft:session-lock-lost"
-                );
+                assert_eq!(self.peer.detached(&receiver.link), "com.microsoft:session-lock-lost");
             }
         }
     }
@@ -251,17 +189,11 @@ impl Run {
 
     fn assert_nothing_is_lost(mut self) {
         let numbers = |entity: &EntityHandle| {
-            bodies(entity)
-                .iter()
-                .map(|body| body.parse().unwrap())
-                .collect::<Vec<u32>>()
+            bodies(entity).iter().map(|body| body.parse().unwrap()).collect::<Vec<u32>>()
         };
         self.dead.sort();
         assert_eq!(numbers(&self.queue.dead_letter_queue()), self.dead);
-        assert_eq!(
-            numbers(&self.queue),
-            self.messages.keys().copied().collect::<Vec<_>>()
-        );
+        assert_eq!(numbers(&self.queue), self.messages.keys().copied().collect::<Vec<_>>());
         let left = (self.messages.len() + self.dead.len()) as u64;
         assert_eq!(self.queue.ledger().completed + left, u64::from(self.sent));
     }

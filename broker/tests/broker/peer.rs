@@ -199,16 +199,8 @@ impl Peer {
         let name = Value::from(format!("link-{handle}"));
         let answer = self.find(ATTACH, |attach| *attach.field(0) == name).body;
         let is_refusal = *answer.field(5) == NULL && *answer.field(6) == NULL;
-        let link = Link {
-            handle,
-            answer,
-            count: 0,
-        };
-        if is_refusal {
-            Err(self.detached(&link))
-        } else {
-            Ok(link)
-        }
+        let link = Link { handle, answer, count: 0 };
+        if is_refusal { Err(self.detached(&link)) } else { Ok(link) }
     }
 
     pub fn attach(&mut self, attach: Attach) -> Answer<Link> {
@@ -226,9 +218,7 @@ impl Peer {
 
     /// Waits for the broker's detach, answers it, and gives its condition.
     pub fn detached(&mut self, link: &Link) -> String {
-        let detach = self
-            .find(DETACH, |detach| detach.field(0) == link.answer.field(1))
-            .body;
+        let detach = self.find(DETACH, |detach| detach.field(0) == link.answer.field(1)).body;
         assert_eq!(*detach.field(1), Value::Bool(true));
         self.wire.send(composite![DETACH, link.handle, true]);
         detach.field(2).condition()
@@ -255,11 +245,7 @@ impl Peer {
         let is_on_link = |transfer: &Value| transfer.field(0) == link.answer.field(1);
         let mut bytes = Vec::new();
         loop {
-            let Frame {
-                body: transfer,
-                payload,
-                ..
-            } = self.find(TRANSFER, is_on_link);
+            let Frame { body: transfer, payload, .. } = self.find(TRANSFER, is_on_link);
             bytes.extend(payload);
             if *transfer.field(5) != Value::Bool(true) {
                 link.count += 1;
@@ -277,9 +263,8 @@ impl Peer {
     pub fn drain(&mut self, link: &mut Link, credit: u32) -> Vec<Delivery> {
         self.flow(link, credit, true);
         let handle = link.answer.field(1).clone();
-        let answer = self.find(FLOW, |flow| {
-            *flow.field(4) == handle && *flow.field(8) == true.into()
-        });
+        let answer =
+            self.find(FLOW, |flow| *flow.field(4) == handle && *flow.field(8) == true.into());
         let is_waiting =
             |frame: &Frame| frame.body.code() == TRANSFER && *frame.body.field(0) == handle;
         let mut deliveries = Vec::new();
@@ -296,15 +281,8 @@ impl Peer {
         let mut chunks = bytes.chunks(CHUNK).peekable();
         while let Some(chunk) = chunks.next() {
             let (tag, more) = (id.to_be_bytes().to_vec(), chunks.peek().is_some());
-            let transfer = encode(&composite![
-                TRANSFER,
-                link.handle,
-                id,
-                tag,
-                format,
-                settled,
-                more
-            ]);
+            let transfer =
+                encode(&composite![TRANSFER, link.handle, id, tag, format, settled, more]);
             self.wire.write_body(0, &[&transfer, chunk].concat());
         }
         id
@@ -312,8 +290,7 @@ impl Peer {
 
     pub fn transfer(&mut self, link: &Link, format: u32, bytes: &[u8]) -> Answer<()> {
         let id = self.start_transfer(link, format, false, bytes);
-        self.outcome(true, &id.into())
-            .map(|outcome| assert_eq!(outcome.code(), ACCEPTED))
+        self.outcome(true, &id.into()).map(|outcome| assert_eq!(outcome.code(), ACCEPTED))
     }
 
     pub fn send(&mut self, link: &Link, message: impl Into<Message>) -> Answer<()> {
@@ -322,8 +299,7 @@ impl Peer {
 
     pub fn start_settlement(&mut self, delivery: &Delivery, outcome: Value) {
         let id = delivery.transfer.field(1).clone();
-        self.wire
-            .send(composite![DISPOSITION, true, id, NULL, false, outcome]);
+        self.wire.send(composite![DISPOSITION, true, id, NULL, false, outcome]);
     }
 
     pub fn finish_settlement(&mut self, delivery: &Delivery) -> Answer<Value> {
@@ -361,10 +337,7 @@ impl Peer {
         let (requests, mut replies) = match self.nodes.remove(node) {
             Some(links) => links,
             None => {
-                let settled = |attach| Attach {
-                    settle_modes: [1_u8.into(), NULL],
-                    ..attach
-                };
+                let settled = |attach| Attach { settle_modes: [1_u8.into(), NULL], ..attach };
                 let requests = self.attach(settled(Attach::sender(node)))?;
                 (requests, self.attach(settled(Attach::receiver(node)))?)
             }
@@ -387,11 +360,7 @@ impl Peer {
     }
 
     pub fn renew(&mut self, entity: &str, delivery: &Delivery) -> Answer<Value> {
-        self.manage(
-            entity,
-            "renew-lock",
-            map!["lock-tokens" => array([delivery.token()])],
-        )
+        self.manage(entity, "renew-lock", map!["lock-tokens" => array([delivery.token()])])
     }
 
     pub fn settle_by_token(&mut self, entity: &str, token: Uuid, status: &str) -> Answer<()> {
@@ -412,10 +381,7 @@ pub fn array(values: impl IntoIterator<Item = impl Into<Value>>) -> Value {
 
 /// The messages in the reply to a peek or to a receive by sequence number.
 pub fn messages_in(reply: &Value) -> Vec<ReceivedMessage> {
-    let entries = reply
-        .get("messages")
-        .and_then(Value::as_slice)
-        .unwrap_or_default();
+    let entries = reply.get("messages").and_then(Value::as_slice).unwrap_or_default();
     let read = |entry: &Value| {
         ReceivedMessage::peeked(entry.get("message").unwrap().as_bytes().unwrap().clone())
     };

@@ -43,12 +43,8 @@ fn accept_next_waits_for_a_session_while_other_links_work() {
     assert!(!peer.has(ATTACH));
     peer.wire.send(composite![DETACH, withdrawn, true]);
     let sender = peer.sender("q");
-    peer.send(&sender, Message::new("a1").with_session_id("a"))
-        .unwrap();
-    assert_eq!(
-        *peer.finish_attach(waiting).unwrap().session_id(),
-        "a".into()
-    );
+    peer.send(&sender, Message::new("a1").with_session_id("a")).unwrap();
+    assert_eq!(*peer.finish_attach(waiting).unwrap().session_id(), "a".into());
 }
 
 #[test]
@@ -57,17 +53,11 @@ fn accept_next_times_out_when_it_was_asked_to_or_after_65_seconds() {
     let mut peer = Peer::connect(&broker);
     let patient = peer.start_attach(Attach::session("q", NULL));
     let properties = map![symbol("com.microsoft:timeout") => 5_u32];
-    let hasty = peer.attach(Attach {
-        properties,
-        ..Attach::session("q", NULL)
-    });
+    let hasty = peer.attach(Attach { properties, ..Attach::session("q", NULL) });
     assert_eq!(hasty.unwrap_err(), "com.microsoft:timeout");
     assert!(!peer.has(ATTACH));
     broker.fast_forward(LOCK + LOCK / 12);
-    assert_eq!(
-        peer.finish_attach(patient).unwrap_err(),
-        "com.microsoft:timeout"
-    );
+    assert_eq!(peer.finish_attach(patient).unwrap_err(), "com.microsoft:timeout");
 }
 
 #[test]
@@ -89,10 +79,7 @@ fn closing_the_link_returns_messages_uncharged_and_expiry_charges_them() {
 
     let mut link = peer.attach(Attach::session("q", NULL)).unwrap();
     assert_eq!(labels(&peer.drain(&mut link, 3)), ["a1#2", "a2#2", "a3#1"]);
-    assert_eq!(
-        (queue.ledger().sessions_lost, queue.ledger().sessions_held),
-        (1, 1)
-    );
+    assert_eq!((queue.ledger().sessions_lost, queue.ledger().sessions_held), (1, 1));
 }
 
 #[test]
@@ -103,9 +90,7 @@ fn renewing_the_session_keeps_its_messages_which_have_no_locks_to_renew() {
     let delivery = peer.receive(&mut link);
     for _ in 0..4 {
         broker.fast_forward(LOCK / 2);
-        let reply = peer
-            .manage("q", "renew-session-lock", map!["session-id" => "a"])
-            .unwrap();
+        let reply = peer.manage("q", "renew-session-lock", map!["session-id" => "a"]).unwrap();
         assert!(matches!(reply.get("expiration"), Some(Value::Timestamp(_))));
     }
     assert_eq!(peer.renew("q", &delivery), refused("amqp:not-allowed"));
@@ -117,11 +102,7 @@ fn state_is_the_holders_alone_and_outlives_the_lock() {
     let (broker, queue) = with_messages(&[]);
     let (mut holder, mut other) = (Peer::connect(&broker), Peer::connect(&broker));
     let set = |peer: &mut Peer, state: Value| {
-        peer.manage(
-            "q",
-            "set-session-state",
-            map!["session-id" => "a", "session-state" => state],
-        )
+        peer.manage("q", "set-session-state", map!["session-id" => "a", "session-state" => state])
     };
     let link = holder.attach(Attach::session("q", "a")).unwrap();
     set(&mut holder, vec![1].into()).unwrap();
@@ -149,14 +130,8 @@ fn sessions_with_messages_or_state_are_listed_page_by_page() {
         peer.manage("q", "get-message-sessions", body).unwrap()
     };
     let ever = 253_402_300_800_000;
-    assert_eq!(
-        list(ever, 0),
-        map!["skip" => 2, "sessions-ids" => array(["a", "b"])]
-    );
-    assert_eq!(
-        list(ever, 2),
-        map!["skip" => 3, "sessions-ids" => array(["c"])]
-    );
+    assert_eq!(list(ever, 0), map!["skip" => 2, "sessions-ids" => array(["a", "b"])]);
+    assert_eq!(list(ever, 2), map!["skip" => 3, "sessions-ids" => array(["c"])]);
     assert_eq!(list(ever, 3), NULL);
     assert_eq!(list(0, 0).get("sessions-ids"), Some(&array(["c"])));
 }

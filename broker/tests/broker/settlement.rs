@@ -22,10 +22,7 @@ fn an_abandon_costs_a_delivery_and_a_release_does_not() {
     for (outcome, label) in outcomes.into_iter().zip(["a#1", "a#1", "a#2", "a#3"]) {
         let delivery = peer.receive(&mut link);
         assert_eq!(delivery.label(), label);
-        assert_eq!(
-            peer.settle(&delivery, outcome.clone()).unwrap().code(),
-            outcome.code()
-        );
+        assert_eq!(peer.settle(&delivery, outcome.clone()).unwrap().code(), outcome.code());
     }
     assert_eq!(bodies(&queue), ["b"]);
 }
@@ -43,10 +40,7 @@ fn the_last_allowed_delivery_ends_in_the_dead_letter_queue_whether_abandoned_or_
     }
     assert_eq!(bodies(&queue.dead_letter_queue()), ["abandoned", "expired"]);
     for message in queue.dead_letters() {
-        assert_eq!(
-            message.dead_letter_reason(),
-            Some("MaxDeliveryCountExceeded")
-        );
+        assert_eq!(message.dead_letter_reason(), Some("MaxDeliveryCountExceeded"));
     }
 }
 
@@ -63,10 +57,7 @@ fn a_dead_letter_keeps_its_reason_with_either_kind_of_key_and_cannot_die_twice()
             composite![ERROR, symbol("com.microsoft:dead-letter"), NULL, info]
         ];
         let delivery = peer.receive(&mut link);
-        assert_eq!(
-            peer.settle(&delivery, outcome.clone()),
-            Ok(composite![REJECTED, NULL])
-        );
+        assert_eq!(peer.settle(&delivery, outcome.clone()), Ok(composite![REJECTED, NULL]));
 
         let dead = peer.receive(&mut dead_letters);
         assert_eq!(dead.message().dead_letter_reason(), Some("Invalid"));
@@ -79,23 +70,15 @@ fn a_dead_letter_keeps_its_reason_with_either_kind_of_key_and_cannot_die_twice()
 #[test]
 fn changed_properties_replace_those_of_the_same_name() {
     let (broker, queue) = with_queue("q");
-    let message = servicebus_broker::Message::new("a")
-        .with_property("kept", 1)
-        .with_property("tries", 1);
+    let message =
+        servicebus_broker::Message::new("a").with_property("kept", 1).with_property("tries", 1);
     queue.send(message).unwrap();
     let mut peer = Peer::connect(&broker);
     let mut link = peer.receiver("q");
     let first = peer.receive(&mut link);
-    peer.settle(
-        &first,
-        composite![MODIFIED, NULL, NULL, map![symbol("tries") => 2]],
-    )
-    .unwrap();
+    peer.settle(&first, composite![MODIFIED, NULL, NULL, map![symbol("tries") => 2]]).unwrap();
     let second = peer.receive(&mut link).message();
-    assert_eq!(
-        *second.properties(),
-        [("kept", 1), ("tries", 2)].into_iter().collect()
-    );
+    assert_eq!(*second.properties(), [("kept", 1), ("tries", 2)].into_iter().collect());
 }
 
 #[test]
@@ -115,21 +98,11 @@ fn a_renewal_outlasts_the_first_lock_and_a_lost_lock_refuses_everything() {
     let second = peer.receive(&mut link);
     assert_eq!(second.label(), "a#2");
     assert_eq!(peer.renew("q", &first), refused(LOCK_LOST));
-    assert_eq!(
-        peer.settle_by_token("q", first.token(), "completed"),
-        refused(LOCK_LOST)
-    );
+    assert_eq!(peer.settle_by_token("q", first.token(), "completed"), refused(LOCK_LOST));
     assert_eq!(peer.complete(&first), refused(LOCK_LOST));
     assert_eq!(peer.complete(&second), Ok(()));
     let ledger = queue.ledger();
-    assert_eq!(
-        (
-            ledger.renewals,
-            ledger.renewals_refused,
-            ledger.settlements_refused
-        ),
-        (4, 1, 2)
-    );
+    assert_eq!((ledger.renewals, ledger.renewals_refused, ledger.settlements_refused), (4, 1, 2));
 }
 
 #[test]
@@ -142,10 +115,7 @@ fn a_lock_outlives_its_connection_unless_locks_are_voided() {
         let mut link = peer.receiver("q");
         let token = peer.receive(&mut link).token();
         broker.cut_connections();
-        assert_eq!(
-            Peer::connect(&broker).settle_by_token("q", token, "completed"),
-            expected
-        );
+        assert_eq!(Peer::connect(&broker).settle_by_token("q", token, "completed"), expected);
     }
 }
 
@@ -160,8 +130,7 @@ fn a_deferred_message_is_reached_only_by_its_number() {
     assert_eq!(fetch(&mut peer), refused("com.microsoft:message-not-found"));
 
     let delivery = peer.receive(&mut link);
-    peer.settle(&delivery, composite![MODIFIED, NULL, true])
-        .unwrap();
+    peer.settle(&delivery, composite![MODIFIED, NULL, true]).unwrap();
     for status in ["abandoned", "defered", "suspended"] {
         assert!(peer.drain(&mut link, 1).is_empty());
         let reply = fetch(&mut peer).unwrap();
@@ -182,14 +151,7 @@ fn one_disposition_settles_a_range_and_a_settled_one_gets_no_answer() {
     let mut peer = Peer::connect(&broker);
     let mut link = peer.receiver("q");
     peer.drain(&mut link, 4);
-    peer.wire.send(composite![
-        DISPOSITION,
-        true,
-        0_u32,
-        2_u32,
-        true,
-        composite![ACCEPTED]
-    ]);
+    peer.wire.send(composite![DISPOSITION, true, 0_u32, 2_u32, true, composite![ACCEPTED]]);
     assert!(!peer.has(DISPOSITION));
     assert_eq!(bodies(&queue), ["d"]);
 }
@@ -200,12 +162,7 @@ fn receive_and_delete_sends_settled_messages_that_are_gone() {
     queue.send("a").unwrap();
     let mut peer = Peer::connect(&broker);
     let settle_modes = [1_u8.into(), 0_u8.into()];
-    let mut link = peer
-        .attach(Attach {
-            settle_modes,
-            ..Attach::receiver("q")
-        })
-        .unwrap();
+    let mut link = peer.attach(Attach { settle_modes, ..Attach::receiver("q") }).unwrap();
     let delivery = peer.receive(&mut link);
     assert_eq!(*delivery.transfer.field(4), true.into());
     assert_eq!(delivery.message().locked_until(), None);

@@ -29,41 +29,17 @@ fn a_mistake_in_the_set_up_is_named() {
     let running = start(Broker::builder());
     let builder = Broker::builder;
     for (builder, kind, expected) in [
-        (
-            builder().queue("has space"),
-            ErrorKind::Config,
-            "\"has space\" has ' '",
-        ),
-        (
-            builder().queue("q").topic("Q"),
-            ErrorKind::AlreadyExists,
-            "'Q' already exists",
-        ),
+        (builder().queue("has space"), ErrorKind::Config, "\"has space\" has ' '"),
+        (builder().queue("q").topic("Q"), ErrorKind::AlreadyExists, "'Q' already exists"),
         (
             builder().queue(Queue::new("q").max_delivery_count(0)),
             ErrorKind::Config,
             "delivery count",
         ),
-        (
-            builder().queue(Queue::new("q").forward_to("nowhere")),
-            ErrorKind::Config,
-            "'nowhere'",
-        ),
-        (
-            builder().idle_link_timeout(Duration::ZERO),
-            ErrorKind::Config,
-            "idle_link_timeout",
-        ),
-        (
-            builder().tls("certificate", "key"),
-            ErrorKind::Config,
-            "PEM",
-        ),
-        (
-            builder().port(running.address().port()),
-            ErrorKind::Io,
-            "cannot listen on 127.0.0.1",
-        ),
+        (builder().queue(Queue::new("q").forward_to("nowhere")), ErrorKind::Config, "'nowhere'"),
+        (builder().idle_link_timeout(Duration::ZERO), ErrorKind::Config, "idle_link_timeout"),
+        (builder().tls("certificate", "key"), ErrorKind::Config, "PEM"),
+        (builder().port(running.address().port()), ErrorKind::Io, "cannot listen on 127.0.0.1"),
     ] {
         let error = block_on(builder.start()).unwrap_err();
         assert_eq!(error.kind(), kind, "{error}");
@@ -75,10 +51,7 @@ fn a_mistake_in_the_set_up_is_named() {
 fn an_entity_that_forwards_to_nowhere_is_not_added() {
     let broker = start(Broker::builder());
     let topic = Topic::new("t").subscription(Subscription::new("s").forward_to("q"));
-    assert_eq!(
-        broker.add_topic(topic.clone()).unwrap_err().kind(),
-        ErrorKind::Config
-    );
+    assert_eq!(broker.add_topic(topic.clone()).unwrap_err().kind(), ErrorKind::Config);
     broker.add_queue("q").unwrap();
     broker.add_topic(topic).unwrap();
     assert_eq!(broker.entity_paths(), ["q", "t", "t/Subscriptions/s"]);
@@ -92,10 +65,7 @@ fn an_attach_to_the_wrong_kind_of_entity_is_refused() {
         (Attach::sender("missing"), "amqp:not-found"),
         (Attach::receiver("t"), "amqp:not-allowed"),
         (Attach::sender("t/Subscriptions/s"), "amqp:not-allowed"),
-        (
-            Attach::sender("t/Subscriptions/s/$DeadLetterQueue"),
-            "amqp:not-allowed",
-        ),
+        (Attach::sender("t/Subscriptions/s/$DeadLetterQueue"), "amqp:not-allowed"),
     ] {
         assert_eq!(peer.attach(attach).unwrap_err(), condition);
     }
@@ -112,10 +82,7 @@ fn disabling_an_entity_detaches_the_links_that_it_no_longer_takes() {
     peer.send(&sender, "a").unwrap();
     queue.set_status(Status::Disabled).unwrap();
     assert_eq!(peer.detached(&sender), "com.microsoft:entity-disabled");
-    assert_eq!(
-        peer.attach(Attach::sender("q")).unwrap_err(),
-        "com.microsoft:entity-disabled"
-    );
+    assert_eq!(peer.attach(Attach::sender("q")).unwrap_err(), "com.microsoft:entity-disabled");
     queue.set_status(Status::Active).unwrap();
     let mut receiver = peer.receiver("q");
     assert_eq!(peer.receive(&mut receiver).label(), "a#1");
@@ -168,11 +135,8 @@ fn a_request_that_names_a_link_keeps_it_from_idling_out() {
 #[test]
 fn heartbeats_are_sent_and_are_required() {
     let broker = start(Broker::builder());
-    let mut peer = Peer::with_limits(
-        &broker,
-        composite![OPEN, "peer", NULL, NULL, NULL, 20_000_u32],
-        WINDOW,
-    );
+    let mut peer =
+        Peer::with_limits(&broker, composite![OPEN, "peer", NULL, NULL, NULL, 20_000_u32], WINDOW);
     broker.fast_forward(Duration::from_secs(10));
     assert_eq!(peer.wire.read().unwrap().body, NULL);
 
@@ -199,38 +163,20 @@ fn the_events_tell_a_messages_story_and_a_waiter_wakes_when_it_ends() {
 
     use EventKind::{Abandoned, Completed, Delivered, Enqueued};
     let events = queue.events();
-    let story: Vec<_> = events
-        .iter()
-        .filter_map(|event| Some((event.kind(), event.delivery_count()?)))
-        .collect();
+    let story: Vec<_> =
+        events.iter().filter_map(|event| Some((event.kind(), event.delivery_count()?))).collect();
     assert_eq!(
         story,
-        [
-            (Enqueued, 1),
-            (Delivered, 1),
-            (Abandoned, 1),
-            (Delivered, 2),
-            (Completed, 2)
-        ]
+        [(Enqueued, 1), (Delivered, 1), (Abandoned, 1), (Delivered, 2), (Completed, 2)]
     );
 }
 
 #[test]
 fn the_event_log_keeps_the_latest_and_counts_the_rest() {
     let broker = start(Broker::builder().queue("q").event_capacity(2));
-    broker
-        .entity("q")
-        .unwrap()
-        .send_all(["a", "b", "c"])
-        .unwrap();
-    let numbers: Vec<_> = broker
-        .take_events()
-        .iter()
-        .map(|event| event.sequence_number())
-        .collect();
+    broker.entity("q").unwrap().send_all(["a", "b", "c"]).unwrap();
+    let numbers: Vec<_> =
+        broker.take_events().iter().map(|event| event.sequence_number()).collect();
     assert_eq!(numbers, [Some(2), Some(3)]);
-    assert_eq!(
-        (broker.traffic().events_dropped, broker.events().len()),
-        (1, 0)
-    );
+    assert_eq!((broker.traffic().events_dropped, broker.events().len()), (1, 0));
 }

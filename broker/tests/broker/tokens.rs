@@ -21,10 +21,7 @@ fn sign((name, key): (&str, &str), path: &str, expiry: SystemTime) -> String {
     let mut mac = Hmac::<sha2::Sha256>::new_from_slice(key.as_bytes()).unwrap();
     mac.update(format!("{resource}\n{expiry}").as_bytes());
     let signature = base64::engine::general_purpose::STANDARD.encode(mac.finalize().into_bytes());
-    format!(
-        "SharedAccessSignature skn={name}&se={expiry}&sig={}&sr={resource}",
-        escape(&signature)
-    )
+    format!("SharedAccessSignature skn={name}&se={expiry}&sig={}&sr={resource}", escape(&signature))
 }
 
 fn put(peer: &mut Peer, kind: &str, path: &str, token: &str) -> i32 {
@@ -32,11 +29,7 @@ fn put(peer: &mut Peer, kind: &str, path: &str, token: &str) -> i32 {
         .with_property("operation", "put-token")
         .with_property("type", kind)
         .with_property("name", format!("amqps://localhost:5671/{path}"));
-    match peer
-        .exchange("$cbs", request)
-        .unwrap()
-        .property("status-code")
-    {
+    match peer.exchange("$cbs", request).unwrap().property("status-code") {
         Some(&Value::I32(status)) => status,
         other => panic!("the status is {other:?}"),
     }
@@ -60,10 +53,7 @@ fn a_token_needs_the_right_signature_audience_and_expiry() {
     ] {
         assert_eq!(put(&mut peer, SAS, "orders", &token), 401, "{token}");
     }
-    assert_eq!(
-        peer.attach(Attach::sender("orders")).unwrap_err(),
-        UNAUTHORIZED
-    );
+    assert_eq!(peer.attach(Attach::sender("orders")).unwrap_err(), UNAUTHORIZED);
     assert_eq!(put(&mut peer, SAS, "orders", &sign(ROOT, "", later)), 202);
     peer.sender("orders");
 }
@@ -84,21 +74,13 @@ fn a_token_covers_what_lies_beneath_its_audience_with_its_keys_rights() {
     let builder = Broker::builder().queue("orders").queue("orders2");
     let broker = start(builder.shared_access_key("listener", "key", Rights::Listen));
     let mut peer = anonymous(&broker);
-    put(
-        &mut peer,
-        SAS,
-        "Orders",
-        &sign(("listener", "key"), "", SystemTime::now() + HOUR),
-    );
+    put(&mut peer, SAS, "Orders", &sign(("listener", "key"), "", SystemTime::now() + HOUR));
     peer.receiver("orders");
     peer.receiver("orders/$DeadLetterQueue");
     for attach in [Attach::sender("orders"), Attach::receiver("orders2")] {
         assert_eq!(peer.attach(attach).unwrap_err(), UNAUTHORIZED);
     }
-    assert_eq!(
-        peer.manage("orders", "schedule-message", map![]),
-        refused(UNAUTHORIZED)
-    );
+    assert_eq!(peer.manage("orders", "schedule-message", map![]), refused(UNAUTHORIZED));
 }
 
 #[test]
@@ -107,20 +89,10 @@ fn a_link_is_detached_when_its_token_expires_unless_a_new_one_came() {
     broker.add_queue("fresh").unwrap();
     let mut peer = anonymous(&broker);
     let [stale, fresh] = ["stale", "fresh"].map(|path| {
-        put(
-            &mut peer,
-            SAS,
-            path,
-            &sign(ROOT, path, SystemTime::now() + HOUR),
-        );
+        put(&mut peer, SAS, path, &sign(ROOT, path, SystemTime::now() + HOUR));
         peer.sender(path)
     });
-    put(
-        &mut peer,
-        SAS,
-        "fresh",
-        &sign(ROOT, "fresh", SystemTime::now() + 3 * HOUR),
-    );
+    put(&mut peer, SAS, "fresh", &sign(ROOT, "fresh", SystemTime::now() + 3 * HOUR));
     broker.fast_forward(2 * HOUR);
     assert_eq!(peer.detached(&stale), UNAUTHORIZED);
     assert_eq!(peer.send(&fresh, "a"), Ok(()));
@@ -140,10 +112,7 @@ fn only_a_registered_bearer_token_is_accepted() {
 fn a_wrong_password_ends_the_connection() {
     let (broker, _queue) = with_queue("q");
     let mut wire = Wire::connect(&broker);
-    assert_eq!(
-        wire.authenticate("PLAIN", b"\0RootManageSharedAccessKey\0wrong"),
-        Value::U8(1)
-    );
+    assert_eq!(wire.authenticate("PLAIN", b"\0RootManageSharedAccessKey\0wrong"), Value::U8(1));
     assert!(wire.read().is_none());
 }
 

@@ -19,11 +19,7 @@ fn order() -> Message {
 }
 
 fn with_rules(rules: impl IntoIterator<Item = Rule>) -> Topic {
-    Topic::new("t").subscription(
-        rules
-            .into_iter()
-            .fold(Subscription::new("s"), Subscription::rule),
-    )
+    Topic::new("t").subscription(rules.into_iter().fold(Subscription::new("s"), Subscription::rule))
 }
 
 /// Publishes the order, and gives the subscription.
@@ -34,23 +30,14 @@ fn publish(
     if let Ok(old) = broker.entity("t") {
         old.delete().unwrap();
     }
-    broker
-        .add_topic(with_rules(rules))
-        .unwrap()
-        .send(order())
-        .unwrap();
+    broker.add_topic(with_rules(rules)).unwrap().send(order()).unwrap();
     broker.entity("t/subscriptions/s").unwrap()
 }
 
 #[test]
 fn sql_filters_select_by_three_valued_logic() {
     let broker = start(Broker::builder());
-    let selects = |filter: &str| {
-        publish(&broker, [Rule::sql("r", filter)])
-            .counts()
-            .available
-            == 1
-    };
+    let selects = |filter: &str| publish(&broker, [Rule::sql("r", filter)]).counts().available == 1;
     for filter in [
         "total > 1000 AND weight <= .5",
         "TOTAL = 1200.0 and user.region <> 'EU-WEST'",
@@ -93,23 +80,11 @@ fn an_invalid_rule_is_refused_with_the_place_and_the_cause() {
         (filter("sys.Colour = 1"), "no such system property"),
         (filter("total = 99999999999999999999"), "out of range"),
         (filter("1 + 1"), "not a condition"),
-        (
-            filter(&format!("{}1=1{}", "(".repeat(400), ")".repeat(400))),
-            "nested more than 32",
-        ),
+        (filter(&format!("{}1=1{}", "(".repeat(400), ")".repeat(400))), "nested more than 32"),
         (filter(&"a".repeat(1025)), "longer than 1024"),
-        (
-            filter("1=1").action("SET sys.Size = 1"),
-            "a property that can be set",
-        ),
-        (
-            filter("1=1").action("SET a = 1;".repeat(33)),
-            "more than 32",
-        ),
-        (
-            Rule::correlation("r", CorrelationFilter::new()),
-            "names no property",
-        ),
+        (filter("1=1").action("SET sys.Size = 1"), "a property that can be set"),
+        (filter("1=1").action("SET a = 1;".repeat(33)), "more than 32"),
+        (Rule::correlation("r", CorrelationFilter::new()), "names no property"),
     ] {
         let error = broker.add_topic(with_rules([rule])).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Config);
@@ -123,10 +98,7 @@ fn the_longest_and_deepest_filters_run_on_the_brokers_own_thread() {
     let broker = start(Broker::builder().topic(with_rules([Rule::sql("none", "1=0")])));
     let mut peer = Peer::connect(&broker);
     let deepest = format!("{}1=1{}", "(".repeat(32), ")".repeat(32));
-    for (name, expression) in [
-        ("long", format!("1{}>0", "+1".repeat(510))),
-        ("deep", deepest),
-    ] {
+    for (name, expression) in [("long", format!("1{}>0", "+1".repeat(510))), ("deep", deepest)] {
         let description = map!["sql-filter" => map!["expression" => expression], "sql-rule-action" => map!["expression" => "SET a = 1"]];
         peer.manage(
             "t/Subscriptions/s",
@@ -137,14 +109,7 @@ fn the_longest_and_deepest_filters_run_on_the_brokers_own_thread() {
     }
     let link = peer.sender("t");
     peer.send(&link, "a").unwrap();
-    assert_eq!(
-        broker
-            .entity("t/Subscriptions/s")
-            .unwrap()
-            .counts()
-            .available,
-        2
-    );
+    assert_eq!(broker.entity("t/Subscriptions/s").unwrap().counts().available, 2);
 }
 
 #[test]
@@ -156,12 +121,7 @@ fn a_correlation_filter_needs_all_of_its_values() {
         (refunds().property("region", "us"), 0),
         (refunds().to("someone"), 0),
     ] {
-        assert_eq!(
-            publish(&broker, [Rule::correlation("r", filter)])
-                .counts()
-                .available,
-            copies
-        );
+        assert_eq!(publish(&broker, [Rule::correlation("r", filter)]).counts().available, copies);
     }
 }
 
@@ -169,19 +129,13 @@ fn a_correlation_filter_needs_all_of_its_values() {
 fn plain_rules_share_one_copy_and_each_action_changes_a_copy_of_its_own() {
     let broker = start(Broker::builder());
     let action = "SET total = total * 2; SET sys.Label = 'large'; REMOVE region";
-    let rules = [
-        Rule::sql("a", "1=1"),
-        Rule::sql("b", "1=1"),
-        Rule::sql("double", "1=1").action(action),
-    ];
+    let rules =
+        [Rule::sql("a", "1=1"), Rule::sql("b", "1=1"), Rule::sql("double", "1=1").action(action)];
     let [plain, changed] = &publish(&broker, rules).messages()[..] else {
         panic!("there are not two copies");
     };
     assert_eq!(plain.properties(), order().properties());
-    assert_eq!(
-        (changed.subject(), changed.property("Region")),
-        (Some("large"), None)
-    );
+    assert_eq!((changed.subject(), changed.property("Region")), (Some("large"), None));
     assert_eq!(changed.property("total"), Some(&Value::I64(2400)));
     assert_eq!(changed.property("RuleName"), Some(&"double".into()));
 }
@@ -190,12 +144,7 @@ fn plain_rules_share_one_copy_and_each_action_changes_a_copy_of_its_own() {
 fn a_rule_that_fails_on_a_message_dead_letters_it() {
     let broker = start(Broker::builder());
     let dead = publish(&broker, [Rule::sql("r", "total / 0 = 1")]).dead_letters();
-    assert!(
-        dead[0]
-            .dead_letter_description()
-            .unwrap()
-            .contains("division by zero")
-    );
+    assert!(dead[0].dead_letter_description().unwrap().contains("division by zero"));
 }
 
 #[test]
@@ -206,39 +155,20 @@ fn rules_are_added_listed_and_removed_over_the_wire() {
     let filter = map!["correlation-filter" => map!["label" => "refund", "to" => NULL], "sql-rule-action" => NULL];
     let add = map!["rule-name" => "refunds", "rule-description" => filter];
     manage("add-rule", add.clone()).unwrap();
-    assert_eq!(
-        manage("add-rule", add),
-        refused("com.microsoft:entity-already-exists")
-    );
+    assert_eq!(manage("add-rule", add), refused("com.microsoft:entity-already-exists"));
 
     let reply = manage("enumerate-rules", map!["skip" => 0, "top" => 10]).unwrap();
     let rules = reply.get("rules").unwrap().as_slice().unwrap();
     let [default, refunds] = [0, 1].map(|index| rules[index].get("rule-description").unwrap());
-    assert_eq!(
-        (default.code(), default.field(0).code()),
-        (0x0137_0000_0004, 0x13_7000_0007)
-    );
-    assert_eq!(
-        (default.field(1).code(), default.field(2)),
-        (0x0137_0000_0005, &"$Default".into())
-    );
+    assert_eq!((default.code(), default.field(0).code()), (0x0137_0000_0004, 0x13_7000_0007));
+    assert_eq!((default.field(1).code(), default.field(2)), (0x0137_0000_0005, &"$Default".into()));
     assert_eq!(
         (refunds.field(0).code(), refunds.field(0).field(4)),
         (0x13_7000_0009, &"refund".into())
     );
 
     manage("remove-rule", map!["rule-name" => "$Default"]).unwrap();
-    assert_eq!(
-        manage("remove-rule", map!["rule-name" => "$Default"]),
-        refused("amqp:not-found")
-    );
-    broker
-        .entity("t")
-        .unwrap()
-        .send_all([Message::new("other"), order()])
-        .unwrap();
-    assert_eq!(
-        bodies(&broker.entity("t/Subscriptions/s").unwrap()),
-        ["order"]
-    );
+    assert_eq!(manage("remove-rule", map!["rule-name" => "$Default"]), refused("amqp:not-found"));
+    broker.entity("t").unwrap().send_all([Message::new("other"), order()]).unwrap();
+    assert_eq!(bodies(&broker.entity("t/Subscriptions/s").unwrap()), ["order"]);
 }

@@ -131,13 +131,7 @@ impl Wire {
     pub fn authenticate(&mut self, mechanism: &str, response: &[u8]) -> Value {
         assert_eq!(&self.exchange_headers(SASL), SASL);
         let offer = self.expect(SASL_MECHANISMS);
-        assert!(
-            offer
-                .field(0)
-                .as_slice()
-                .unwrap()
-                .contains(&symbol(mechanism))
-        );
+        assert!(offer.field(0).as_slice().unwrap().contains(&symbol(mechanism)));
         self.send(composite![SASL_INIT, symbol(mechanism), response.to_vec()]);
         self.expect(SASL_OUTCOME).field(0).clone()
     }
@@ -147,17 +141,9 @@ impl Wire {
         let size = u32::from_be_bytes(self.read_bytes(4)?.try_into().unwrap()) as usize;
         let bytes = self.read_bytes(size - 4)?;
         let mut rest = &bytes[4..];
-        let body = if rest.is_empty() {
-            NULL
-        } else {
-            codec::decode(&mut rest).unwrap()
-        };
+        let body = if rest.is_empty() { NULL } else { codec::decode(&mut rest).unwrap() };
         let payload = rest.to_vec();
-        Some(Frame {
-            size,
-            body,
-            payload,
-        })
+        Some(Frame { size, body, payload })
     }
 
     pub fn expect(&mut self, code: u64) -> Value {
@@ -167,9 +153,7 @@ impl Wire {
     }
 
     pub fn read_to_end(&mut self) -> Vec<u8> {
-        std::iter::from_fn(|| self.read_bytes(1))
-            .flatten()
-            .collect()
+        std::iter::from_fn(|| self.read_bytes(1)).flatten().collect()
     }
 
     fn read_bytes(&mut self, count: usize) -> Option<Vec<u8>> {

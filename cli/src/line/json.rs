@@ -110,10 +110,7 @@ impl<'de> Visitor<'de> for Members<'de> {
         }
         let mut names = HashSet::new();
         if let Some((name, _)) = self.0.iter().find(|(name, _)| !names.insert(name)) {
-            return Err(serde::de::Error::custom(format!(
-                "{} comes twice",
-                quoted(name)
-            )));
+            return Err(serde::de::Error::custom(format!("{} comes twice", quoted(name))));
         }
         Ok(self)
     }

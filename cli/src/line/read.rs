@@ -64,15 +64,12 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
         bodies.push(Body::Value(Value::Null));
     }
     match <[Body; 1]>::try_from(bodies) {
-        Ok([body]) => Ok(Parsed {
-            message: message.with_body(body),
-            unknown,
-        }),
-        Err(bodies) if bodies.is_empty() => Err(
-            "it has no \"body\", \"body_base64\", \"body_value\" or \"body_sequence\"; \
+        Ok([body]) => Ok(Parsed { message: message.with_body(body), unknown }),
+        Err(bodies) if bodies.is_empty() => {
+            Err("it has no \"body\", \"body_base64\", \"body_value\" or \"body_sequence\"; \
              to send each line as it stands, add --raw"
-                .to_owned(),
-        ),
+                .to_owned())
+        }
         Err(_) => Err("it has more than one body".to_owned()),
     }
 }
@@ -98,13 +95,7 @@ fn body(key: &str, raw: &RawValue) -> Result<Option<Body>, String> {
         "bodybase64" => base64(Json::open(raw)?)?.into(),
         "bodyvalue" => Body::Value(value(raw)?),
         "bodysequence" => {
-            let list = |list| {
-                Json::open(list)?
-                    .into_array()?
-                    .into_iter()
-                    .map(value)
-                    .collect()
-            };
+            let list = |list| Json::open(list)?.into_array()?.into_iter().map(value).collect();
             let lists = Json::open(raw)?.into_array()?.into_iter().map(list);
             Body::Sequence(lists.collect::<Result<_, String>>()?)
         }
@@ -131,9 +122,7 @@ fn setter(key: &str) -> Option<Setter> {
         },
         "scheduledenqueuetime" => |mut message, raw| {
             let time = Value::Timestamp(unix_millis(Json::open(raw)?)?);
-            message
-                .annotations_mut()
-                .insert(names::SCHEDULED_ENQUEUE_TIME, time);
+            message.annotations_mut().insert(names::SCHEDULED_ENQUEUE_TIME, time);
             Ok(message)
         },
         "properties" => |mut message, raw| add(message.properties_mut(), raw).map(|()| message),

@@ -51,14 +51,8 @@ fn tagged(tag: &str, content: Json<'_>, levels: usize) -> Result<Value, String> 
         "short" => integer(content).map(Value::I16),
         "int" => integer(content).map(Value::I32),
         "long" => integer(content).map(Value::I64),
-        "float" => content
-            .into_text()
-            .and_then(|text| float(&text))
-            .map(Value::F32),
-        "double" => content
-            .into_text()
-            .and_then(|text| float(&text))
-            .map(Value::F64),
+        "float" => content.into_text().and_then(|text| float(&text)).map(Value::F32),
+        "double" => content.into_text().and_then(|text| float(&text)).map(Value::F64),
         "decimal32" => hex(content).map(Value::Decimal32),
         "decimal64" => hex(content).map(Value::Decimal64),
         "decimal128" => hex(content).map(Value::Decimal128),
@@ -91,9 +85,7 @@ fn elements(array: Json<'_>, levels: usize) -> Result<Vec<Value>, String> {
 
 fn entries(array: Json<'_>, levels: usize) -> Result<Vec<(Value, Value)>, String> {
     let entries = array.into_array()?.into_iter();
-    entries
-        .map(|entry| pair(Json::open(entry)?, levels))
-        .collect()
+    entries.map(|entry| pair(Json::open(entry)?, levels)).collect()
 }
 
 fn pair(array: Json<'_>, levels: usize) -> Result<(Value, Value), String> {
@@ -118,8 +110,7 @@ fn float<T: FromStr + Into<f64> + Copy>(text: &str) -> Result<T, String> {
 
 fn parsed<T: FromStr>(content: Json<'_>, what: &str) -> Result<T, String> {
     let text = content.into_string()?;
-    text.parse()
-        .map_err(|_| format!("{} is not {what}", quoted(&text)))
+    text.parse().map_err(|_| format!("{} is not {what}", quoted(&text)))
 }
 
 fn hex<const N: usize>(content: Json<'_>) -> Result<[u8; N], String> {

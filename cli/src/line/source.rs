@@ -26,11 +26,7 @@ pub struct Lines<R> {
 impl<R: BufRead> Lines<R> {
     /// The lines of `input`.
     pub fn new(input: R) -> Self {
-        Self {
-            input,
-            encoding: None,
-            number: 0,
-        }
+        Self { input, encoding: None, number: 0 }
     }
 
     fn read_line(&mut self) -> io::Result<Option<String>> {
@@ -95,9 +91,7 @@ impl<R: BufRead> Iterator for Lines<R> {
                 Err(error) => return Some((self.number, Err(error.to_string()))),
             };
             // Files joined with `cat` have byte order marks on later lines too.
-            let line = line
-                .trim_start_matches('\u{feff}')
-                .trim_end_matches(['\r', '\n']);
+            let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
             if !line.trim().is_empty() {
                 return Some((self.number, Ok(line.to_owned())));
             }

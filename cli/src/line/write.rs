@@ -27,16 +27,10 @@ pub fn line(message: &ReceivedMessage) -> String {
         ("delivery_count", Some(integer(message.delivery_count()))),
         ("state", text(state)),
         ("dead_letter_reason", text(message.dead_letter_reason())),
-        (
-            "dead_letter_description",
-            text(message.dead_letter_description()),
-        ),
+        ("dead_letter_description", text(message.dead_letter_description())),
         ("dead_letter_source", text(message.dead_letter_source())),
         ("message_id", message.raw_message_id().as_ref().map(value)),
-        (
-            "correlation_id",
-            message.raw_correlation_id().as_ref().map(value),
-        ),
+        ("correlation_id", message.raw_correlation_id().as_ref().map(value)),
         ("session_id", text(message.session_id())),
         ("reply_to_session_id", text(message.reply_to_session_id())),
         ("subject", text(message.subject())),
@@ -46,26 +40,17 @@ pub fn line(message: &ReceivedMessage) -> String {
         ("reply_to", text(message.reply_to())),
         ("partition_key", text(message.partition_key())),
         ("time_to_live_ms", time_to_live.map(integer)),
-        (
-            "scheduled_enqueue_time",
-            when(message.scheduled_enqueue_time()),
-        ),
+        ("scheduled_enqueue_time", when(message.scheduled_enqueue_time())),
         ("annotations", properties_json(&other_annotations(message))),
         ("properties", properties_json(message.properties())),
         (body_name, Some(body)),
     ];
-    object(
-        members
-            .into_iter()
-            .filter_map(|(name, json)| Some((name, json?))),
-    )
+    object(members.into_iter().filter_map(|(name, json)| Some((name, json?))))
 }
 
 /// The object that holds these properties, unless there are none.
 pub fn properties_json(properties: &Properties) -> Option<String> {
-    let members = properties
-        .iter()
-        .map(|(name, content)| (name, value(content)));
+    let members = properties.iter().map(|(name, content)| (name, value(content)));
     (!properties.is_empty()).then(|| object(members))
 }
 
@@ -80,10 +65,7 @@ fn other_annotations(message: &ReceivedMessage) -> Properties {
         names::SCHEDULED_ENQUEUE_TIME => message.scheduled_enqueue_time().is_some(),
         _ => names::BROKER_ANNOTATIONS.contains(&name),
     };
-    let others = message
-        .annotations()
-        .iter()
-        .filter(|(name, _)| !shown_elsewhere(name));
+    let others = message.annotations().iter().filter(|(name, _)| !shown_elsewhere(name));
     others.map(|(name, value)| (name, value.clone())).collect()
 }
 
@@ -91,10 +73,7 @@ fn body(body: &Body) -> (&'static str, String) {
     let is_binary = |symbol: char| symbol.is_control() && !matches!(symbol, '\t' | '\r' | '\n');
     match body {
         Body::Value(content) => ("body_value", value(content)),
-        Body::Sequence(lists) => (
-            "body_sequence",
-            array(lists.iter().map(|values| list(values))),
-        ),
+        Body::Sequence(lists) => ("body_sequence", array(lists.iter().map(|values| list(values)))),
         data => {
             let bytes = data.bytes().unwrap_or_default();
             match str::from_utf8(&bytes) {
@@ -133,10 +112,7 @@ fn value(content: &Value) -> String {
         Value::Timestamp(millis) => ("timestamp", timestamp(*millis)),
         Value::DateTimeOffset(ticks) => {
             let nanos = (i128::from(*ticks) - TICKS_AT_UNIX_EPOCH) * NANOS_PER_TICK;
-            (
-                "datetime_offset",
-                date(nanos).unwrap_or_else(|| integer(*ticks)),
-            )
+            ("datetime_offset", date(nanos).unwrap_or_else(|| integer(*ticks)))
         }
         Value::TimeSpan(ticks) => ("timespan", integer(*ticks)),
         Value::Array(values) => ("array", list(values)),
@@ -203,12 +179,7 @@ fn float<T: Into<f64> + Copy + Display + LowerExp>(number: T) -> String {
 }
 
 fn hex(bytes: &[u8]) -> String {
-    string(
-        &bytes
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>(),
-    )
+    string(&bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>())
 }
 
 fn timestamp(millis: i64) -> String {

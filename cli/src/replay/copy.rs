@@ -36,16 +36,9 @@ pub fn copy_of(dead: &ReceivedMessage, source: &Entity) -> Message {
 fn new_id(dead: &ReceivedMessage, source: &Entity) -> String {
     let digest = Sha256::new()
         .chain_update(dead.sequence_number().to_be_bytes())
-        .chain_update(
-            dead.enqueued_time()
-                .map_or(0, time::to_unix_millis)
-                .to_be_bytes(),
-        )
+        .chain_update(dead.enqueued_time().map_or(0, time::to_unix_millis).to_be_bytes())
         .chain_update(source.path().to_lowercase())
         .chain_update(dead.message_id().unwrap_or_default())
         .finalize();
-    digest[..16]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()
 }

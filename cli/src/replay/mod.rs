@@ -87,20 +87,15 @@ impl Replay {
             }
             Ok::<_, String>(choice)
         };
-        let Some((chosen, others)) = interrupted
-            .run_until_cancelled(preparing)
-            .await
-            .transpose()?
+        let Some((chosen, others)) =
+            interrupted.run_until_cancelled(preparing).await.transpose()?
         else {
             return Ok("interrupted: replayed nothing".to_owned());
         };
         let (source, destination) = (receiver.entity(), sender.entity());
         match chosen.len() {
             0 if others == 0 => Ok(format!("no messages in {source}")),
-            0 => Ok(format!(
-                "{source} has {}, and none has that reason",
-                messages(others)
-            )),
+            0 => Ok(format!("{source} has {}, and none has that reason", messages(others))),
             count if self.dry_run => {
                 Ok(format!("would replay {} to {destination}", messages(count)))
             }
@@ -110,13 +105,7 @@ impl Replay {
 
     /// The sequence numbers to replay, and how many dead letters were passed over.
     async fn choose(&self, receiver: &Receiver) -> Result<(HashSet<i64>, usize), String> {
-        let output = Output::new(
-            &self.output,
-            Columns {
-                reason: true,
-                everything: false,
-            },
-        );
+        let output = Output::new(&self.output, Columns { reason: true, everything: false });
         let limit = self.max_messages.map_or(usize::MAX, usize::from);
         let (mut pages, mut progress) = (Pages::new(receiver, 1), Progress::new());
         let (mut chosen, mut others) = (HashSet::new(), 0);

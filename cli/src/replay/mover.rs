@@ -31,15 +31,7 @@ pub struct Mover<'a> {
 impl<'a> Mover<'a> {
     pub fn new(receiver: &'a Receiver, sender: &'a Sender, chosen: HashSet<i64>) -> Self {
         let total = chosen.len();
-        Self {
-            receiver,
-            sender,
-            chosen,
-            total,
-            replayed: 0,
-            held: HashMap::new(),
-            repeats: 0,
-        }
+        Self { receiver, sender, chosen, total, replayed: 0, held: HashMap::new(), repeats: 0 }
     }
 
     /// Gives what to tell the user, whether it ends well or not.
@@ -47,9 +39,7 @@ impl<'a> Mover<'a> {
         let result = self.move_all(interrupted).await;
         // One that can't be released returns when its lock expires.
         let release = async |message| drop(self.receiver.release(message).await);
-        stream::iter(self.held.values())
-            .for_each_concurrent(ROUND, release)
-            .await;
+        stream::iter(self.held.values()).for_each_concurrent(ROUND, release).await;
 
         let (count, destination) = (messages(self.total), self.sender.entity());
         let partly = format!("replayed {} of {count} to {destination}", self.replayed);
@@ -107,23 +97,15 @@ impl<'a> Mover<'a> {
 
     async fn replace(&mut self, dead: Vec<ReceivedMessage>) -> Result<(), String> {
         let source = self.receiver.entity();
-        let copies: Vec<_> = dead
-            .iter()
-            .map(|message| copy_of(message, source))
-            .collect();
+        let copies: Vec<_> = dead.iter().map(|message| copy_of(message, source)).collect();
         let mut rest = dead.into_iter();
         let mut next = 0;
         while next < copies.len() {
             let result = outbox::send_in_order(self.sender, &copies[next..]).await;
-            let sent = result
-                .as_ref()
-                .map_or_else(|stopped| stopped.sent, |()| rest.len());
+            let sent = result.as_ref().map_or_else(|stopped| stopped.sent, |()| rest.len());
             next += sent + 1;
             self.replayed += sent;
-            let mut fault = self
-                .complete(rest.by_ref().take(sent).collect())
-                .await
-                .err();
+            let mut fault = self.complete(rest.by_ref().take(sent).collect()).await.err();
             if let (Err(stopped), Some(unsent)) = (result, rest.next()) {
                 let number = unsent.sequence_number();
                 self.held.insert(number, unsent);
@@ -135,8 +117,7 @@ impl<'a> Mover<'a> {
                 }
             }
             if let Some(fault) = fault {
-                self.held
-                    .extend(rest.map(|message| (message.sequence_number(), message)));
+                self.held.extend(rest.map(|message| (message.sequence_number(), message)));
                 return Err(fault);
             }
         }
@@ -148,10 +129,7 @@ impl<'a> Mover<'a> {
         let failures: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
         failures.first().map_or(Ok(()), |error| {
             let (count, source) = (messages(failures.len()), self.receiver.entity());
-            Err(format!(
-                "sent {count} that may also still be in {source}: {}",
-                explained(error)
-            ))
+            Err(format!("sent {count} that may also still be in {source}: {}", explained(error)))
         })
     }
 }

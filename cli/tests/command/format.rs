@@ -45,17 +45,12 @@ fn kept_fields_and_bodies_keep_their_meaning() {
         .with_partition_key("s")
         .with_time_to_live(Duration::from_secs(90))
         .with_scheduled_enqueue_time(UNIX_EPOCH + Duration::from_millis(1_580_472_000_500));
-    expected
-        .annotations_mut()
-        .insert("x-opt-via-partition-key", "v");
+    expected.annotations_mut().insert("x-opt-via-partition-key", "v");
     assert_eq!(kept(0), expected);
 
     let id = uuid::Uuid::from_u128(0x00112233_4455_6677_8899_aabbccddeeff);
     let binary = Message::new(vec![0, 0xff, 0x1b]);
-    assert_eq!(
-        kept(1),
-        binary.with_message_id(id).with_correlation_id(u64::MAX)
-    );
+    assert_eq!(kept(1), binary.with_message_id(id).with_correlation_id(u64::MAX));
 
     let map = Value::Map(vec![
         (Value::I64(1), Value::List(vec![true.into(), Value::Null])),
@@ -63,20 +58,13 @@ fn kept_fields_and_bodies_keep_their_meaning() {
     ]);
     assert_eq!(*kept(3).body(), Body::Value(map));
     assert_eq!(*kept(4).body(), Body::Value(Value::Null));
-    assert_eq!(
-        *kept(5).body(),
-        Body::Sequence(vec![vec![Value::I64(1), "a".into()], vec![]])
-    );
+    assert_eq!(*kept(5).body(), Body::Sequence(vec![vec![Value::I64(1), "a".into()], vec![]]));
 }
 
 #[test]
 fn kept_properties_keep_their_types() {
     let message = kept(2);
-    let values: Vec<_> = message
-        .properties()
-        .iter()
-        .map(|(_, value)| value)
-        .collect();
+    let values: Vec<_> = message.properties().iter().map(|(_, value)| value).collect();
     let expected = [
         Value::Null,
         Value::Bool(true),
@@ -121,10 +109,7 @@ fn values_are_read_as_people_and_tools_write_them() {
         ("18446744073709551615", Value::U64(u64::MAX)),
         (r#"{"int":"4"}"#, Value::I32(4)),
         (r#"{ "int" : 4.0 }"#, Value::I32(4)),
-        (
-            r#"{"timestamp":"1970-01-01 01:00:01+01:00"}"#,
-            Value::Timestamp(1000),
-        ),
+        (r#"{"timestamp":"1970-01-01 01:00:01+01:00"}"#, Value::Timestamp(1000)),
         (r#"{"binary":"-_8"}"#, vec![0xfb, 0xff].into()),
     ] {
         assert_eq!(value(json), Ok(expected), "{json}");
@@ -135,17 +120,11 @@ fn values_are_read_as_people_and_tools_write_them() {
 fn a_value_that_would_have_to_be_guessed_is_refused() {
     let deep = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
     for (json, fault) in [
-        (
-            r#"{"ubyte":256}"#,
-            r#"ubyte: "256" is not a whole number in range"#,
-        ),
+        (r#"{"ubyte":256}"#, r#"ubyte: "256" is not a whole number in range"#),
         (r#"{"int":1.5}"#, "not a whole number"),
         ("18446744073709551616", "does not fit in 64 bits"),
         (r#"{"float":1e39}"#, "not a number in range"),
-        (
-            r#"{"timestamp":"2030-01-31T12:00:00"}"#,
-            "not a time with its offset",
-        ),
+        (r#"{"timestamp":"2030-01-31T12:00:00"}"#, "not a time with its offset"),
         (r#"{"decimal32":"+1020304"}"#, "not 8 hexadecimal digits"),
         (r#"{"char":"ab"}"#, "not one character"),
         (r#"{"colour":"red"}"#, r#""colour" is not a type"#),
@@ -154,10 +133,7 @@ fn a_value_that_would_have_to_be_guessed_is_refused() {
         (&deep, "nested more than 32 deep"),
     ] {
         let error = value(json).unwrap_err();
-        assert!(
-            error.starts_with(r#""properties": "p": "#) && error.contains(fault),
-            "{error}"
-        );
+        assert!(error.starts_with(r#""properties": "p": "#) && error.contains(fault), "{error}");
     }
 }
 
@@ -166,9 +142,7 @@ fn a_line_may_be_loosely_spelled_and_hold_unknown_members() {
     let parsed =
         parse(r#"{"MessageId":17,"sessionId":"s","subject":null,"later":[],"body":{"n":1.10}}"#);
     let parsed = parsed.unwrap();
-    let expected = Message::new(r#"{"n":1.10}"#)
-        .with_message_id("17")
-        .with_session_id("s");
+    let expected = Message::new(r#"{"n":1.10}"#).with_message_id("17").with_session_id("s");
     assert_eq!(parsed.message, expected);
     assert_eq!(parsed.unknown, [r#""later""#]);
 }
@@ -196,16 +170,9 @@ fn a_line_that_is_not_one_message_is_refused() {
 fn files_are_read_as_people_save_them() {
     let text = "\u{feff}é\r\n\r\n \t\n\u{feff}\u{10a}b";
     let utf16 = |bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    for file in [
-        text.as_bytes().to_vec(),
-        utf16(u16::to_le_bytes),
-        utf16(u16::to_be_bytes),
-    ] {
+    for file in [text.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         let lines: Vec<_> = Lines::new(&file[..]).collect();
-        assert_eq!(
-            lines,
-            [(1, Ok("é".to_owned())), (4, Ok("\u{10a}b".to_owned()))]
-        );
+        assert_eq!(lines, [(1, Ok("é".to_owned())), (4, Ok("\u{10a}b".to_owned()))]);
     }
     let (number, latin1) = Lines::new(&b"\ncaf\xe9\n"[..]).next().unwrap();
     assert!(number == 2 && latin1.unwrap_err().contains("not UTF-8"));
@@ -215,8 +182,5 @@ fn files_are_read_as_people_save_them() {
 #[test]
 fn a_line_cannot_forge_what_only_a_broker_writes() {
     let forged = message(r#"{"body":"","annotations":{"x-opt-sequence-number":7,"mine":1}}"#);
-    assert_eq!(
-        Vec::from_iter(forged.annotations().iter()),
-        [("mine", &Value::I64(1))]
-    );
+    assert_eq!(Vec::from_iter(forged.annotations().iter()), [("mine", &Value::I64(1))]);
 }

@@ -17,9 +17,7 @@ pub const TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba90
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     let patience = Duration::from_secs(60);
-    tokio::time::timeout(patience, future)
-        .await
-        .expect("it never happened")
+    tokio::time::timeout(patience, future).await.expect("it never happened")
 }
 
 /// A broker with one queue, `orders` unless it is described.
@@ -40,18 +38,12 @@ impl World {
     }
 
     pub fn command(&self, words: &str) -> Servicebus {
-        servicebus(words).env(
-            "SERVICEBUS_CONNECTION_STRING",
-            self.broker.connection_string(),
-        )
+        servicebus(words).env("SERVICEBUS_CONNECTION_STRING", self.broker.connection_string())
     }
 }
 
 pub fn bodies(messages: Vec<ReceivedMessage>) -> Vec<String> {
-    messages
-        .iter()
-        .map(|message| message.text().unwrap().to_owned())
-        .collect()
+    messages.iter().map(|message| message.text().unwrap().to_owned()).collect()
 }
 
 pub fn numbers(count: usize) -> Vec<String> {
@@ -61,20 +53,9 @@ pub fn numbers(count: usize) -> Vec<String> {
 /// The command, in a process group of its own, as a shell starts it.
 pub fn servicebus(words: &str) -> Servicebus {
     let mut command = Command::new(env!("CARGO_BIN_EXE_servicebus"));
-    command
-        .args(words.split_whitespace())
-        .process_group(0)
-        .kill_on_drop(true);
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    for name in [
-        "SERVICEBUS_CONNECTION_STRING",
-        "RUST_LOG",
-        "TRACEPARENT",
-        "TRACESTATE",
-    ] {
+    command.args(words.split_whitespace()).process_group(0).kill_on_drop(true);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    for name in ["SERVICEBUS_CONNECTION_STRING", "RUST_LOG", "TRACEPARENT", "TRACESTATE"] {
         command.env_remove(name);
     }
     Servicebus(command)
@@ -122,15 +103,9 @@ impl Servicebus {
     /// What a terminal is sent when it has both outputs of a run that succeeds.
     pub async fn on_terminal(mut self, input: impl Into<Vec<u8>>) -> String {
         let controller = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-        pty::grantpt(&controller)
-            .and(pty::unlockpt(&controller))
-            .unwrap();
+        pty::grantpt(&controller).and(pty::unlockpt(&controller)).unwrap();
         let name = pty::ptsname(&controller, Vec::new()).unwrap();
-        let open = || {
-            File::options()
-                .write(true)
-                .open(OsStr::from_bytes(name.as_bytes()))
-        };
+        let open = || File::options().write(true).open(OsStr::from_bytes(name.as_bytes()));
         self.0.stdout(open().unwrap()).stderr(open().unwrap());
         let screen = tokio::task::spawn_blocking(|| {
             let mut screen = Vec::new();
@@ -160,12 +135,7 @@ impl Running {
     }
 
     pub async fn write(&mut self, text: &str) {
-        self.stdin
-            .as_mut()
-            .unwrap()
-            .write_all(text.as_bytes())
-            .await
-            .unwrap();
+        self.stdin.as_mut().unwrap().write_all(text.as_bytes()).await.unwrap();
     }
 
     pub async fn line(&mut self) -> String {
@@ -181,11 +151,7 @@ impl Running {
         let ending =
             async { tokio::join!(self.child.wait(), rest(self.stdout), rest(self.stderr)) };
         let (status, stdout, stderr) = soon(ending).await;
-        Ended {
-            code: status.unwrap().code(),
-            stdout,
-            stderr,
-        }
+        Ended { code: status.unwrap().code(), stdout, stderr }
     }
 }
 
@@ -219,29 +185,16 @@ impl Ended {
     /// It exited with 1, and said one line that holds all of these.
     #[track_caller]
     pub fn failed_with(self, parts: &[&str]) -> Self {
-        assert_eq!(
-            (self.code, self.stderr.lines().count()),
-            (Some(1), 1),
-            "{self:?}"
-        );
-        assert!(
-            parts.iter().all(|part| self.stderr.contains(part)),
-            "{self:?}"
-        );
+        assert_eq!((self.code, self.stderr.lines().count()), (Some(1), 1), "{self:?}");
+        assert!(parts.iter().all(|part| self.stderr.contains(part)), "{self:?}");
         self
     }
 
     pub fn json(&self) -> Vec<serde_json::Value> {
-        self.stdout
-            .lines()
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     pub fn bodies(&self) -> Vec<String> {
-        self.json()
-            .iter()
-            .map(|line| line["body"].as_str().unwrap().to_owned())
-            .collect()
+        self.json().iter().map(|line| line["body"].as_str().unwrap().to_owned()).collect()
     }
 }

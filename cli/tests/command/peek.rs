@@ -6,74 +6,40 @@ use crate::harness::{World, numbers};
 async fn it_prints_every_page_and_takes_nothing() {
     let world = World::new().await;
     world.orders.send_all(numbers(600)).unwrap();
-    assert_eq!(
-        world
-            .command("peek --queue orders")
-            .run()
-            .await
-            .ok()
-            .bodies(),
-        numbers(600)
-    );
+    assert_eq!(world.command("peek --queue orders").run().await.ok().bodies(), numbers(600));
 
-    let some = world
-        .command("peek --queue orders --from 7 --max-messages 2")
-        .run()
-        .await;
+    let some = world.command("peek --queue orders --from 7 --max-messages 2").run().await;
     assert_eq!(some.bodies(), ["7", "8"]);
     assert_eq!(world.orders.ledger().delivered, 0);
 }
 
 #[tokio::test]
 async fn an_empty_queue_is_said_to_be_so_outside_the_data() {
-    let ended = World::new()
-        .await
-        .command("peek --queue orders")
-        .run()
-        .await
-        .ok();
-    assert_eq!(
-        (&*ended.stdout, &*ended.stderr),
-        ("", "servicebus: no messages in orders\n")
-    );
+    let ended = World::new().await.command("peek --queue orders").run().await.ok();
+    assert_eq!((&*ended.stdout, &*ended.stderr), ("", "servicebus: no messages in orders\n"));
 }
 
 #[tokio::test]
 async fn a_terminal_gets_a_table_that_no_message_can_command() {
     let world = World::new().await;
-    let odd = Message::new("one\ntwo\x1b[2J\u{202e}")
-        .with_message_id("id\x07")
-        .with_subject("\r");
+    let odd = Message::new("one\ntwo\x1b[2J\u{202e}").with_message_id("id\x07").with_subject("\r");
     world
         .orders
-        .send_all([
-            odd,
-            Message::new(vec![0xff, 0]),
-            Message::new("é".repeat(100)),
-        ])
+        .send_all([odd, Message::new(vec![0xff, 0]), Message::new("é".repeat(100))])
         .unwrap();
 
     let screen = world.command("peek --queue orders").on_terminal("").await;
     let rows: Vec<_> = screen.lines().collect();
-    assert!(
-        rows[0].starts_with("SEQUENCE") && rows[0].ends_with("BODY"),
-        "{screen}"
-    );
+    assert!(rows[0].starts_with("SEQUENCE") && rows[0].ends_with("BODY"), "{screen}");
     assert!(
         rows[1].contains(r"id\u{7}") && rows[1].ends_with(r"one\ntwo\u{1b}[2J\u{202e}"),
         "{screen}"
     );
     assert_eq!(rows[2].trim(), r"subject: \r");
     assert!(rows[3].ends_with(r#"base64 "/wA=""#), "{screen}");
-    assert!(
-        rows[4].ends_with(&format!(" {}...", "é".repeat(60))),
-        "{screen}"
-    );
+    assert!(rows[4].ends_with(&format!(" {}...", "é".repeat(60))), "{screen}");
 
-    let json = world
-        .command("peek --queue orders --format json")
-        .on_terminal("")
-        .await;
+    let json = world.command("peek --queue orders --format json").on_terminal("").await;
     assert!(json.starts_with('{') && !json.contains('\x1b'), "{json}");
 }
 

@@ -12,12 +12,7 @@ async fn it_takes_exactly_as_many_as_it_is_told_and_charges_no_other() {
 
     let (counts, ledger) = (world.orders.counts(), world.orders.ledger());
     assert_eq!(
-        (
-            counts.available,
-            counts.locked,
-            ledger.completed,
-            ledger.abandoned
-        ),
+        (counts.available, counts.locked, ledger.completed, ledger.abandoned),
         (45, 0, 5, 0)
     );
 }
@@ -25,13 +20,9 @@ async fn it_takes_exactly_as_many_as_it_is_told_and_charges_no_other() {
 #[tokio::test]
 async fn concurrent_lines_stay_whole_and_a_signal_ends_it() {
     let world = World::new().await;
-    let long: Vec<_> = (100..200)
-        .map(|number| number.to_string().repeat(5000))
-        .collect();
+    let long: Vec<_> = (100..200).map(|number| number.to_string().repeat(5000)).collect();
     world.orders.send_all(long.clone()).unwrap();
-    let mut receive = world
-        .command("receive --queue orders --concurrency 16")
-        .start();
+    let mut receive = world.command("receive --queue orders --concurrency 16").start();
     let mut bodies = Vec::new();
     while bodies.len() < long.len() {
         let line: serde_json::Value = serde_json::from_str(&receive.line().await).unwrap();
@@ -55,17 +46,10 @@ async fn a_closed_pipe_loses_nothing_and_charges_nothing() {
         // Too long for the pipe, in case another test's child has the reader for a moment.
         world
             .orders
-            .send_all(vec![
-                Message::new("x".repeat(100_000)).with_session_id("s");
-                10
-            ])
+            .send_all(vec![Message::new("x".repeat(100_000)).with_session_id("s"); 10])
             .unwrap();
         let command = world.command(&format!("receive --queue orders {options}"));
-        command
-            .stdout(writer)
-            .run()
-            .await
-            .failed_with(&["cannot write to standard output"]);
+        command.stdout(writer).run().await.failed_with(&["cannot write to standard output"]);
 
         let ledger = world.orders.ledger();
         assert_eq!((world.orders.counts().available, ledger.abandoned), (10, 0));
@@ -77,23 +61,14 @@ async fn a_line_that_nobody_reads_is_not_completed() {
     let world = World::new().await;
     world.orders.send("x".repeat(200_000)).unwrap();
     let (mut reader, writer) = std::io::pipe().unwrap();
-    let receive = world
-        .command("receive --queue orders --drain-timeout 50ms")
-        .stdout(writer)
-        .start();
+    let receive =
+        world.command("receive --queue orders --drain-timeout 50ms").stdout(writer).start();
     let first_byte = tokio::task::spawn_blocking(move || {
         std::io::Read::read_exact(&mut reader, &mut [0]).map(|()| reader)
     });
     let _still_open = soon(first_byte).await.unwrap().unwrap();
     receive.signal(Signal::INT);
-    assert!(
-        receive
-            .end()
-            .await
-            .ok()
-            .stderr
-            .contains("cut off 1 message")
-    );
+    assert!(receive.end().await.ok().stderr.contains("cut off 1 message"));
     assert_eq!(world.orders.messages().len(), 1);
 }
 
@@ -104,36 +79,18 @@ async fn each_session_comes_out_in_order() {
         |number: usize| Message::new(number.to_string()).with_session_id((number % 3).to_string());
     world.orders.send_all((0..60).map(step)).unwrap();
     let command = world.command("receive --queue orders --sessions 3 --max-messages 60");
-    let mut seen: Vec<usize> = command
-        .run()
-        .await
-        .ok()
-        .bodies()
-        .iter()
-        .map(|body| body.parse().unwrap())
-        .collect();
+    let mut seen: Vec<usize> =
+        command.run().await.ok().bodies().iter().map(|body| body.parse().unwrap()).collect();
     seen.sort_by_key(|number| number % 3);
-    assert_eq!(
-        seen,
-        Vec::from_iter((0..3).flat_map(|first| (first..60).step_by(3)))
-    );
+    assert_eq!(seen, Vec::from_iter((0..3).flat_map(|first| (first..60).step_by(3))));
 }
 
 #[tokio::test]
 async fn a_terminal_is_shown_all_of_what_is_taken() {
     let (world, body) = (World::new().await, "long ".repeat(40));
-    world
-        .orders
-        .send(Message::new(&*body).with_property("rush", true))
-        .unwrap();
-    let screen = world
-        .command("receive --queue orders --max-messages 1")
-        .on_terminal("")
-        .await;
-    assert!(
-        screen.starts_with("SEQUENCE") && screen.contains(&body),
-        "{screen}"
-    );
+    world.orders.send(Message::new(&*body).with_property("rush", true)).unwrap();
+    let screen = world.command("receive --queue orders --max-messages 1").on_terminal("").await;
+    assert!(screen.starts_with("SEQUENCE") && screen.contains(&body), "{screen}");
     assert!(screen.contains(r#"properties: {"rush":true}"#), "{screen}");
 }
 
@@ -144,17 +101,9 @@ async fn a_closed_output_is_refused_and_a_discarding_one_is_not() {
     for (redirection, code, left) in [(">&-", 1, 1), ("> /dev/null", 0, 0)] {
         let mut shell = tokio::process::Command::new("sh");
         let script = format!(r#"exec "$0" receive --queue orders --max-messages 1 {redirection}"#);
-        shell
-            .args(["-c", &script, env!("CARGO_BIN_EXE_servicebus")])
-            .kill_on_drop(true);
-        shell.env(
-            "SERVICEBUS_CONNECTION_STRING",
-            world.broker.connection_string(),
-        );
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_servicebus")]).kill_on_drop(true);
+        shell.env("SERVICEBUS_CONNECTION_STRING", world.broker.connection_string());
         let ended = soon(shell.output()).await.unwrap();
-        assert_eq!(
-            (ended.status.code(), world.orders.messages().len()),
-            (Some(code), left)
-        );
+        assert_eq!((ended.status.code(), world.orders.messages().len()), (Some(code), left));
     }
 }

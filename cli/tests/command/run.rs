@@ -11,25 +11,15 @@ const GATED: &str = r#"echo running; until [ -e "$GATE" ]; do sleep 0.02; done"#
 const STUCK: &str = "sleep 100 & echo running; wait";
 
 fn script(world: &World, options: &str, script: &str) -> Servicebus {
-    world
-        .command(&format!("run --queue orders {options} -- sh -c"))
-        .arg(script)
+    world.command(&format!("run --queue orders {options} -- sh -c")).arg(script)
 }
 
 #[tokio::test]
 async fn the_program_gets_the_message_as_text_that_no_shell_reads() {
     let world = World::with(Queue::new("orders").requires_session()).await;
-    let message = Message::new("two\ncoffees")
-        .with_message_id("$(id)\0")
-        .with_session_id("s");
-    world
-        .orders
-        .send(message.with_property("traceparent", TRACEPARENT))
-        .unwrap();
-    world
-        .orders
-        .send(Message::new("").with_message_id("2").with_session_id("s"))
-        .unwrap();
+    let message = Message::new("two\ncoffees").with_message_id("$(id)\0").with_session_id("s");
+    world.orders.send(message.with_property("traceparent", TRACEPARENT)).unwrap();
+    world.orders.send(Message::new("").with_message_id("2").with_session_id("s")).unwrap();
     let show = r#"echo "$SERVICEBUS_MESSAGE_ID|$SERVICEBUS_SESSION_ID|$SERVICEBUS_DELIVERY_COUNT|${TRACEPARENT-none}|$0|$(cat)""#;
     let command = script(&world, "--sessions 1 --max-messages 2", show).arg("$HOME *");
     let ended = command.env("TRACEPARENT", "stale").run().await.ok();
@@ -42,16 +32,9 @@ async fn the_program_gets_the_message_as_text_that_no_shell_reads() {
 #[tokio::test]
 async fn a_failure_or_a_death_abandons_and_is_reported() {
     let world = World::new().await;
-    world
-        .orders
-        .send(Message::new("").with_message_id("m"))
-        .unwrap();
+    world.orders.send(Message::new("").with_message_id("m")).unwrap();
     let third_time = "case $SERVICEBUS_DELIVERY_COUNT in 1) exit 3;; 2) kill -9 $$;; esac";
-    let said = script(&world, "--max-messages 3", third_time)
-        .run()
-        .await
-        .ok()
-        .stderr;
+    let said = script(&world, "--max-messages 3", third_time).run().await.ok().stderr;
 
     let said: Vec<_> = said.lines().collect();
     assert_eq!(
@@ -59,29 +42,15 @@ async fn a_failure_or_a_death_abandons_and_is_reported() {
         r#"servicebus: message "m", delivery 1: the program ended with exit status: 3"#
     );
     assert!(said.len() == 2 && said[1].contains("SIGKILL"), "{said:?}");
-    assert_eq!(
-        (
-            world.orders.ledger().abandoned,
-            world.orders.ledger().completed
-        ),
-        (2, 1)
-    );
+    assert_eq!((world.orders.ledger().abandoned, world.orders.ledger().completed), (2, 1));
 }
 
 #[tokio::test]
 async fn a_large_body_may_be_read_or_ignored() {
     let world = World::new().await;
-    world
-        .orders
-        .send_all(vec![vec![0xff_u8; 250_000]; 2])
-        .unwrap();
+    world.orders.send_all(vec![vec![0xff_u8; 250_000]; 2]).unwrap();
     assert_eq!(
-        script(&world, "--max-messages 1", "wc -c")
-            .run()
-            .await
-            .ok()
-            .stdout
-            .trim(),
+        script(&world, "--max-messages 1", "wc -c").run().await.ok().stdout.trim(),
         "250000"
     );
     script(&world, "--max-messages 1", "true").run().await.ok();
@@ -94,9 +63,8 @@ async fn ctrl_c_lets_running_programs_finish_and_starts_no_more() {
         let (world, folder) = (World::new().await, tempfile::tempdir().unwrap());
         world.orders.send_all(numbers(10)).unwrap();
         let gate = folder.path().join("gate");
-        let mut run = script(&world, "--concurrency 3 --prefetch 2", GATED)
-            .env("GATE", &gate)
-            .start();
+        let mut run =
+            script(&world, "--concurrency 3 --prefetch 2", GATED).env("GATE", &gate).start();
         for _ in 0..3 {
             run.line().await;
         }
@@ -106,13 +74,7 @@ async fn ctrl_c_lets_running_programs_finish_and_starts_no_more() {
 
         assert_eq!(run.end().await.ok().stdout, "");
         assert_eq!(bodies(world.orders.messages()), numbers(10)[3..]);
-        assert_eq!(
-            (
-                world.orders.counts().locked,
-                world.orders.ledger().abandoned
-            ),
-            (0, 0)
-        );
+        assert_eq!((world.orders.counts().locked, world.orders.ledger().abandoned), (0, 0));
     }
 }
 
@@ -137,10 +99,7 @@ async fn the_drain_timeout_or_a_second_signal_kills_all_that_was_started() {
 async fn the_timeout_kills_a_program_and_abandons() {
     let world = World::new().await;
     world.orders.send("").unwrap();
-    let ended = script(&world, "--timeout 200ms --max-messages 1", STUCK)
-        .run()
-        .await
-        .ok();
+    let ended = script(&world, "--timeout 200ms --max-messages 1", STUCK).run().await.ok();
     assert!(ended.stderr.contains("200ms"), "{ended:?}");
     assert_eq!(world.orders.ledger().abandoned, 1);
 }
@@ -153,19 +112,9 @@ async fn a_program_that_cannot_start_ends_the_command_and_charges_nothing() {
     std::fs::set_permissions(&program, PermissionsExt::from_mode(0o755)).unwrap();
     world.orders.send_all(numbers(20)).unwrap();
 
-    let ended = world
-        .command("run --queue orders --concurrency 4 --")
-        .arg(program)
-        .run()
-        .await;
+    let ended = world.command("run --queue orders --concurrency 4 --").arg(program).run().await;
     ended.failed_with(&["cannot start", "saved-on-windows"]);
-    assert_eq!(
-        (
-            world.orders.counts().available,
-            world.orders.ledger().abandoned
-        ),
-        (20, 0)
-    );
+    assert_eq!((world.orders.counts().available, world.orders.ledger().abandoned), (20, 0));
 }
 
 #[tokio::test]
@@ -176,19 +125,11 @@ async fn either_retry_ends_in_the_dead_letter_queue_with_the_reason() {
         let options =
             format!("--retry {how} --max-attempts 3 --retry-delay 5ms --max-retry-delay 10ms");
         let run = script(&world, &options, "echo $SERVICEBUS_ATTEMPT; exit 7").start();
-        soon(
-            world
-                .orders
-                .wait_until(|orders| orders.counts().dead_lettered == 1),
-        )
-        .await;
+        soon(world.orders.wait_until(|orders| orders.counts().dead_lettered == 1)).await;
         run.signal(Signal::TERM);
 
         assert_eq!(run.end().await.ok().stdout, "1\n2\n3\n");
         let dead = world.orders.dead_letters();
-        assert_eq!(
-            dead[0].dead_letter_reason(),
-            Some("the program ended with exit status: 7")
-        );
+        assert_eq!(dead[0].dead_letter_reason(), Some("the program ended with exit status: 7"));
     }
 }

@@ -10,14 +10,9 @@ async fn one_body_goes_with_its_options_and_the_inherited_trace() {
     let world = World::new().await;
     let options =
         "--message-id m --session-id s --subject t --content-type text/plain --property a=b=c";
-    let command = world
-        .command(&format!("{SEND} {options}"))
-        .arg("two coffees");
+    let command = world.command(&format!("{SEND} {options}")).arg("two coffees");
     let ended = command.env("TRACEPARENT", TRACEPARENT).run().await.ok();
-    assert_eq!(
-        (&*ended.stdout, &*ended.stderr),
-        ("", "servicebus: sent 1 message to orders\n")
-    );
+    assert_eq!((&*ended.stdout, &*ended.stderr), ("", "servicebus: sent 1 message to orders\n"));
 
     let sent = &world.orders.messages()[0];
     let fields = [
@@ -27,15 +22,9 @@ async fn one_body_goes_with_its_options_and_the_inherited_trace() {
         sent.subject(),
         sent.content_type(),
     ];
-    assert_eq!(
-        fields,
-        ["two coffees", "m", "s", "t", "text/plain"].map(Some)
-    );
+    assert_eq!(fields, ["two coffees", "m", "s", "t", "text/plain"].map(Some));
     assert_eq!(sent.property("a"), Some(&Value::from("b=c")));
-    assert_eq!(
-        sent.property("traceparent"),
-        Some(&Value::from(TRACEPARENT))
-    );
+    assert_eq!(sent.property("traceparent"), Some(&Value::from(TRACEPARENT)));
 }
 
 #[tokio::test]
@@ -43,13 +32,7 @@ async fn a_file_goes_byte_for_byte() {
     let (world, file) = (World::new().await, tempfile::NamedTempFile::new().unwrap());
     let bytes: Vec<u8> = (0..=255).collect();
     std::fs::write(&file, &bytes).unwrap();
-    world
-        .command(SEND)
-        .arg("--body-file")
-        .arg(file.path())
-        .run()
-        .await
-        .ok();
+    world.command(SEND).arg("--body-file").arg(file.path()).run().await.ok();
     assert_eq!(world.orders.messages()[0].bytes().unwrap(), bytes);
 }
 
@@ -62,23 +45,13 @@ async fn what_is_sent_and_peeked_keeps_bodies_ids_and_types() {
 
     let peeked = world.command("peek --queue orders").run().await.json();
     let without_stamps = |mut line: serde_json::Value| {
-        for stamp in [
-            "sequence_number",
-            "enqueued_time",
-            "expires_at",
-            "delivery_count",
-        ] {
+        for stamp in ["sequence_number", "enqueued_time", "expires_at", "delivery_count"] {
             line.as_object_mut().unwrap().remove(stamp);
         }
         line
     };
-    let kept = kept
-        .lines()
-        .map(|line| without_stamps(serde_json::from_str(line).unwrap()));
-    assert_eq!(
-        Vec::from_iter(peeked.into_iter().map(without_stamps)),
-        Vec::from_iter(kept)
-    );
+    let kept = kept.lines().map(|line| without_stamps(serde_json::from_str(line).unwrap()));
+    assert_eq!(Vec::from_iter(peeked.into_iter().map(without_stamps)), Vec::from_iter(kept));
 }
 
 #[tokio::test]
@@ -101,10 +74,7 @@ async fn a_bad_line_is_named_and_nothing_after_it_is_sent() {
     let too_large = format!(r#"{{"body":"{}","session_id":"s"}}"#, "x".repeat(300_000));
     for (bad, cause) in [
         ("{oops", "not JSON"),
-        (
-            r#"{"body":"x","session_id":"s","properties":{"a":[1]}}"#,
-            "is a list",
-        ),
+        (r#"{"body":"x","session_id":"s","properties":{"a":[1]}}"#, "is a list"),
         (r#"{"body":"refused by the broker"}"#, "SessionId"),
         (&too_large, "the limit is 262144 bytes"),
     ] {
@@ -127,15 +97,8 @@ async fn an_unknown_member_is_mentioned_once() {
 #[tokio::test]
 async fn a_transient_refusal_is_retried() {
     let world = World::new().await;
-    world
-        .broker
-        .inject(Fault::refuse(Operation::Send, Condition::InternalError).times(1));
-    world
-        .command(SEND)
-        .arg("--raw")
-        .run_with("1\n2\n")
-        .await
-        .ok();
+    world.broker.inject(Fault::refuse(Operation::Send, Condition::InternalError).times(1));
+    world.command(SEND).arg("--raw").run_with("1\n2\n").await.ok();
     assert_eq!(bodies(world.orders.messages()), ["1", "2"]);
 }
 
@@ -144,26 +107,16 @@ async fn a_line_goes_as_it_comes_and_a_signal_says_how_far_it_got() {
     let world = World::new().await;
     let mut send = world.command(SEND).arg("--raw").start();
     send.write("first\n").await;
-    soon(
-        world
-            .orders
-            .wait_until(|orders| orders.counts().available == 1),
-    )
-    .await;
+    soon(world.orders.wait_until(|orders| orders.counts().available == 1)).await;
     send.signal(Signal::INT);
     let said = send.end().await.ok().stderr;
-    assert_eq!(
-        said,
-        "servicebus: interrupted after line 1: sent 1 message to orders\n"
-    );
+    assert_eq!(said, "servicebus: interrupted after line 1: sent 1 message to orders\n");
 }
 
 #[tokio::test]
 async fn a_brokers_timeout_is_said_to_leave_doubt() {
     let world = World::new().await;
-    world
-        .broker
-        .inject(Fault::refuse(Operation::Send, Condition::Timeout));
+    world.broker.inject(Fault::refuse(Operation::Send, Condition::Timeout));
     let ended = world.command(SEND).arg("--raw").run_with("1\n2\n").await;
     ended.failed_with(&["line 1: ", "may have arrived", "sent 0 messages"]);
 }
@@ -172,19 +125,11 @@ async fn a_brokers_timeout_is_said_to_leave_doubt() {
 async fn where_batches_can_be_partly_stored_no_line_is_sent_twice() {
     // With a plain AMQP URL the client sends as it does to RabbitMQ, and to such an address.
     let world = World::with(Queue::new("queues/orders")).await;
-    let url = format!(
-        "amqp://RootManageSharedAccessKey:SAS_KEY_VALUE@{}",
-        world.broker.address()
-    );
+    let url = format!("amqp://RootManageSharedAccessKey:SAS_KEY_VALUE@{}", world.broker.address());
     world.broker.inject(
-        Fault::refuse(Operation::Send, Condition::ResourceLimitExceeded)
-            .after(49)
-            .times(1),
+        Fault::refuse(Operation::Send, Condition::ResourceLimitExceeded).after(49).times(1),
     );
-    let command = world
-        .command(SEND)
-        .arg("--raw")
-        .env("SERVICEBUS_CONNECTION_STRING", url);
+    let command = world.command(SEND).arg("--raw").env("SERVICEBUS_CONNECTION_STRING", url);
     let ended = command.run_with(numbers(100).join("\n")).await;
 
     let stored = bodies(world.orders.messages());
@@ -193,8 +138,5 @@ async fn where_batches_can_be_partly_stored_no_line_is_sent_twice() {
         "{stored:?}"
     );
     // How the lines fell into batches decides whether the refused one had company.
-    assert!(
-        ended.stderr.contains("may have arrived") || stored.len() == 49,
-        "{ended:?}"
-    );
+    assert!(ended.stderr.contains("may have arrived") || stored.len() == 49, "{ended:?}");
 }

@@ -32,9 +32,9 @@ impl Item<'_> {
             DECIMAL_32 => Value::Decimal32(self.fixed()),
             DECIMAL_64 => Value::Decimal64(self.fixed()),
             DECIMAL_128 => Value::Decimal128(self.fixed()),
-            CHAR => char::from_u32(self.unsigned() as u32)
-                .unwrap_or(char::REPLACEMENT_CHARACTER)
-                .into(),
+            CHAR => {
+                char::from_u32(self.unsigned() as u32).unwrap_or(char::REPLACEMENT_CHARACTER).into()
+            }
             TIMESTAMP => Value::Timestamp(self.signed()),
             UUID => Value::Uuid(Uuid::from_bytes(self.fixed())),
             BINARY_8 | BINARY_32 => Value::Binary(Bytes::copy_from_slice(self.payload)),

@@ -66,13 +66,7 @@ impl<'a> Item<'a> {
     pub fn described(&self) -> Option<(Self, Self)> {
         let mut descriptors = self.descriptors.get(1..)?;
         let descriptor = Self::reread(&mut descriptors)?;
-        Some((
-            descriptor,
-            Self {
-                descriptors,
-                ..*self
-            },
-        ))
+        Some((descriptor, Self { descriptors, ..*self }))
     }
 
     /// The elements of a list, map or array. Other values have none.
@@ -82,11 +76,7 @@ impl<'a> Item<'a> {
 
     /// The keys and values of a map.
     pub fn entries(&self) -> impl Iterator<Item = (Self, Self)> + use<'a> {
-        let mut elements = if self.is_map() {
-            self.elements()
-        } else {
-            Elements::default()
-        };
+        let mut elements = if self.is_map() { self.elements() } else { Elements::default() };
         std::iter::from_fn(move || Some((elements.next()?, elements.next()?)))
     }
 
@@ -170,11 +160,7 @@ impl<'a> Item<'a> {
     fn split(input: &mut &'a [u8], depth: usize) -> Result<Self, Fault> {
         let (descriptors, code) = split_constructor(input, depth)?;
         let payload = split_payload(input, code)?;
-        Ok(Self {
-            descriptors,
-            code,
-            payload,
-        })
+        Ok(Self { descriptors, code, payload })
     }
 
     #[inline]
@@ -189,11 +175,7 @@ impl<'a> Item<'a> {
         let shared = (matches!(self.code, ARRAY_8 | ARRAY_32) && remaining > 0)
             .then(|| split_constructor(&mut input, depth))
             .transpose()?;
-        Ok(Elements {
-            remaining,
-            shared,
-            input,
-        })
+        Ok(Elements { remaining, shared, input })
     }
 
     /// Most values are plain, and pass without a call.
@@ -242,11 +224,7 @@ impl<'a> Elements<'a> {
             return Item::split(&mut self.input, depth);
         };
         let payload = split_payload(&mut self.input, code)?;
-        Ok(Item {
-            descriptors,
-            code,
-            payload,
-        })
+        Ok(Item { descriptors, code, payload })
     }
 }
 

@@ -31,16 +31,10 @@ pub enum Section {
 
 const SECTIONS: [(Section, &str); 9] = [
     (Section::Header, "amqp:header:list"),
-    (
-        Section::DeliveryAnnotations,
-        "amqp:delivery-annotations:map",
-    ),
+    (Section::DeliveryAnnotations, "amqp:delivery-annotations:map"),
     (Section::MessageAnnotations, "amqp:message-annotations:map"),
     (Section::Properties, "amqp:properties:list"),
-    (
-        Section::ApplicationProperties,
-        "amqp:application-properties:map",
-    ),
+    (Section::ApplicationProperties, "amqp:application-properties:map"),
     (Section::Data, "amqp:data:binary"),
     (Section::Sequence, "amqp:amqp-sequence:list"),
     (Section::Value, "amqp:amqp-value:*"),
@@ -95,9 +89,7 @@ impl Sections {
                 .and_then(|(descriptor, item)| Some((Section::described_by(descriptor)?, item)))
                 .ok_or_else(|| invalid("a message holds a value that is not a section"))?;
             if !section.can_hold(content) {
-                return Err(invalid(format!(
-                    "the {section:?} section has the wrong type"
-                )));
+                return Err(invalid(format!("the {section:?} section has the wrong type")));
             }
             let range = &mut ranges[section.index()];
             if range.end == 0 {

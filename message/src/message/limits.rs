@@ -22,22 +22,16 @@ impl Message {
         ];
         for (what, id) in ids {
             if id.is_some_and(|id| id.chars().count() > MAX_ID_CHARS) {
-                return Some(format!(
-                    "the {what} is longer than {MAX_ID_CHARS} characters"
-                ));
+                return Some(format!("the {what} is longer than {MAX_ID_CHARS} characters"));
             }
         }
         if let (Some(session), Some(key)) = (self.session_id(), self.partition_key())
             && session != key
         {
-            return Some(format!(
-                "the partition key {key:?} is not the session id {session:?}"
-            ));
+            return Some(format!("the partition key {key:?} is not the session id {session:?}"));
         }
         if let Some((name, _)) = self.properties.iter().find(|(_, value)| !is_simple(value)) {
-            return Some(format!(
-                "the property {name:?} is a list, a map or an array"
-            ));
+            return Some(format!("the property {name:?} is a list, a map or an array"));
         }
         // A section's descriptor takes one level, and its map or list another.
         let fits_a_section = |value| fits(value, MAX_DEPTH - 2);
@@ -60,9 +54,7 @@ fn fits(value: &Value, levels: usize) -> bool {
     let inner = |value| levels > 0 && fits(value, levels - 1);
     match value {
         Value::List(values) | Value::Array(values) => values.iter().all(inner),
-        Value::Map(entries) => entries
-            .iter()
-            .all(|(key, value)| inner(key) && inner(value)),
+        Value::Map(entries) => entries.iter().all(|(key, value)| inner(key) && inner(value)),
         Value::Described(descriptor, value) => inner(descriptor) && inner(value),
         Value::DateTimeOffset(_) | Value::TimeSpan(_) | Value::Uri(_) => levels > 0,
         _ => true,

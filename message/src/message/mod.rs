@@ -54,9 +54,7 @@ impl Id {
     }
 
     fn to_value(&self) -> Value {
-        self.other_type
-            .clone()
-            .unwrap_or_else(|| (&self.text).into())
+        self.other_type.clone().unwrap_or_else(|| (&self.text).into())
     }
 }
 
@@ -162,9 +160,7 @@ impl Message {
 
     /// When the message becomes available, if not at once.
     pub fn scheduled_enqueue_time(&self) -> Option<SystemTime> {
-        self.annotations
-            .get(names::SCHEDULED_ENQUEUE_TIME)?
-            .as_time()
+        self.annotations.get(names::SCHEDULED_ENQUEUE_TIME)?.as_time()
     }
 
     /// Sets [`scheduled_enqueue_time`](Self::scheduled_enqueue_time).

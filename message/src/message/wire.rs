@@ -33,19 +33,9 @@ impl Message {
         let mut out = Vec::with_capacity(body_size + 256);
         write_fields(Section::Header, &self.header_fields(), &mut out);
         let (annotations, properties) = (&self.annotations, &self.properties);
-        write_named(
-            Section::MessageAnnotations,
-            annotations,
-            codec::encode_symbol,
-            &mut out,
-        );
+        write_named(Section::MessageAnnotations, annotations, codec::encode_symbol, &mut out);
         write_fields(Section::Properties, &self.standard_fields(), &mut out);
-        write_named(
-            Section::ApplicationProperties,
-            properties,
-            codec::encode_string,
-            &mut out,
-        );
+        write_named(Section::ApplicationProperties, properties, codec::encode_string, &mut out);
         self.body.write(&mut out);
         out.extend_from_slice(&self.carried.footer);
         Ok(out.into())
@@ -56,11 +46,7 @@ impl Message {
         let durable = true;
         let millis = self.time_to_live.map(|ttl| ttl.as_millis());
         let time_to_live = millis.map(|millis| u32::try_from(millis).unwrap_or(u32::MAX));
-        [
-            durable.into(),
-            self.carried.priority.clone(),
-            time_to_live.into(),
-        ]
+        [durable.into(), self.carried.priority.clone(), time_to_live.into()]
     }
 
     fn standard_fields(&self) -> [Value; 13] {
@@ -68,9 +54,7 @@ impl Message {
         let mut created = self.carried.creation_time;
         let expires = self.time_to_live.map(|ttl| {
             let created = created.get_or_insert_with(|| time::to_unix_millis(SystemTime::now()));
-            created
-                .saturating_add(time::whole_millis(ttl))
-                .min(time::MAX_UNIX_MILLIS)
+            created.saturating_add(time::whole_millis(ttl)).min(time::MAX_UNIX_MILLIS)
         });
         [
             self.raw_message_id().into(),
@@ -164,22 +148,15 @@ fn read_fields<const N: usize>(sections: &Sections, section: Section) -> [Value;
 }
 
 fn read_named(sections: &Sections, section: Section) -> Properties {
-    let entries = sections
-        .get(section)
-        .into_iter()
-        .flat_map(|map| map.entries());
+    let entries = sections.get(section).into_iter().flat_map(|map| map.entries());
     let name = |key: Item<'_>| text(key.to_value()).unwrap_or_default();
-    entries
-        .map(|(key, value)| (name(key), value.to_value()))
-        .collect()
+    entries.map(|(key, value)| (name(key), value.to_value())).collect()
 }
 
 fn read_time_to_live(header: &Value, created: &Value, expires: &Value) -> Option<Duration> {
     let millis = u64::try_from(header.as_i64()?).ok()?;
     let between_times = || expires.as_time()?.duration_since(created.as_time()?).ok();
-    let longer = (millis == u64::from(u32::MAX))
-        .then(between_times)
-        .flatten();
+    let longer = (millis == u64::from(u32::MAX)).then(between_times).flatten();
     longer.max(Some(Duration::from_millis(millis)))
 }
 

@@ -64,10 +64,7 @@ proptest! {
 #[test]
 fn values_nest_up_to_the_limit_and_no_deeper() {
     let nested = |depth| (0..depth).fold(Value::Null, |inner, _| Value::List(vec![inner]));
-    assert_eq!(
-        decoded(&encoded(&nested(MAX_DEPTH))).unwrap(),
-        nested(MAX_DEPTH)
-    );
+    assert_eq!(decoded(&encoded(&nested(MAX_DEPTH))).unwrap(), nested(MAX_DEPTH));
     assert!(refusal(&encoded(&nested(MAX_DEPTH + 1))).contains("32 deep"));
 }
 

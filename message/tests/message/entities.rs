@@ -6,10 +6,7 @@ fn a_path_and_its_entity_convert_both_ways() {
     let cases = [
         ("orders", Entity::queue("orders")),
         ("shop/orders", Entity::queue("shop/orders")),
-        (
-            "orders/$DeadLetterQueue",
-            Entity::queue("orders").dead_letter_queue(),
-        ),
+        ("orders/$DeadLetterQueue", Entity::queue("orders").dead_letter_queue()),
         ("shop/events/Subscriptions/audit", audit()),
         (
             "shop/events/Subscriptions/audit/$Transfer/$DeadLetterQueue",
@@ -37,17 +34,12 @@ fn an_impossible_name_is_refused_with_its_fault() {
         (Entity::queue(" "), "is empty"),
         (Entity::queue("q".repeat(261)), "260"),
         (Entity::queue("orders\n"), "control character"),
-        (
-            Entity::subscription("events", "s".repeat(51)),
-            "subscription name is longer than 50",
-        ),
+        (Entity::subscription("events", "s".repeat(51)), "subscription name is longer than 50"),
     ];
     for (entity, fault) in cases {
         let error = entity.validate().unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);
         assert!(error.to_string().contains(fault), "{error}");
     }
-    Entity::subscription("q".repeat(260), "s".repeat(50))
-        .validate()
-        .unwrap();
+    Entity::subscription("q".repeat(260), "s".repeat(50)).validate().unwrap();
 }

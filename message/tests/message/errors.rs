@@ -14,11 +14,7 @@ fn a_condition_gives_its_kind_and_whether_to_try_again() {
         ("amqp:unauthorized-access", Unauthorized, false),
         ("com.microsoft:message-lock-lost", LockLost, false),
         ("com.microsoft:session-lock-lost", SessionLockLost, false),
-        (
-            "com.microsoft:session-cannot-be-locked",
-            SessionCannotBeLocked,
-            false,
-        ),
+        ("com.microsoft:session-cannot-be-locked", SessionCannotBeLocked, false),
         ("com.microsoft:message-not-found", MessageNotFound, false),
         ("amqp:link:message-size-exceeded", MessageTooLarge, false),
         ("amqp:resource-limit-exceeded", QuotaExceeded, false),
@@ -29,11 +25,7 @@ fn a_condition_gives_its_kind_and_whether_to_try_again() {
     ];
     for (condition, kind, transient) in cases {
         let error = Error::from_condition(condition, "");
-        assert_eq!(
-            (error.kind(), error.is_transient()),
-            (kind, transient),
-            "{condition}"
-        );
+        assert_eq!((error.kind(), error.is_transient()), (kind, transient), "{condition}");
         assert_eq!(error.to_string(), condition);
     }
 }

@@ -28,13 +28,7 @@ fn delivered(sections: &[Vec<u8>]) -> Result<ReceivedMessage, Error> {
 
 fn stamped() -> Vec<Vec<u8>> {
     let null = || Value::Null;
-    let header = vec![
-        true.into(),
-        9u8.into(),
-        60_000u32.into(),
-        null(),
-        2u32.into(),
-    ];
+    let header = vec![true.into(), 9u8.into(), 60_000u32.into(), null(), 2u32.into()];
     let annotations = [
         ("x-opt-sequence-number", (1i64 << 60).into()),
         ("x-opt-enqueued-time", Value::Timestamp(1000)),
@@ -82,19 +76,11 @@ fn a_delivery_counts_itself_and_a_peek_does_not() {
 
 #[test]
 fn a_copy_drops_trace_headers_and_the_brokers_stamps_and_keeps_the_rest() {
-    let bytes = Message::from(delivered(&stamped()).unwrap())
-        .encode()
-        .unwrap();
-    assert!(
-        bytes.ends_with(stamped().last().unwrap()),
-        "the footer is kept"
-    );
+    let bytes = Message::from(delivered(&stamped()).unwrap()).encode().unwrap();
+    assert!(bytes.ends_with(stamped().last().unwrap()), "the footer is kept");
     let copy = ReceivedMessage::delivered(bytes, None).unwrap();
     let names = |named: &servicebus_message::Properties| {
-        named
-            .iter()
-            .map(|(name, _)| name.to_owned())
-            .collect::<Vec<_>>()
+        named.iter().map(|(name, _)| name.to_owned()).collect::<Vec<_>>()
     };
     assert_eq!(names(copy.properties()), ["DeadLetterReason"]);
     assert_eq!(names(copy.annotations()), ["x-opt-partition-key"]);
@@ -116,10 +102,7 @@ fn times_beyond_the_calendar_are_clamped() {
 
 #[test]
 fn bodies_of_every_sdk_read_as_text() {
-    let symbolic = described(
-        Value::Symbol("amqp:data:binary".into()),
-        b"hi".to_vec().into(),
-    );
+    let symbolic = described(Value::Symbol("amqp:data:binary".into()), b"hi".to_vec().into());
     let cases = [
         (vec![], ""),
         (vec![section(Section::Value, Value::Null)], ""),
@@ -154,16 +137,10 @@ fn a_malformed_message_is_refused_with_its_fault() {
     let header = || section(Header, Value::List(vec![]));
     let cases = [
         (vec![encoded(&"text".into())], "not a section"),
-        (
-            vec![section(Header, 5)],
-            "Header section has the wrong type",
-        ),
+        (vec![section(Header, 5)], "Header section has the wrong type"),
         (vec![header(), header()], "comes twice"),
         (vec![data(b""), header(), data(b"")], "comes twice"),
-        (
-            vec![data(b""), section(Section::Value, 5)],
-            "two kinds of body",
-        ),
+        (vec![data(b""), section(Section::Value, 5)], "two kinds of body"),
         (vec![data(b"body")[..6].to_vec()], "cut short"),
     ];
     for (sections, fault) in cases {
@@ -181,12 +158,7 @@ fn debug_output_shows_neither_body_nor_properties() {
 
 /// Calls everything that decodes.
 fn read_all(message: &ReceivedMessage) -> Body {
-    let _ = (
-        message.expires_at(),
-        message.state(),
-        message.delivery_count(),
-        message.text(),
-    );
+    let _ = (message.expires_at(), message.state(), message.delivery_count(), message.text());
     let _ = Message::from(message).encode();
     message.body().clone()
 }

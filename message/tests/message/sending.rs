@@ -111,26 +111,11 @@ fn json_sets_the_content_type_and_comes_back() {
 fn what_service_bus_would_refuse_is_refused_with_its_name() {
     let (blank, long) = (Message::default, || "é".repeat(129));
     let cases = [
-        (
-            blank().with_message_id(long()),
-            "message id is longer than 128",
-        ),
-        (
-            blank().with_session_id(long()),
-            "session id is longer than 128",
-        ),
-        (
-            blank().with_partition_key(long()),
-            "partition key is longer than 128",
-        ),
-        (
-            blank().with_session_id("a").with_partition_key("b"),
-            "is not the session id",
-        ),
-        (
-            blank().with_property("tags", Value::List(vec![])),
-            "\"tags\" is a list",
-        ),
+        (blank().with_message_id(long()), "message id is longer than 128"),
+        (blank().with_session_id(long()), "session id is longer than 128"),
+        (blank().with_partition_key(long()), "partition key is longer than 128"),
+        (blank().with_session_id("a").with_partition_key("b"), "is not the session id"),
+        (blank().with_property("tags", Value::List(vec![])), "\"tags\" is a list"),
     ];
     for (message, fault) in cases {
         let error = message.encode().unwrap_err();

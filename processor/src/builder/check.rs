@@ -13,12 +13,8 @@ const HANDLER_METHODS: &str = "process_message, process_json, process_batch, han
 pub(super) fn one_handler(mut handlers: Vec<Handler>) -> Result<Handler, Error> {
     match (handlers.pop(), handlers.len()) {
         (Some(handler), 0) => Ok(handler),
-        (Some(_), _) => Err(invalid(format!(
-            "a processor takes only one of {HANDLER_METHODS}"
-        ))),
-        (None, _) => Err(invalid(format!(
-            "a processor needs a handler: call {HANDLER_METHODS}"
-        ))),
+        (Some(_), _) => Err(invalid(format!("a processor takes only one of {HANDLER_METHODS}"))),
+        (None, _) => Err(invalid(format!("a processor needs a handler: call {HANDLER_METHODS}"))),
     }
 }
 
@@ -27,12 +23,7 @@ pub(super) fn options(options: &Options, entity: &Entity) -> Result<(), Error> {
     durations(options)?;
     sessions(options, entity)?;
     retry(options, entity)?;
-    refuse(
-        options
-            .circuit_breaker
-            .as_ref()
-            .and_then(CircuitBreaker::fault),
-    )?;
+    refuse(options.circuit_breaker.as_ref().and_then(CircuitBreaker::fault))?;
     let layered_batch = options.batch.is_some() && options.has_service;
     refuse(layered_batch.then_some(
         "layer: a layer wraps one message's handler, so it cannot go with process_batch",
@@ -53,11 +44,7 @@ pub(super) fn broker(options: &Options, source: &dyn Source) -> Result<(), Error
 
 fn counts(options: &Options) -> Result<(), Error> {
     let counts = [
-        (
-            "max_concurrent_sessions",
-            options.max_concurrent_sessions(),
-            1,
-        ),
+        ("max_concurrent_sessions", options.max_concurrent_sessions(), 1),
         ("max_concurrent_calls", options.max_concurrent_calls(), 1),
         ("prefetch_count", options.prefetch_count, 0),
         ("process_batch: max_messages", options.batch_size(), 1),
@@ -69,21 +56,14 @@ fn counts(options: &Options) -> Result<(), Error> {
             )));
         }
     }
-    if options
-        .max_concurrent_calls()
-        .saturating_mul(options.batch_size())
-        > MAX_MESSAGES_HELD
-    {
+    if options.max_concurrent_calls().saturating_mul(options.batch_size()) > MAX_MESSAGES_HELD {
         return Err(invalid(format!(
             "process_batch: max_messages times max_concurrent_calls must be at most {MAX_MESSAGES_HELD}"
         )));
     }
     refuse_zero([
         ("max_messages", options.max_messages == Some(0)),
-        (
-            "max_messages_per_session_turn",
-            options.max_messages_per_session_turn() == 0,
-        ),
+        ("max_messages_per_session_turn", options.max_messages_per_session_turn() == 0),
     ])
 }
 
@@ -91,22 +71,11 @@ fn durations(options: &Options) -> Result<(), Error> {
     refuse_zero([
         ("monitor_interval", options.monitor_interval.is_zero()),
         ("idle_probe_interval", options.idle_probe_interval.is_zero()),
-        (
-            "session_idle_timeout",
-            options.session_idle_timeout().is_zero(),
-        ),
-        (
-            "handler_timeout",
-            options
-                .handler_timeout
-                .is_some_and(|timeout| timeout.is_zero()),
-        ),
+        ("session_idle_timeout", options.session_idle_timeout().is_zero()),
+        ("handler_timeout", options.handler_timeout.is_some_and(|timeout| timeout.is_zero())),
     ])?;
     let cap = options.renewal_cap().filter(|_| options.is_peek_lock());
-    let never_due = options
-        .batch
-        .zip(cap)
-        .is_some_and(|(batch, cap)| batch.max_wait >= cap);
+    let never_due = options.batch.zip(cap).is_some_and(|(batch, cap)| batch.max_wait >= cap);
     refuse(never_due.then_some(
         "process_batch: max_wait must be shorter than max_auto_lock_renew_duration, \
          after which a waiting message is released",
@@ -116,18 +85,9 @@ fn durations(options: &Options) -> Result<(), Error> {
 fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {
     if !options.sessions {
         let set = [
-            (
-                "max_concurrent_sessions",
-                options.max_concurrent_sessions.is_some(),
-            ),
-            (
-                "session_idle_timeout",
-                options.session_idle_timeout.is_some(),
-            ),
-            (
-                "max_messages_per_session_turn",
-                options.max_messages_per_session_turn.is_some(),
-            ),
+            ("max_concurrent_sessions", options.max_concurrent_sessions.is_some()),
+            ("session_idle_timeout", options.session_idle_timeout.is_some()),
+            ("max_messages_per_session_turn", options.max_messages_per_session_turn.is_some()),
             ("session_ids", options.session_ids.is_some()),
             ("on_session_open or on_session_close", options.session_hooks),
         ];
@@ -136,10 +96,7 @@ fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {
     let unfit = |id: &String| !(1..=MAX_SESSION_ID_CHARS).contains(&id.chars().count());
     let ids = options.session_ids.as_deref();
     refuse(first([
-        (
-            "session_ids must name at least one session",
-            ids.is_some_and(<[_]>::is_empty),
-        ),
+        ("session_ids must name at least one session", ids.is_some_and(<[_]>::is_empty)),
         (
             "session_ids: an id must have from 1 to 128 characters",
             ids.unwrap_or_default().iter().any(unfit),
@@ -171,14 +128,8 @@ fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
         ),
     ]))?;
     let why_not = first([
-        (
-            "the copy would lose its place in its session's order",
-            options.sessions,
-        ),
-        (
-            "nothing can be sent to a dead-letter queue",
-            entity.is_dead_letter_queue(),
-        ),
+        ("the copy would lose its place in its session's order", options.sessions),
+        ("nothing can be sent to a dead-letter queue", entity.is_dead_letter_queue()),
         (
             "the topic would hand the copy to every subscription",
             entity.subscription_name().is_some(),
@@ -190,9 +141,7 @@ fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
 }
 
 fn first<const N: usize>(cases: [(&str, bool); N]) -> Option<&str> {
-    cases
-        .into_iter()
-        .find_map(|(text, holds)| holds.then_some(text))
+    cases.into_iter().find_map(|(text, holds)| holds.then_some(text))
 }
 
 fn refuse_zero<const N: usize>(cases: [(&str, bool); N]) -> Result<(), Error> {

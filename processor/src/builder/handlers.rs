@@ -85,10 +85,7 @@ impl ProcessorBuilder {
         F: FnOnce(Vec<MessageContext>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
     {
-        self.options.batch = Some(BatchOptions {
-            max_messages,
-            max_wait,
-        });
+        self.options.batch = Some(BatchOptions { max_messages, max_wait });
         self.handlers.push(Handler::Batch(callback(handler)));
         self
     }
@@ -105,8 +102,7 @@ impl ProcessorBuilder {
         S: Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
         S: Send + 'static,
     {
-        self.handlers
-            .push(Handler::Service(HandlerService::new(service)));
+        self.handlers.push(Handler::Service(HandlerService::new(service)));
         self
     }
 
@@ -120,9 +116,7 @@ impl ProcessorBuilder {
             Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
         L::Service: Send + 'static,
     {
-        self.layers.push(Box::new(move |inner| {
-            HandlerService::new(layer.layer(inner))
-        }));
+        self.layers.push(Box::new(move |inner| HandlerService::new(layer.layer(inner))));
         self
     }
 

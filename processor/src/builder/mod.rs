@@ -165,10 +165,8 @@ impl ProcessorBuilder {
     /// Takes only these sessions, in turn. By default it takes whichever is free next.
     pub fn session_ids(mut self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
         let mut seen = std::collections::HashSet::new();
-        let distinct = ids
-            .into_iter()
-            .map(Into::into)
-            .filter(|id: &String| seen.insert(id.clone()));
+        let distinct =
+            ids.into_iter().map(Into::into).filter(|id: &String| seen.insert(id.clone()));
         self.options.session_ids = Some(distinct.collect());
         self
     }
@@ -179,28 +177,15 @@ impl ProcessorBuilder {
     /// option, or with [`Unsupported`](crate::ErrorKind::Unsupported) where the broker cannot do
     /// what is asked.
     pub fn build(self) -> Result<ProcessorAsyncClient, Error> {
-        let Self {
-            origin,
-            entity,
-            mut options,
-            handlers,
-            layers,
-            hooks,
-        } = self;
+        let Self { origin, entity, mut options, handlers, layers, hooks } = self;
         let handler = check::one_handler(handlers)?;
         options.has_service = !layers.is_empty() || matches!(handler, Handler::Service(_));
         options.session_hooks = hooks.session_opened.is_some() || hooks.session_closing.is_some();
         check::options(&options, &entity)?;
         let wiring = origin.wire(&entity, &options)?;
         check::broker(&options, &*wiring.source)?;
-        let recipe = Recipe {
-            handler,
-            layers,
-            hooks,
-        };
-        Ok(ProcessorAsyncClient::owning(Pipeline::new(
-            &entity, options, wiring, recipe,
-        )))
+        let recipe = Recipe { handler, layers, hooks };
+        Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, recipe)))
     }
 }
 

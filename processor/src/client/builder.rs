@@ -151,26 +151,10 @@ impl ClientBuilder {
     /// Install OpenTelemetry's global providers first: the client binds them now.
     pub fn build(self) -> Result<ServiceBusClient, Error> {
         let (options, capacity) = (self.options, self.metric_queue_capacity);
-        check(
-            "try_timeout",
-            options.try_timeout,
-            Duration::from_millis(10)..=DAY,
-        )?;
-        check(
-            "idle_timeout",
-            options.idle_timeout,
-            Duration::from_millis(100)..=DAY,
-        )?;
-        check(
-            "token_lifetime",
-            options.token_lifetime,
-            Duration::from_secs(1)..=DAY,
-        )?;
-        check(
-            "retry_delay",
-            self.retry_delay,
-            Duration::ZERO..=LONGEST_PAUSE,
-        )?;
+        check("try_timeout", options.try_timeout, Duration::from_millis(10)..=DAY)?;
+        check("idle_timeout", options.idle_timeout, Duration::from_millis(100)..=DAY)?;
+        check("token_lifetime", options.token_lifetime, Duration::from_secs(1)..=DAY)?;
+        check("retry_delay", self.retry_delay, Duration::ZERO..=LONGEST_PAUSE)?;
         check("metric_queue_capacity", capacity, 1..=MAX_QUEUE_CAPACITY)?;
         let settings = self.settings.ok_or_else(|| {
             let text = "a client needs a `connection_string` or a `namespace`";

@@ -23,9 +23,6 @@ struct Entra(Arc<dyn TokenCredential>);
 impl TokenProvider for Entra {
     async fn token(&self, scope: &str) -> Result<AccessToken, BoxError> {
         let token = self.0.get_token(&[scope], None).await?;
-        Ok(AccessToken::new(
-            token.token.secret(),
-            token.expires_on.into(),
-        ))
+        Ok(AccessToken::new(token.token.secret(), token.expires_on.into()))
     }
 }

@@ -39,14 +39,7 @@ impl Intake {
         events: BoxStream<'static, LinkEvent>,
         try_timeout: Duration,
     ) -> Self {
-        Self {
-            link,
-            events,
-            arrived: VecDeque::new(),
-            has_credit: false,
-            ended: None,
-            try_timeout,
-        }
+        Self { link, events, arrived: VecDeque::new(), has_credit: false, ended: None, try_timeout }
     }
 
     /// Why the link has ended, if it has.
@@ -86,10 +79,8 @@ impl Intake {
                 while self.ended.is_none() {
                     self.next_event().await;
                 }
-                let text = format!(
-                    "the broker did not answer a drain within {:?}",
-                    self.try_timeout
-                );
+                let text =
+                    format!("the broker did not answer a drain within {:?}", self.try_timeout);
                 self.ended = Some(Error::new(ErrorKind::Timeout, text));
             }
         }

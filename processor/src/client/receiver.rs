@@ -66,37 +66,18 @@ impl Receiver {
         let source = wiring::source(&client.namespace, &entity, mode);
         let source = source.map(|source| Arc::new(source.with_tokens_for_all()));
         let telemetry = client.telemetry.entity(&entity);
-        Self(Arc::new(Inner::new(
-            client.clone(),
-            entity,
-            mode,
-            source,
-            telemetry,
-        )))
+        Self(Arc::new(Inner::new(client.clone(), entity, mode, source, telemetry)))
     }
 
     /// A receiver of the same entity, on the link of a session.
     pub(super) fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
-        let Inner {
-            client,
-            entity,
-            mode,
-            source,
-            telemetry,
-            ..
-        } = &*self.0;
+        let Inner { client, entity, mode, source, telemetry, .. } = &*self.0;
         let intake = Intake::new(open.link, open.events, client.namespace.try_timeout());
         Self(Arc::new(Inner {
             holds_session: true,
             intake: Some(intake).into(),
             management: Some(management).into(),
-            ..Inner::new(
-                client.clone(),
-                entity.clone(),
-                *mode,
-                source.clone(),
-                telemetry.clone(),
-            )
+            ..Inner::new(client.clone(), entity.clone(), *mode, source.clone(), telemetry.clone())
         }))
     }
 
@@ -119,11 +100,7 @@ impl Receiver {
         let retry = &self.0.client.retry;
         let receiving = async {
             retry
-                .run(|| async {
-                    self.intake(&mut *self.0.intake.lock().await)
-                        .await
-                        .map(drop)
-                })
+                .run(|| async { self.intake(&mut *self.0.intake.lock().await).await.map(drop) })
                 .await?;
             let started = Instant::now();
             let left = || max_wait.saturating_sub(started.elapsed()).min(LONGEST_TURN);
@@ -134,10 +111,7 @@ impl Receiver {
                 }
             }
         };
-        self.0
-            .telemetry
-            .observe_fetch(Operation::Receive, receiving)
-            .await
+        self.0.telemetry.observe_fetch(Operation::Receive, receiving).await
     }
 
     async fn take_turn(
@@ -153,9 +127,7 @@ impl Receiver {
         }
         let count = intake.arrived.len().min(max as usize);
         let deliveries = intake.arrived.drain(..count);
-        Ok(deliveries
-            .filter_map(|delivery| self.admit(delivery, &intake.link))
-            .collect())
+        Ok(deliveries.filter_map(|delivery| self.admit(delivery, &intake.link)).collect())
     }
 
     /// The current link, or a new one if that has nothing more to give.
@@ -194,28 +166,18 @@ impl Receiver {
         if self.0.mode == ReceiveMode::PeekLock && !self.locks_outlive_links() {
             intake.arrived.clear();
         }
-        intake
-            .arrived
-            .is_empty()
-            .then(|| match self.0.holds_session {
-                true => session_lock_lost(cause),
-                false => cause,
-            })
+        intake.arrived.is_empty().then(|| match self.0.holds_session {
+            true => session_lock_lost(cause),
+            false => cause,
+        })
     }
 
     fn admit(&self, delivery: Delivery, link: &Arc<dyn Link>) -> Option<ReceivedMessage> {
-        let Delivery {
-            id,
-            lock_token,
-            message,
-        } = delivery;
+        let Delivery { id, lock_token, message } = delivery;
         let error = match message {
             Ok(message) => {
                 if let Some(token) = lock_token {
-                    self.0
-                        .held
-                        .lock()
-                        .insert(token, link, id, self.locks_outlive_links());
+                    self.0.held.lock().insert(token, link, id, self.locks_outlive_links());
                 }
                 return Some(message);
             }
@@ -226,10 +188,9 @@ impl Receiver {
             link.forget(id);
         } else if lock_token.is_some() {
             let options = DeadLetterOptions::from("MalformedMessage");
-            drop(link.settle(
-                id,
-                &Outcome::DeadLetter(options.with_description(error.to_string())),
-            ));
+            drop(
+                link.settle(id, &Outcome::DeadLetter(options.with_description(error.to_string()))),
+            );
         }
         None
     }
@@ -240,8 +201,7 @@ impl Receiver {
     /// are (250 at most), so only an empty list marks the end. A message whose encoding is invalid
     /// is skipped with a warning.
     pub async fn peek(&self, max_messages: usize) -> Result<Vec<ReceivedMessage>, Error> {
-        self.peek_from(self.0.next_to_peek.load(Ordering::Relaxed), max_messages)
-            .await
+        self.peek_from(self.0.next_to_peek.load(Ordering::Relaxed), max_messages).await
     }
 
     /// Peeks from `sequence_number` on.
@@ -251,20 +211,10 @@ impl Receiver {
         max_messages: usize,
     ) -> Result<Vec<ReceivedMessage>, Error> {
         let (max, management) = (at_least_one(max_messages)?, self.management()?);
-        let peeking = self
-            .0
-            .client
-            .retry
-            .run(|| management.peek(sequence_number, max));
-        let messages = self
-            .0
-            .telemetry
-            .observe_fetch(Operation::Peek, peeking)
-            .await?;
+        let peeking = self.0.client.retry.run(|| management.peek(sequence_number, max));
+        let messages = self.0.telemetry.observe_fetch(Operation::Peek, peeking).await?;
         if let Some(last) = messages.last() {
-            self.0
-                .next_to_peek
-                .store(last.sequence_number().saturating_add(1), Ordering::Relaxed);
+            self.0.next_to_peek.store(last.sequence_number().saturating_add(1), Ordering::Relaxed);
         }
         Ok(messages)
     }
@@ -280,10 +230,7 @@ impl Receiver {
         }
         let fetch = || management.receive_deferred(sequence_numbers, self.0.mode);
         let fetching = self.0.client.retry.run_until_sent(fetch);
-        let fetching = self
-            .0
-            .telemetry
-            .observe_fetch(Operation::ReceiveDeferred, fetching);
+        let fetching = self.0.telemetry.observe_fetch(Operation::ReceiveDeferred, fetching);
         let messages = fetching.await?;
         if self.0.holds_session {
             let tokens = messages.iter().filter_map(ReceivedMessage::lock_token);
@@ -318,19 +265,11 @@ impl Receiver {
 
     pub(super) fn management(&self) -> Result<Arc<Management>, Error> {
         let source = self.source()?;
-        Ok(self
-            .0
-            .management
-            .lock()
-            .get_or_insert_with(|| source.management())
-            .clone())
+        Ok(self.0.management.lock().get_or_insert_with(|| source.management()).clone())
     }
 
     pub(super) fn is_service_bus(&self) -> bool {
-        self.0
-            .source
-            .as_ref()
-            .is_ok_and(|source| source.is_service_bus())
+        self.0.source.as_ref().is_ok_and(|source| source.is_service_bus())
     }
 
     pub(super) fn locks_outlive_links(&self) -> bool {
@@ -363,15 +302,8 @@ impl Inner {
 }
 
 fn at_least_one(max_messages: usize) -> Result<usize, Error> {
-    let refusal = || {
-        Error::new(
-            ErrorKind::InvalidArgument,
-            "`max_messages` has to be at least 1",
-        )
-    };
-    (max_messages > 0)
-        .then_some(max_messages)
-        .ok_or_else(refusal)
+    let refusal = || Error::new(ErrorKind::InvalidArgument, "`max_messages` has to be at least 1");
+    (max_messages > 0).then_some(max_messages).ok_or_else(refusal)
 }
 
 fn closed() -> Error {
@@ -382,10 +314,7 @@ fn closed() -> Error {
 pub(super) fn session_lock_lost(cause: Error) -> Error {
     match cause.kind() {
         ErrorKind::SessionLockLost | ErrorKind::Closed => cause,
-        _ => Error::new(
-            ErrorKind::SessionLockLost,
-            format!("the session is lost: {cause}"),
-        ),
+        _ => Error::new(ErrorKind::SessionLockLost, format!("the session is lost: {cause}")),
     }
 }
 

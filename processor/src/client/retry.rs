@@ -20,11 +20,7 @@ pub(super) struct Retry {
 
 impl Retry {
     pub(super) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
-        Self {
-            namespace,
-            max_retries,
-            delay,
-        }
+        Self { namespace, max_retries, delay }
     }
 
     /// For what may be repeated even though it may have taken effect.

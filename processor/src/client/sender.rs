@@ -64,8 +64,7 @@ impl Sender {
         let amqp = self.amqp()?;
         let (message, stamp) = prepare(&self.0.telemetry, message.into())?;
         let sending = self.0.retry.run(|| amqp.send(&message));
-        self.observe(Operation::Send, slice::from_ref(&stamp), sending)
-            .await
+        self.observe(Operation::Send, slice::from_ref(&stamp), sending).await
     }
 
     /// Sends messages in their order, in as few batches as the entity's size limit allows.
@@ -126,9 +125,8 @@ impl Sender {
         time: SystemTime,
     ) -> Result<Vec<i64>, Error> {
         let amqp = self.amqp()?;
-        let timed = messages
-            .into_iter()
-            .map(|message| message.into().with_scheduled_enqueue_time(time));
+        let timed =
+            messages.into_iter().map(|message| message.into().with_scheduled_enqueue_time(time));
         let (messages, stamps) = self.prepare_all(timed)?;
         if messages.is_empty() {
             return Ok(Vec::new());
@@ -158,10 +156,7 @@ impl Sender {
             Ok(())
         };
         let subject = Subject::Count(sequence_numbers.len());
-        self.0
-            .telemetry
-            .observe(Operation::CancelScheduled, subject, cancelling)
-            .await
+        self.0.telemetry.observe(Operation::CancelScheduled, subject, cancelling).await
     }
 
     fn amqp(&self) -> Result<&AmqpSender, Error> {
@@ -202,10 +197,7 @@ impl Sender {
         stamps: &[Stamp],
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.0
-            .telemetry
-            .observe(operation, Subject::Outgoing(stamps), call)
-            .await
+        self.0.telemetry.observe(operation, Subject::Outgoing(stamps), call).await
     }
 }
 
@@ -255,8 +247,6 @@ where
 
 impl fmt::Debug for Sender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Sender")
-            .field(&self.0.entity.path())
-            .finish()
+        f.debug_tuple("Sender").field(&self.0.entity.path()).finish()
     }
 }

@@ -53,14 +53,8 @@ impl Receiver {
     ) -> Result<SessionReceiver, Error> {
         let target = Target::Session(session_id.into());
         let accepting = async {
-            let accepted = self
-                .0
-                .client
-                .retry
-                .run(|| self.accept(target.clone(), Duration::MAX));
-            accepted
-                .await?
-                .ok_or_else(|| Error::new(ErrorKind::Timeout, "no session was granted"))
+            let accepted = self.0.client.retry.run(|| self.accept(target.clone(), Duration::MAX));
+            accepted.await?.ok_or_else(|| Error::new(ErrorKind::Timeout, "no session was granted"))
         };
         self.observe(Operation::AcceptSession, accepting).await
     }
@@ -107,10 +101,7 @@ impl Receiver {
         operation: Operation,
         call: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        self.0
-            .telemetry
-            .observe(operation, Subject::Entity, call)
-            .await
+        self.0.telemetry.observe(operation, Subject::Entity, call).await
     }
 }
 
@@ -153,11 +144,7 @@ impl SessionReceiver {
 
     async fn write_state(&self, state: Option<Bytes>) -> Result<(), Error> {
         let management = self.management()?;
-        let writing = self
-            .0
-            .client
-            .retry
-            .run(|| management.set_session_state(state.clone()));
+        let writing = self.0.client.retry.run(|| management.set_session_state(state.clone()));
         self.observe(Operation::SetSessionState, writing).await
     }
 }

@@ -46,19 +46,11 @@ impl Held {
     ) {
         let now = Instant::now();
         if self.deliveries.len() >= self.sweep_at_len {
-            self.deliveries
-                .retain(|_, delivery| delivery.is_worth_keeping(now));
+            self.deliveries.retain(|_, delivery| delivery.is_worth_keeping(now));
             self.sweep_at_len = 2 * self.deliveries.len() + 64;
         }
         let (link, forget_at) = (Arc::downgrade(link), expires.then(|| now + REMEMBERED_FOR));
-        self.deliveries.insert(
-            token,
-            OnLink {
-                link,
-                id,
-                forget_at,
-            },
-        );
+        self.deliveries.insert(token, OnLink { link, id, forget_at });
     }
 }
 
@@ -81,8 +73,7 @@ impl OnLink {
 impl Receiver {
     /// Removes the message.
     pub async fn complete(&self, message: &ReceivedMessage) -> Result<(), Error> {
-        self.settle(message, Operation::Complete, Outcome::Complete)
-            .await
+        self.settle(message, Operation::Complete, Outcome::Complete).await
     }
 
     /// Makes the message available again, and raises its delivery count.
@@ -96,8 +87,7 @@ impl Receiver {
         message: &ReceivedMessage,
         options: AbandonOptions,
     ) -> Result<(), Error> {
-        self.settle(message, Operation::Abandon, Outcome::Abandon(options))
-            .await
+        self.settle(message, Operation::Abandon, Outcome::Abandon(options)).await
     }
 
     /// Sets the message aside, for [`receive_deferred`](Self::receive_deferred) alone to get.
@@ -111,8 +101,7 @@ impl Receiver {
         message: &ReceivedMessage,
         options: DeferOptions,
     ) -> Result<(), Error> {
-        self.settle(message, Operation::Defer, Outcome::Defer(options))
-            .await
+        self.settle(message, Operation::Defer, Outcome::Defer(options)).await
     }
 
     /// Moves the message to the dead-letter queue. A string is taken as the reason.
@@ -121,20 +110,14 @@ impl Receiver {
         message: &ReceivedMessage,
         options: impl Into<DeadLetterOptions>,
     ) -> Result<(), Error> {
-        self.settle(
-            message,
-            Operation::DeadLetter,
-            Outcome::DeadLetter(options.into()),
-        )
-        .await
+        self.settle(message, Operation::DeadLetter, Outcome::DeadLetter(options.into())).await
     }
 
     /// Makes the message available again, and leaves its delivery count as it is.
     ///
     /// This works only while the link that delivered the message lives.
     pub async fn release(&self, message: &ReceivedMessage) -> Result<(), Error> {
-        self.settle(message, Operation::Release, Outcome::Release)
-            .await
+        self.settle(message, Operation::Release, Outcome::Release).await
     }
 
     /// Extends the message's lock, and gives its new end by the broker's clock.
@@ -147,10 +130,7 @@ impl Receiver {
             false => management.renew_lock(token),
         });
         let subject = Subject::Message(message);
-        self.0
-            .telemetry
-            .observe(Operation::RenewMessageLock, subject, renewing)
-            .await
+        self.0.telemetry.observe(Operation::RenewMessageLock, subject, renewing).await
     }
 
     async fn settle(
@@ -178,21 +158,12 @@ impl Receiver {
                 return Err(Error::new(ErrorKind::LockLost, text));
             }
             // A token settles once, so repeating a settlement that did arrive can only fail.
-            let by_token = self
-                .0
-                .client
-                .retry
-                .run(|| management.settle(token, &outcome));
-            by_token
-                .await
-                .map_err(|error| keeping_doubt(doubt, error))?;
+            let by_token = self.0.client.retry.run(|| management.settle(token, &outcome));
+            by_token.await.map_err(|error| keeping_doubt(doubt, error))?;
             self.0.held.lock().fetched.remove(&token);
             Ok(())
         };
-        self.0
-            .telemetry
-            .observe(operation, Subject::Message(message), settling)
-            .await
+        self.0.telemetry.observe(operation, Subject::Message(message), settling).await
     }
 
     /// `None` if no link of this receiver holds the message.
@@ -201,10 +172,8 @@ impl Receiver {
         let answer = delivery.link.upgrade()?.settle(delivery.id, outcome);
         let result = answer.await;
         let was_refused_here = |error: &Error| {
-            matches!(
-                error.kind(),
-                ErrorKind::InvalidArgument | ErrorKind::Unsupported
-            ) && error.condition().is_none()
+            matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Unsupported)
+                && error.condition().is_none()
         };
         if result.as_ref().is_err_and(was_refused_here) {
             self.0.held.lock().deliveries.insert(token, delivery);

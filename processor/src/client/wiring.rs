@@ -21,10 +21,8 @@ pub(super) fn source(
 
 pub(super) fn sender(namespace: &Arc<Namespace>, entity: &Entity) -> Result<AmqpSender, Error> {
     if entity.subscription_name().is_some() || entity.is_dead_letter_queue() {
-        let text = format!(
-            "only a queue or a topic can be sent to, and {:?} is neither",
-            entity.path()
-        );
+        let text =
+            format!("only a queue or a topic can be sent to, and {:?} is neither", entity.path());
         return Err(Error::new(ErrorKind::NotAllowed, text));
     }
     Ok(AmqpSender::new(Node::new(namespace.clone(), entity)?))

@@ -74,36 +74,22 @@ impl ErrorContext {
         source: ErrorSource,
         error: SharedError,
     ) -> Self {
-        Self {
-            pipeline: Arc::clone(pipeline),
-            source,
-            error,
-            message: None,
-            session_id: None,
-        }
+        Self { pipeline: Arc::clone(pipeline), source, error, message: None, session_id: None }
     }
 
     pub(crate) fn about(self, message: Option<&ReceivedMessage>, session_id: Option<&str>) -> Self {
-        Self {
-            message: message.cloned(),
-            session_id: session_id.map(str::to_owned),
-            ..self
-        }
+        Self { message: message.cloned(), session_id: session_id.map(str::to_owned), ..self }
     }
 
     /// The error. A handler's is the one that it returned, less any [`Failure`] around it, so it can
     /// be downcast. Any other is an [`Error`].
     pub fn error(&self) -> &(dyn error::Error + Send + Sync + 'static) {
-        self.error
-            .downcast_ref()
-            .map_or(&*self.error, Failure::get_ref)
+        self.error.downcast_ref().map_or(&*self.error, Failure::get_ref)
     }
 
     /// The kind of the error if it is an [`Error`], and else [`ErrorKind::Handler`].
     pub fn kind(&self) -> ErrorKind {
-        self.error()
-            .downcast_ref()
-            .map_or(ErrorKind::Handler, Error::kind)
+        self.error().downcast_ref().map_or(ErrorKind::Handler, Error::kind)
     }
 
     /// What the processor was doing.

@@ -48,9 +48,7 @@ impl MessageContext {
 
     /// Abandons the message, and changes its properties.
     pub async fn abandon_with(&self, options: AbandonOptions) -> Result<(), Error> {
-        self.held
-            .settle_for_handler(Outcome::Abandon(options))
-            .await
+        self.held.settle_for_handler(Outcome::Abandon(options)).await
     }
 
     /// Sets the message aside, to be received only by its sequence number.
@@ -65,9 +63,7 @@ impl MessageContext {
 
     /// Moves the message to the dead-letter queue. A string is taken as the reason.
     pub async fn dead_letter(&self, options: impl Into<DeadLetterOptions>) -> Result<(), Error> {
-        self.held
-            .settle_for_handler(Outcome::DeadLetter(options.into()))
-            .await
+        self.held.settle_for_handler(Outcome::DeadLetter(options.into())).await
     }
 
     /// Makes the message available again, and leaves its delivery count as it is.

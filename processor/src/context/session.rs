@@ -25,8 +25,6 @@ impl SessionContext {
 
 impl fmt::Debug for SessionContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SessionContext")
-            .field(&self.session_id())
-            .finish()
+        f.debug_tuple("SessionContext").field(&self.session_id()).finish()
     }
 }

@@ -33,22 +33,14 @@ pub struct CircuitBreaker {
 impl CircuitBreaker {
     /// A breaker that opens when 5 of the last 10 handler calls failed, and probes every 10 s.
     pub fn new() -> Self {
-        Self {
-            failures: 5,
-            window: 10,
-            pause: Duration::from_secs(10),
-        }
+        Self { failures: 5, window: 10, pause: Duration::from_secs(10) }
     }
 
     /// Opens when `failures` of the last `calls` handler calls failed.
     ///
     /// Keep `failures` below the entity's maximum delivery count: they may all be one message's.
     pub fn open_after(self, failures: usize, calls: usize) -> Self {
-        Self {
-            failures,
-            window: calls,
-            ..self
-        }
+        Self { failures, window: calls, ..self }
     }
 
     /// How long intake pauses before each probe.
@@ -103,11 +95,7 @@ impl Breaker {
         Self {
             circuit: Circuit::Closed,
             settings,
-            max_probes_per_round: if are_set_aside {
-                MAX_PROBES_PER_ROUND
-            } else {
-                1
-            },
+            max_probes_per_round: if are_set_aside { MAX_PROBES_PER_ROUND } else { 1 },
             recent: VecDeque::new(),
             recent_failures: 0,
             rounds: 0,
@@ -133,10 +121,7 @@ impl Breaker {
             Circuit::Probing { .. } if healthy => self.circuit = Circuit::Closed,
             Circuit::Probing { left: 1, .. } if probe => self.open(now),
             Circuit::Probing { left, .. } if probe => {
-                self.circuit = Circuit::Probing {
-                    left: left - 1,
-                    until: None,
-                };
+                self.circuit = Circuit::Probing { left: left - 1, until: None };
             }
             Circuit::Probing { .. } | Circuit::Open { .. } => {}
         }
@@ -148,10 +133,7 @@ impl Breaker {
         }
         if let Circuit::Open { .. } = self.circuit {
             self.rounds = self.max_probes_per_round.min(self.rounds + 1);
-            self.circuit = Circuit::Probing {
-                left: self.rounds,
-                until: None,
-            };
+            self.circuit = Circuit::Probing { left: self.rounds, until: None };
         } else {
             self.open(now);
         }
@@ -179,8 +161,6 @@ impl Breaker {
     }
 
     fn open(&mut self, now: Instant) {
-        self.circuit = Circuit::Open {
-            until: later(now, self.settings.pause),
-        };
+        self.circuit = Circuit::Open { until: later(now, self.settings.pause) };
     }
 }

@@ -35,13 +35,7 @@ impl CloseReport {
 
 impl fmt::Display for CloseReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            finished,
-            released,
-            cut_off,
-            lost,
-            unconfirmed,
-        } = self;
+        let Self { finished, released, cut_off, lost, unconfirmed } = self;
         write!(
             f,
             "{finished} finished, {released} released, {cut_off} cut off, {lost} lost, \
@@ -71,11 +65,7 @@ pub(super) struct Closing {
 impl Closing {
     pub(super) fn new(drain_timeout: Duration, now: Instant) -> Self {
         let cut_off_at = later(now, drain_timeout);
-        Self {
-            report: CloseReport::default(),
-            cut_off_at,
-            finished: false,
-        }
+        Self { report: CloseReport::default(), cut_off_at, finished: false }
     }
 
     pub(super) fn hurry(&mut self, now: Instant) {
@@ -91,10 +81,7 @@ impl Closing {
         let stages = [
             (Stage::Draining, self.cut_off_at),
             (Stage::Settling, self.cut_off_at + SETTLING_TIME),
-            (
-                Stage::Detaching,
-                self.cut_off_at + SETTLING_TIME + DETACHING_TIME,
-            ),
+            (Stage::Detaching, self.cut_off_at + SETTLING_TIME + DETACHING_TIME),
         ];
         match stages.into_iter().find(|(_, end)| now < *end) {
             Some((stage, end)) if !self.finished => (stage, Some(end)),

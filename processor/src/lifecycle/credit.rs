@@ -29,12 +29,7 @@ pub(super) struct Credit {
 
 impl Credit {
     pub(super) fn new(link: LinkId, now: Instant) -> Self {
-        Self {
-            link,
-            outstanding: 0,
-            status: Status::Flowing,
-            silent_since: now,
-        }
+        Self { link, outstanding: 0, status: Status::Flowing, silent_since: now }
     }
 
     pub(super) fn outstanding(&self) -> usize {

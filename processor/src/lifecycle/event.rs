@@ -130,13 +130,6 @@ pub(crate) struct Summary<M> {
 
 impl<M> Summary<M> {
     pub(crate) fn new(fate: Fate) -> Self {
-        Self {
-            fate,
-            finished: 0,
-            cut_off: 0,
-            released: 0,
-            unconfirmed: 0,
-            set_aside: Vec::new(),
-        }
+        Self { fate, finished: 0, cut_off: 0, released: 0, unconfirmed: 0, set_aside: Vec::new() }
     }
 }

@@ -44,16 +44,7 @@ impl Jobs {
     ) -> JobId {
         let progress = Progress::Dispatched;
         self.last_id += 1;
-        self.slots.insert(
-            self.last_id,
-            Slot {
-                link,
-                messages,
-                probe,
-                progress,
-                started: now,
-            },
-        );
+        self.slots.insert(self.last_id, Slot { link, messages, probe, progress, started: now });
         self.messages[progress as usize] += messages;
         self.probes += usize::from(probe);
         self.last_id

@@ -88,9 +88,7 @@ impl<M: Send + 'static> Lifecycle<M> {
             intake,
             recovery: Recovery::new(options.monitor_interval),
             jobs: Jobs::default(),
-            breaker: options
-                .circuit_breaker
-                .map(|settings| Breaker::new(settings, sets_aside)),
+            breaker: options.circuit_breaker.map(|settings| Breaker::new(settings, sets_aside)),
             failed_probes: Vec::new(),
             unanswered_releases: 0,
             throttled_until: None,
@@ -124,11 +122,7 @@ impl<M: Send + 'static> Lifecycle<M> {
             Event::Throttled => self.throttled_until = Some(now + THROTTLE_PAUSE),
             Event::ServiceCalled { job, ready } => {
                 self.jobs.reach(job, Progress::Called);
-                self.lookahead = if ready {
-                    self.lookahead.saturating_add(1)
-                } else {
-                    0
-                };
+                self.lookahead = if ready { self.lookahead.saturating_add(1) } else { 0 };
             }
             Event::ServiceReady => self.lookahead = self.lookahead.max(1),
             Event::Attempted { job, healthy } => {
@@ -137,16 +131,8 @@ impl<M: Send + 'static> Lifecycle<M> {
                     breaker.attempted(healthy, probe, now);
                 }
             }
-            Event::UserCodeEnded {
-                job,
-                removing,
-                cut_off,
-            } => {
-                let progress = if cut_off {
-                    Progress::CutOff
-                } else {
-                    Progress::Settling
-                };
+            Event::UserCodeEnded { job, removing, cut_off } => {
+                let progress = if cut_off { Progress::CutOff } else { Progress::Settling };
                 if let Some(slot) = self.jobs.reach(job, progress) {
                     self.intake.user_code_ended(slot.link, removing);
                 }
@@ -174,8 +160,7 @@ impl<M: Send + 'static> Lifecycle<M> {
         let demand = self.demand();
         let intake_due = self.intake.steer(&demand, step!(self, now));
         if !(demand.admitting && demand.probing) {
-            self.actions
-                .extend(self.failed_probes.drain(..).map(Action::HandBack));
+            self.actions.extend(self.failed_probes.drain(..).map(Action::HandBack));
         }
         self.count_given_back();
         if self.allowance == 0 && self.jobs.count() == 0 && self.closing.is_none() {
@@ -197,10 +182,8 @@ impl<M: Send + 'static> Lifecycle<M> {
 
     /// The report, once closing is over.
     pub(crate) fn report(&self, now: Instant) -> Option<CloseReport> {
-        let closing = self
-            .closing
-            .as_ref()
-            .filter(|closing| closing.stage(now).0 == Stage::Closed)?;
+        let closing =
+            self.closing.as_ref().filter(|closing| closing.stage(now).0 == Stage::Closed)?;
         let mut report = closing.report;
         report.finished += self.jobs.messages(Progress::Settling);
         report.unconfirmed += self.jobs.messages_settling() + self.unanswered_releases;
@@ -230,11 +213,7 @@ impl<M: Send + 'static> Lifecycle<M> {
             quiet: self.is_quiet(),
             in_handlers: self.jobs.messages_in_user_code(),
             settling: self.jobs.messages_settling(),
-            sessions: if self.options.sessions {
-                self.intake.links()
-            } else {
-                0
-            },
+            sessions: if self.options.sessions { self.intake.links() } else { 0 },
             oldest_start: self.jobs.oldest_start(),
         }
     }
@@ -254,9 +233,7 @@ impl<M: Send + 'static> Lifecycle<M> {
     }
 
     fn circuit(&self) -> Circuit {
-        self.breaker
-            .as_ref()
-            .map_or(Circuit::Closed, |breaker| breaker.circuit)
+        self.breaker.as_ref().map_or(Circuit::Closed, |breaker| breaker.circuit)
     }
 
     fn is_paused(&self) -> bool {
@@ -281,47 +258,29 @@ impl<M: Send + 'static> Lifecycle<M> {
             free_slots = free_slots.min(usize::from(!self.jobs.has_probe()));
             room = free_slots;
         }
-        let room = if admitting {
-            room.min(self.allowance)
-        } else {
-            0
-        };
-        let lookahead = self
-            .lookahead
-            .saturating_sub(self.jobs.messages(Progress::Dispatched));
+        let room = if admitting { room.min(self.allowance) } else { 0 };
+        let lookahead = self.lookahead.saturating_sub(self.jobs.messages(Progress::Dispatched));
         Demand {
             running,
             admitting,
             probing,
             free_slots: if self.cut_off { 0 } else { free_slots },
             room,
-            appetite: if self.throttled_until.is_some() {
-                0
-            } else {
-                room.min(lookahead)
-            },
+            appetite: if self.throttled_until.is_some() { 0 } else { room.min(lookahead) },
             flush: self.flush,
             cut_off: self.cut_off,
         }
     }
 
     fn dispatch(&mut self, now: Instant) {
-        while let demand @ Demand {
-            free_slots: 1..,
-            probing: probe,
-            ..
-        } = self.demand()
+        while let demand @ Demand { free_slots: 1.., probing: probe, .. } = self.demand()
             && let Some((link, messages)) = self.intake.next_job(&demand, step!(self, now))
         {
             let id = self.jobs.start(link, messages.len(), probe, now);
             if self.options.max_messages.is_some() {
                 self.allowance = self.allowance.saturating_sub(messages.len());
             }
-            self.actions.push(Action::Dispatch(Job {
-                id,
-                messages,
-                probe,
-            }));
+            self.actions.push(Action::Dispatch(Job { id, messages, probe }));
             if let Some(breaker) = &mut self.breaker {
                 breaker.probe_started();
             }
@@ -333,8 +292,7 @@ impl<M: Send + 'static> Lifecycle<M> {
         let Some(slot) = self.jobs.end(job) else {
             return;
         };
-        self.intake
-            .job_ended(slot.link, summary.fate, step!(self, now));
+        self.intake.job_ended(slot.link, summary.fate, step!(self, now));
         self.failed_probes.append(&mut summary.set_aside);
         if let Some(breaker) = self.breaker.as_mut().filter(|_| slot.probe) {
             breaker.await_next_probe(now);

@@ -28,11 +28,7 @@ pub(super) struct PlainIntake<M> {
 
 impl<M> PlainIntake<M> {
     pub(super) fn new() -> Self {
-        Self {
-            link: Link::Absent,
-            links: 0,
-            waiting: VecDeque::new(),
-        }
+        Self { link: Link::Absent, links: 0, waiting: VecDeque::new() }
     }
 
     fn close_link(&mut self, step: &mut Step<M>) {
@@ -50,33 +46,25 @@ impl<M> PlainIntake<M> {
 
     /// Gives back what has waited out the renewal cap, and tells when that is next the case.
     fn shed_stale(&mut self, step: &mut Step<M>) -> Option<Instant> {
-        let cap = step
-            .options
-            .renewal_cap()
-            .filter(|_| step.options.is_peek_lock())?;
-        while let Some((_, message)) = self
-            .waiting
-            .pop_front_if(|(at, _)| later(*at, cap) <= step.now)
+        let cap = step.options.renewal_cap().filter(|_| step.options.is_peek_lock())?;
+        while let Some((_, message)) =
+            self.waiting.pop_front_if(|(at, _)| later(*at, cap) <= step.now)
         {
             step.actions.push(Action::HandBack(message));
         }
-        self.waiting
-            .front()
-            .map(|(arrived, _)| later(*arrived, cap))
+        self.waiting.front().map(|(arrived, _)| later(*arrived, cap))
     }
 
     fn shed_surplus(&mut self, demand: &Demand, step: &mut Step<M>) {
         if !step.options.is_peek_lock() {
             if demand.cut_off {
                 let lost = self.waiting.drain(..);
-                step.actions
-                    .extend(lost.map(|(_, message)| Action::Discard(message)));
+                step.actions.extend(lost.map(|(_, message)| Action::Discard(message)));
             }
         // Released while the broker still has credit, they would come straight back.
         } else if !self.is_draining() || demand.cut_off {
             let surplus = self.waiting.drain(demand.room.min(self.waiting.len())..);
-            step.actions
-                .extend(surplus.map(|(_, message)| Action::HandBack(message)));
+            step.actions.extend(surplus.map(|(_, message)| Action::HandBack(message)));
         }
     }
 
@@ -108,8 +96,7 @@ impl<M> PlainIntake<M> {
         let wait = step.recovery.wait(step.now);
         if wait.is_none() {
             self.link = Link::Opening;
-            step.actions
-                .push(Action::Open(step.recovery.attempt(), Target::Messages));
+            step.actions.push(Action::Open(step.recovery.attempt(), Target::Messages));
         }
         wait
     }
@@ -162,11 +149,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         if !(demand.admitting || demand.flush || already_deleted) {
             return None;
         }
-        let size = if demand.probing {
-            1
-        } else {
-            step.options.batch_size()
-        };
+        let size = if demand.probing { 1 } else { step.options.batch_size() };
         let more_may_come =
             demand.admitting || already_deleted && !demand.flush && self.has_credit();
         let still_filling = self.waiting.len() < size
@@ -176,10 +159,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
             return None;
         }
         let taken = self.waiting.drain(..size.min(self.waiting.len()));
-        Some((
-            LinkId::default(),
-            taken.map(|(_, message)| message).collect(),
-        ))
+        Some((LinkId::default(), taken.map(|(_, message)| message).collect()))
     }
 
     fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {

@@ -106,10 +106,7 @@ impl Recovery {
             failures => back_off(FIRST_BACK_OFF, self.monitor_interval, failures),
         };
         self.failures = self.failures.saturating_add(1);
-        self.status = Status::Down {
-            cause: error.clone(),
-            retry_at: later(now, delay),
-        };
+        self.status = Status::Down { cause: error.clone(), retry_at: later(now, delay) };
         Some(was_sound && error.is_transient() && error.kind() == ErrorKind::Connection)
     }
 }

@@ -70,9 +70,7 @@ impl Attempts<'_> {
     ) -> Result<(), SharedError> {
         let pipeline = &self.user_code.pipeline;
         for context in contexts {
-            context
-                .held
-                .start_attempt(&context.message, self.span.context());
+            context.held.start_attempt(&context.message, self.span.context());
         }
         let cancels = pipeline.options.cancel_on_lock_loss && pipeline.options.is_peek_lock();
         let result = tokio::select! {
@@ -83,14 +81,8 @@ impl Attempts<'_> {
             }
         };
         if pipeline.options.circuit_breaker.is_some() {
-            let healthy = result
-                .as_ref()
-                .err()
-                .is_none_or(|error| Rules::is_permanent(&**error));
-            pipeline.tell(Event::Attempted {
-                job: self.job,
-                healthy,
-            });
+            let healthy = result.as_ref().err().is_none_or(|error| Rules::is_permanent(&**error));
+            pipeline.tell(Event::Attempted { job: self.job, healthy });
         }
         result.map_err(SharedError::from)
     }
@@ -134,9 +126,7 @@ impl Attempts<'_> {
     }
 
     async fn wait(&self, delay: Duration, contexts: &mut Vec<MessageContext>) -> Waited {
-        contexts
-            .iter()
-            .for_each(|context| context.held.keep_renewing());
+        contexts.iter().for_each(|context| context.held.keep_renewing());
         let waited = tokio::select! {
             biased;
             state = self.paused() => match state {
@@ -161,10 +151,7 @@ impl Attempts<'_> {
     }
 
     async fn paused(&self) -> HealthState {
-        let paused = self
-            .user_code
-            .pipeline
-            .status_where(|status| status.vitals.paused);
+        let paused = self.user_code.pipeline.status_where(|status| status.vitals.paused);
         paused.await.vitals.state
     }
 }
@@ -175,7 +162,5 @@ fn is_open(context: &MessageContext) -> bool {
 }
 
 async fn all_lost(contexts: &[MessageContext]) -> Option<Error> {
-    join_all(contexts.iter().map(|context| context.held.lost()))
-        .await
-        .pop()
+    join_all(contexts.iter().map(|context| context.held.lost())).await.pop()
 }

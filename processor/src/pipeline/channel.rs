@@ -47,10 +47,7 @@ impl Channel {
     ) -> Arc<Self> {
         let renewal = |locked| Renewal::new(pipeline, &settler, locked);
         let lock = match session {
-            Some(SessionGrant {
-                id: name,
-                locked_until,
-            }) => Some(
+            Some(SessionGrant { id: name, locked_until }) => Some(
                 keeper.track_session(renewal(Locked::Session { link: id, name }), locked_until),
             ),
             None if pipeline.source.is_service_bus() || !pipeline.options.is_peek_lock() => None,
@@ -77,14 +74,12 @@ impl Channel {
 
     pub(crate) fn release_session(&self) {
         if self.session_id().is_some() && !self.release_requested.swap(true, Relaxed) {
-            self.pipeline
-                .tell(Event::Link(self.id, LinkNews::ReleaseRequested));
+            self.pipeline.tell(Event::Link(self.id, LinkNews::ReleaseRequested));
         }
     }
 
     pub(crate) async fn session_state(&self) -> Result<Option<Bytes>, Error> {
-        self.in_session(Operation::GetSessionState, || self.settler.session_state())
-            .await
+        self.in_session(Operation::GetSessionState, || self.settler.session_state()).await
     }
 
     pub(crate) async fn set_session_state(&self, state: Option<Bytes>) -> Result<(), Error> {
@@ -108,10 +103,9 @@ impl Channel {
         let taken_by_broker = cause.kind() == renewal.kind_of_loss();
         let loss = match taken_by_broker {
             true => cause.clone(),
-            false => Error::new(
-                renewal.kind_of_loss(),
-                format!("the lock ended with its link: {cause}"),
-            ),
+            false => {
+                Error::new(renewal.kind_of_loss(), format!("the lock ended with its link: {cause}"))
+            }
         };
         // An idle session that goes with its connection has cost nothing.
         if lock.lose(loss.clone()) && (taken_by_broker || renewal.is_in_use()) {
@@ -151,10 +145,7 @@ impl Channel {
                 result = request.retry(pauses.with_jitter()).when(Error::is_transient) => result,
             }
         };
-        self.pipeline
-            .telemetry
-            .observe(operation, Subject::Entity, while_held)
-            .await
+        self.pipeline.telemetry.observe(operation, Subject::Entity, while_held).await
     }
 }
 

@@ -18,18 +18,11 @@ pub(crate) fn original_id<'a>(message: &'a ReceivedMessage, entity_path: &str) -
 pub(super) fn for_next_attempt(message: &ReceivedMessage, entity_path: &str) -> Message {
     let mut copy = Message::from(message)
         .with_message_id(Uuid::new_v4().to_string())
-        .with_property(
-            names::RETRY_ATTEMPT,
-            i64::from(attempt(message, entity_path)) + 1,
-        )
+        .with_property(names::RETRY_ATTEMPT, i64::from(attempt(message, entity_path)) + 1)
         .with_property(names::RETRY_ENTITY, entity_path);
     match original_id(message, entity_path) {
-        Some(id) => copy
-            .properties_mut()
-            .insert(names::RETRY_ORIGINAL_MESSAGE_ID, id),
-        None => copy
-            .properties_mut()
-            .remove(names::RETRY_ORIGINAL_MESSAGE_ID),
+        Some(id) => copy.properties_mut().insert(names::RETRY_ORIGINAL_MESSAGE_ID, id),
+        None => copy.properties_mut().remove(names::RETRY_ORIGINAL_MESSAGE_ID),
     };
     copy
 }
@@ -40,7 +33,5 @@ fn own_property<'a>(
     name: &str,
 ) -> Option<&'a Value> {
     let counted_by = message.property(names::RETRY_ENTITY)?.as_str()?;
-    message
-        .property(name)
-        .filter(|_| counted_by.eq_ignore_ascii_case(entity_path))
+    message.property(name).filter(|_| counted_by.eq_ignore_ascii_case(entity_path))
 }

@@ -33,10 +33,7 @@ pub(super) struct Processing {
 
 impl Processing {
     pub(super) fn new(held: Held) -> Self {
-        Self {
-            held,
-            stays_locked: false,
-        }
+        Self { held, stays_locked: false }
     }
 
     fn set_aside(mut self) -> Held {
@@ -95,11 +92,7 @@ impl Finish<'_> {
             answers.push(answer);
         }
         let (job, cut_off) = (self.job, matches!(self.conclusion, Conclusion::CutOff));
-        self.pipeline().tell(Event::UserCodeEnded {
-            job,
-            removing,
-            cut_off,
-        });
+        self.pipeline().tell(Event::UserCodeEnded { job, removing, cut_off });
         let mut summary = Summary::new(Fate::Removed);
         let mut count = |ended| self.tally(&mut summary, ended);
         match answers.len() {
@@ -167,8 +160,7 @@ impl Finish<'_> {
             match result {
                 Ok(outcome) => Ended::Confirmed(outcome),
                 Err(error) => {
-                    self.span
-                        .inspect(|span| span.fail(error.kind().as_str(), &error));
+                    self.span.inspect(|span| span.fail(error.kind().as_str(), &error));
                     Box::pin(self.report(&message.held, source, error)).await;
                     Ended::Unconfirmed
                 }
@@ -183,11 +175,7 @@ impl Finish<'_> {
         held: &Held,
         delay: Duration,
     ) -> (ErrorSource, Result<Outcome, Error>) {
-        let Pipeline {
-            schedule,
-            entity_path,
-            ..
-        } = self.pipeline();
+        let Pipeline { schedule, entity_path, .. } = self.pipeline();
         let send_copy = async {
             let original = held.message.as_ref().map_err(Error::clone)?;
             let time = SystemTime::now() + delay.min(LONGEST_DELAY);
@@ -196,12 +184,8 @@ impl Finish<'_> {
         let outcome = match send_copy.await {
             Ok(()) => Outcome::Complete,
             Err(error) => {
-                self.report(
-                    held,
-                    ErrorSource::Abandon,
-                    error.context("scheduling the retry"),
-                )
-                .await;
+                self.report(held, ErrorSource::Abandon, error.context("scheduling the retry"))
+                    .await;
                 abandon()
             }
         };
@@ -222,17 +206,10 @@ impl Finish<'_> {
 
     /// Past the drain timeout no more user code starts in a job, so the error takes the queue.
     async fn report(&self, held: &Held, source: ErrorSource, error: Error) {
-        let (error, cut_off) = (
-            held.error(source, Arc::new(error)),
-            &self.pipeline().cut_off,
-        );
+        let (error, cut_off) = (held.error(source, Arc::new(error)), &self.pipeline().cut_off);
         match cut_off.is_cancelled() {
             true => self.pipeline().report(error),
-            false => drop(
-                cut_off
-                    .run_until_cancelled(self.user_code.report(error))
-                    .await,
-            ),
+            false => drop(cut_off.run_until_cancelled(self.user_code.report(error)).await),
         }
     }
 

@@ -34,10 +34,7 @@ pub(super) struct Turn<'a> {
 
 impl Gate {
     pub(super) fn new(service: HandlerService) -> Self {
-        Self {
-            service: Mutex::new(service),
-            became_unready: Notify::new(),
-        }
+        Self { service: Mutex::new(service), became_unready: Notify::new() }
     }
 
     /// A failure of readiness is no fault of any message, so it is only reported, and the service is
@@ -48,10 +45,7 @@ impl Gate {
             pipeline.report(ErrorContext::new(pipeline, ErrorSource::Handler, error));
             sleep(pipeline.options.monitor_interval).await;
         }
-        Turn {
-            service,
-            became_unready: &self.became_unready,
-        }
+        Turn { service, became_unready: &self.became_unready }
     }
 
     /// Tells the lifecycle each time the service becomes ready.
@@ -68,15 +62,9 @@ impl Gate {
 impl Turn<'_> {
     pub(super) fn call(mut self, job: JobId, context: &MessageContext) -> Call {
         let call = self.service.call(context.clone());
-        let ask = || {
-            self.service
-                .poll_ready(&mut Context::from_waker(Waker::noop()))
-        };
+        let ask = || self.service.poll_ready(&mut Context::from_waker(Waker::noop()));
         let ready = matches!(catch_unwind(AssertUnwindSafe(ask)), Ok(Poll::Ready(Ok(()))));
-        context
-            .held
-            .pipeline()
-            .tell(Event::ServiceCalled { job, ready });
+        context.held.pipeline().tell(Event::ServiceCalled { job, ready });
         if !ready {
             self.became_unready.notify_one();
         }

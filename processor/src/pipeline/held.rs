@@ -73,38 +73,20 @@ impl Held {
         delivery: Delivery,
         keeper: &LockKeeper<Renewal>,
     ) -> Self {
-        let Delivery {
-            id,
-            lock_token: token,
-            message,
-        } = delivery;
+        let Delivery { id, lock_token: token, message } = delivery;
         let pipeline = &channel.pipeline;
         pipeline.counters.received.raise();
         let readable = message.as_ref().ok();
         let own_lock = token.filter(|_| channel.lock.is_none()).map(|token| {
-            let locked = Locked::Message {
-                token,
-                message: readable.cloned(),
-            };
+            let locked = Locked::Message { token, message: readable.cloned() };
             keeper.track_message(Renewal::new(pipeline, &channel.settler, locked), readable)
         });
         if let (Some(message), true) = (readable, pipeline.options.sessions) {
             keeper.observe(message);
         }
-        let (channel, claim, refusal) = (
-            Arc::clone(channel),
-            Mutex::new(Claim::Open),
-            Mutex::new(None),
-        );
-        Self(Arc::new(State {
-            channel,
-            message,
-            id,
-            token,
-            own_lock,
-            claim,
-            refusal,
-        }))
+        let (channel, claim, refusal) =
+            (Arc::clone(channel), Mutex::new(Claim::Open), Mutex::new(None));
+        Self(Arc::new(State { channel, message, id, token, own_lock, claim, refusal }))
     }
 
     pub(super) fn is(&self, other: &Self) -> bool {
@@ -126,10 +108,7 @@ impl Held {
             }
             let removing = removes(&outcome);
             let settling = in_current_trace(self.settle_and_reply(outcome, reply));
-            *claim = Claim::Handler {
-                removing,
-                answer: tokio::spawn(settling),
-            };
+            *claim = Claim::Handler { removing, answer: tokio::spawn(settling) };
         }
         answer.await.unwrap_or_else(|_| Err(closed_before_answer()))
     }
@@ -147,8 +126,7 @@ impl Held {
             *held.refusal.lock() = result.clone().err().map(|error| (source, error));
             held.pipeline().progress.notify_waiters();
             if let Err(Err(unheard)) = reply.send(result.clone().map(drop)) {
-                held.pipeline()
-                    .report(held.error(source, Arc::new(unheard)));
+                held.pipeline().report(held.error(source, Arc::new(unheard)));
             }
             result
         }
@@ -180,15 +158,8 @@ impl Held {
                     Err(error) => Box::pin(held.fall_back(outcome, error)).await,
                 }
             };
-            let subject = held
-                .message
-                .as_ref()
-                .map_or(Subject::Entity, Subject::Message);
-            let result = held
-                .pipeline()
-                .telemetry
-                .observe(operation, subject, confirmed)
-                .await;
+            let subject = held.message.as_ref().map_or(Subject::Entity, Subject::Message);
+            let result = held.pipeline().telemetry.observe(operation, subject, confirmed).await;
             held.account(&result);
             result
         }
@@ -255,8 +226,7 @@ impl State {
     /// Whether the lock may have gone unnoticed while the message waited: its renewals are failing,
     /// or its link broke, which can mean that the entity moved and forgot its locks.
     pub(super) fn lock_is_in_doubt(&self) -> bool {
-        self.renewed_lock()
-            .is_some_and(|lock| self.channel.is_broken() || lock.is_overdue())
+        self.renewed_lock().is_some_and(|lock| self.channel.is_broken() || lock.is_overdue())
     }
 
     /// Asks the broker once whether the lock still holds.
@@ -273,13 +243,9 @@ impl State {
     /// A handler starts, and with it the time for which the lock is renewed.
     pub(super) fn start_attempt(&self, message: &ReceivedMessage, trace: &TraceContext) {
         if let Some(lock) = self.lock() {
-            lock.subject()
-                .set_use(Some((message.clone(), trace.clone())));
+            lock.subject().set_use(Some((message.clone(), trace.clone())));
             lock.renew_until(
-                self.pipeline()
-                    .options
-                    .renewal_cap()
-                    .map(|cap| later(Instant::now(), cap)),
+                self.pipeline().options.renewal_cap().map(|cap| later(Instant::now(), cap)),
             );
         }
     }
@@ -315,24 +281,16 @@ impl State {
     }
 
     fn renewed_lock(&self) -> Option<&Lock<Renewal>> {
-        self.own_lock
-            .as_ref()
-            .filter(|_| self.pipeline().options.renewal_cap().is_some())
+        self.own_lock.as_ref().filter(|_| self.pipeline().options.renewal_cap().is_some())
     }
 
     async fn fall_back(&self, outcome: Outcome, link_error: Error) -> Result<Outcome, Error> {
         let pipeline = self.pipeline();
-        let never_sent = matches!(
-            link_error.kind(),
-            ErrorKind::InvalidArgument | ErrorKind::Unsupported
-        );
+        let never_sent =
+            matches!(link_error.kind(), ErrorKind::InvalidArgument | ErrorKind::Unsupported);
         if never_sent && pipeline.rules.link_holds_lock {
             // No lock would ever run out and count the delivery, so the message would never die.
-            drop(
-                self.channel
-                    .link
-                    .settle(self.id, &Outcome::Abandon(AbandonOptions::new())),
-            );
+            drop(self.channel.link.settle(self.id, &Outcome::Abandon(AbandonOptions::new())));
         }
         let fallback = Fallback {
             settler: &*self.channel.settler,
@@ -348,10 +306,7 @@ impl State {
                 return loss;
             }
             sleep(LATE_SETTLEMENT_PATIENCE).await;
-            Error::new(
-                ErrorKind::Timeout,
-                "the broker did not take the settlement in time",
-            )
+            Error::new(ErrorKind::Timeout, "the broker did not take the settlement in time")
         };
         fallback.take_over(outcome, link_error, lock_is_over).await
     }
@@ -361,16 +316,11 @@ impl State {
         match result {
             Ok(outcome) => drop(pipeline.counters.of(outcome).raise()),
             Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::LockLost | ErrorKind::SessionLockLost
-                ) =>
+                if matches!(error.kind(), ErrorKind::LockLost | ErrorKind::SessionLockLost) =>
             {
                 pipeline.counters.lost.raise();
-                let lock = self
-                    .own_lock
-                    .as_ref()
-                    .or(self.lock().filter(|_| pipeline.options.sessions));
+                let lock =
+                    self.own_lock.as_ref().or(self.lock().filter(|_| pipeline.options.sessions));
                 if lock.is_some_and(|lock| lock.lose(error.clone())) {
                     pipeline.telemetry.lock_lost();
                 }

@@ -19,11 +19,7 @@ use crate::{
 
 pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Held> {
     let (user_code, pipeline) = (&*user_code, &user_code.pipeline);
-    let Job {
-        id: job,
-        messages,
-        probe,
-    } = job;
+    let Job { id: job, messages, probe } = job;
     if messages.iter().any(|held| held.lock_is_in_doubt()) {
         Box::pin(join_all(messages.iter().map(|held| held.verify_lock()))).await;
     }
@@ -31,43 +27,22 @@ pub(super) async fn run(user_code: Arc<UserCode>, job: Job<Held>) -> Summary<Hel
     let messages: Vec<Processing> = messages.into_iter().map(Processing::new).collect();
     let span = match contexts.as_slice() {
         [] => {
-            let finish = Finish {
-                user_code,
-                job,
-                conclusion: Conclusion::Ran(None),
-                span: None,
-            };
+            let finish = Finish { user_code, job, conclusion: Conclusion::Ran(None), span: None };
             return finish.run(messages, &[]).await;
         }
         [only] if pipeline.options.batch.is_none() => pipeline.telemetry.process(&only.message),
-        batch => pipeline
-            .telemetry
-            .process_batch(batch.iter().map(MessageContext::message)),
+        batch => pipeline.telemetry.process_batch(batch.iter().map(MessageContext::message)),
     };
     // Futures are pinned here because, passed by value, each would be stored twice in the task.
     let processing = pin!(async {
-        let attempts = Attempts {
-            user_code,
-            job,
-            probe,
-            span: &span,
-        };
-        let conclusion = pipeline
-            .cut_off
-            .run_until_cancelled(pin!(attempts.run(&mut contexts)))
-            .await;
+        let attempts = Attempts { user_code, job, probe, span: &span };
+        let conclusion =
+            pipeline.cut_off.run_until_cancelled(pin!(attempts.run(&mut contexts))).await;
         let conclusion = conclusion.unwrap_or_else(|| {
             span.fail(ErrorKind::Closed.as_str(), &"cut off at the drain timeout");
             Conclusion::CutOff
         });
-        Finish {
-            user_code,
-            job,
-            conclusion,
-            span: Some(&span),
-        }
-        .run(messages, &contexts)
-        .await
+        Finish { user_code, job, conclusion, span: Some(&span) }.run(messages, &contexts).await
     });
     let summary = span.scope(pipeline.calling(processing)).await;
     span.end();
@@ -90,9 +65,5 @@ fn admit(held: &Held) -> Option<MessageContext> {
         Some(_) => 1,
         None => message.delivery_count(),
     };
-    Some(MessageContext {
-        held: held.clone(),
-        message,
-        attempt,
-    })
+    Some(MessageContext { held: held.clone(), message, attempt })
 }

@@ -74,11 +74,7 @@ impl Links {
 
     pub(super) fn open(&mut self, link: LinkId, target: Target) {
         let opening = open(Arc::clone(&self.pipeline), link, target);
-        self.chores.push(
-            opening
-                .map(move |result| Done::Opening(link, result))
-                .boxed(),
-        );
+        self.chores.push(opening.map(move |result| Done::Opening(link, result)).boxed());
     }
 
     pub(super) fn grant(&self, link: LinkId, credit: u32) {
@@ -95,9 +91,8 @@ impl Links {
 
     pub(super) fn probe(&mut self, link: LinkId) {
         if let Some(channel) = self.channel(link).cloned() {
-            self.chores.push(Box::pin(async move {
-                Done::Probing(link, channel.link.probe().await)
-            }));
+            self.chores
+                .push(Box::pin(async move { Done::Probing(link, channel.link.probe().await) }));
         }
     }
 
@@ -117,19 +112,14 @@ impl Links {
         };
         let ended = spawn(Arc::clone(user_code).run_hook(hook, channel)).map(move |result| {
             let wrecked = |_| Err(Error::new(ErrorKind::Handler, "a session hook panicked"));
-            Done::Other(Event::Link(
-                link,
-                LinkNews::HookEnded(result.unwrap_or_else(wrecked)),
-            ))
+            Done::Other(Event::Link(link, LinkNews::HookEnded(result.unwrap_or_else(wrecked))))
         });
         self.chores.push(ended.boxed());
     }
 
     pub(super) fn hand_back(&mut self, held: Held) {
         let answered = held.settle(Outcome::Release).map(|result| {
-            Done::Other(Event::HandedBack {
-                released: matches!(result, Ok(Outcome::Release)),
-            })
+            Done::Other(Event::HandedBack { released: matches!(result, Ok(Outcome::Release)) })
         });
         self.chores.push(answered.boxed());
     }
@@ -152,10 +142,7 @@ impl Links {
                 Event::Link(link, self.hear(link, Some(LinkEvent::Ended(error)))?)
             }
             Done::Closing { answered: true, .. } => return None,
-            Done::Closing {
-                link,
-                answered: false,
-            } => {
+            Done::Closing { link, answered: false } => {
                 self.attached.get(&link)?.reading.abort();
                 return None;
             }
@@ -165,29 +152,14 @@ impl Links {
 
     /// Gives the id of the session that the link holds.
     fn attach(&mut self, link: LinkId, open: OpenLink) -> Option<String> {
-        let OpenLink {
-            link: handle,
-            settler,
-            events,
-            session,
-        } = open;
+        let OpenLink { link: handle, settler, events, session } = open;
         let session_id = session.as_ref().map(|session| session.id.clone());
         let channel = Channel::new(&self.pipeline, link, handle, settler, session, &self.keeper);
         let (events, reading) = stream::abortable(events);
         let events = events.map(Some).chain(stream::once(ready(None)));
-        self.streams
-            .push(events.map(move |event| (link, event)).boxed());
-        let _session = session_id
-            .is_some()
-            .then(|| self.pipeline.telemetry.session_held());
-        self.attached.insert(
-            link,
-            Attached {
-                channel,
-                reading,
-                _session,
-            },
-        );
+        self.streams.push(events.map(move |event| (link, event)).boxed());
+        let _session = session_id.is_some().then(|| self.pipeline.telemetry.session_held());
+        self.attached.insert(link, Attached { channel, reading, _session });
         session_id
     }
 
@@ -224,9 +196,8 @@ async fn open(
         }
         opening.await
     };
-    let result = result
-        .await
-        .map_err(|error| name_the_other_builder(error, pipeline.options.sessions));
+    let result =
+        result.await.map_err(|error| name_the_other_builder(error, pipeline.options.sessions));
     if pipeline.options.sessions && !matches!(result, Ok(None)) {
         pipeline.telemetry.measure(
             Operation::AcceptSession,

@@ -113,22 +113,14 @@ impl Pipeline {
             schedule: wiring.schedule,
             telemetry: wiring.telemetry,
             counters: Counters::default(),
-            command: watch::Sender::new(Command {
-                wish: Wish::Stop,
-                number: 0,
-                concurrency,
-            }),
+            command: watch::Sender::new(Command { wish: Wish::Stop, number: 0, concurrency }),
             status: watch::Sender::default(),
             inbox,
             errors,
             dropped_errors: Counter::default(),
             cut_off: CancellationToken::new(),
             ended: CancellationToken::new(),
-            launch: Mutex::new(Some(Launch {
-                recipe,
-                events,
-                queued_errors,
-            })),
+            launch: Mutex::new(Some(Launch { recipe, events, queued_errors })),
         })
     }
 
@@ -166,9 +158,7 @@ impl Pipeline {
 
     /// Whether this pipeline has called the code that is asking.
     pub(crate) fn is_calling(&self) -> bool {
-        CALLER
-            .try_with(|caller| *caller == self.address())
-            .unwrap_or(false)
+        CALLER.try_with(|caller| *caller == self.address()).unwrap_or(false)
     }
 
     pub(crate) fn health(&self) -> Health {
@@ -182,10 +172,7 @@ impl Pipeline {
 
     pub(crate) async fn status_where(&self, condition: impl Fn(&Status) -> bool) -> Status {
         let mut status = self.status.subscribe();
-        let met = status
-            .wait_for(condition)
-            .await
-            .map(|status| status.clone());
+        let met = status.wait_for(condition).await.map(|status| status.clone());
         met.unwrap_or_default()
     }
 
@@ -242,16 +229,8 @@ impl Pipeline {
         self.amend(|command| command.wish = command.wish.max(Wish::Close));
         self.cut_off.cancel();
         self.ended.cancel();
-        let vitals = Vitals {
-            state: HealthState::Closed,
-            quiet: true,
-            ..Vitals::default()
-        };
-        self.status.send_replace(Status {
-            heard: u64::MAX,
-            vitals,
-            report,
-        });
+        let vitals = Vitals { state: HealthState::Closed, quiet: true, ..Vitals::default() };
+        self.status.send_replace(Status { heard: u64::MAX, vitals, report });
         self.progress.notify_waiters();
     }
 }

@@ -43,12 +43,7 @@ impl Renewal {
         locked: Locked,
     ) -> Self {
         let (pipeline, settler) = (Arc::clone(pipeline), Arc::clone(settler));
-        Self {
-            pipeline,
-            settler,
-            locked,
-            in_use: Mutex::new(None),
-        }
+        Self { pipeline, settler, locked, in_use: Mutex::new(None) }
     }
 
     pub(super) fn session_id(&self) -> Option<&str> {
@@ -76,15 +71,10 @@ impl Renewal {
     fn report(&self, error: Error) {
         let message = match &self.locked {
             Locked::Message { message, .. } => message.clone(),
-            _ => self
-                .in_use
-                .lock()
-                .as_ref()
-                .map(|(message, _)| message.clone()),
+            _ => self.in_use.lock().as_ref().map(|(message, _)| message.clone()),
         };
         let context = ErrorContext::new(&self.pipeline, ErrorSource::RenewLock, error);
-        self.pipeline
-            .report(context.about(message.as_ref(), self.session_id()));
+        self.pipeline.report(context.about(message.as_ref(), self.session_id()));
     }
 }
 
@@ -94,10 +84,9 @@ impl Renew for Renewal {
             Locked::Message { token, .. } => {
                 (Operation::RenewMessageLock, self.settler.renew_lock(*token))
             }
-            Locked::Session { .. } => (
-                Operation::RenewSessionLock,
-                self.settler.renew_session_lock(),
-            ),
+            Locked::Session { .. } => {
+                (Operation::RenewSessionLock, self.settler.renew_session_lock())
+            }
             Locked::Link => {
                 let text = "a plain AMQP broker has no locks to renew: a message is ours while its link lives";
                 return Err(Error::new(ErrorKind::Unsupported, text));
@@ -114,9 +103,7 @@ impl Renew for Renewal {
         };
         trace
             .scope(async {
-                telemetry
-                    .observe(operation, Subject::Message(&message), request)
-                    .await
+                telemetry.observe(operation, Subject::Message(&message), request).await
             })
             .await
     }
@@ -142,8 +129,7 @@ impl Renew for Renewal {
     fn lost(&self, error: &Error) {
         self.report_loss(error.clone());
         if let Locked::Session { link, .. } = self.locked {
-            self.pipeline
-                .tell(Event::Link(link, LinkNews::Failed(error.clone())));
+            self.pipeline.tell(Event::Link(link, LinkNews::Failed(error.clone())));
         }
     }
 }

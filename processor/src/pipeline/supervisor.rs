@@ -139,10 +139,7 @@ impl Supervisor {
     ) -> Poll<()> {
         if let Poll::Ready(Some(command)) = self.commands.poll_next_unpin(task) {
             self.heard = command.number;
-            events.push(Event::Wished {
-                wish: command.wish,
-                concurrency: command.concurrency,
-            });
+            events.push(Event::Wished { wish: command.wish, concurrency: command.concurrency });
         }
         // Through the inbox, a job's end cannot overtake what the job said before.
         while let Poll::Ready(Some(ended)) = self.ended_jobs.poll_next_unpin(task) {
@@ -206,8 +203,7 @@ impl Supervisor {
                 true => ErrorSource::AcceptSession,
                 false => ErrorSource::Receive,
             };
-            self.pipeline
-                .report(ErrorContext::new(&self.pipeline, source, error));
+            self.pipeline.report(ErrorContext::new(&self.pipeline, source, error));
         }
     }
 }
@@ -216,10 +212,7 @@ fn run_as_task(user_code: Arc<UserCode>, job: Job<Held>) -> impl Future<Output =
     let (id, unconfirmed) = (job.id, job.messages.len());
     spawn(job::run(user_code, job)).map(move |summary| {
         // Handlers' panics are caught. This is one in the user's `Drop` or `Display`.
-        let wrecked = |_| Summary {
-            unconfirmed,
-            ..Summary::new(Fate::Unconfirmed)
-        };
+        let wrecked = |_| Summary { unconfirmed, ..Summary::new(Fate::Unconfirmed) };
         Event::JobEnded(id, summary.unwrap_or_else(wrecked))
     })
 }

@@ -35,22 +35,10 @@ pub(super) enum Ready<'a> {
 
 impl UserCode {
     /// Layers are applied here and not in `build()`, since some of them need a runtime.
-    pub(super) fn new(
-        pipeline: &Arc<Pipeline>,
-        Recipe {
-            handler,
-            layers,
-            hooks,
-        }: Recipe,
-    ) -> Self {
+    pub(super) fn new(pipeline: &Arc<Pipeline>, Recipe { handler, layers, hooks }: Recipe) -> Self {
         let is_layered = !layers.is_empty();
-        let gate = |service| {
-            Gate::new(
-                layers
-                    .into_iter()
-                    .rfold(service, |inner, layer| layer(inner)),
-            )
-        };
+        let gate =
+            |service| Gate::new(layers.into_iter().rfold(service, |inner, layer| layer(inner)));
         let handler = match handler {
             Handler::Service(service) => Handler::Service(gate(service)),
             Handler::Message(handler) if is_layered => {
@@ -59,11 +47,7 @@ impl UserCode {
             Handler::Message(handler) => Handler::Message(handler),
             Handler::Batch(handler) => Handler::Batch(handler),
         };
-        Self {
-            pipeline: Arc::clone(pipeline),
-            handler,
-            hooks,
-        }
+        Self { pipeline: Arc::clone(pipeline), handler, hooks }
     }
 
     /// Waits until the handler can be called, which only a tower service can put off.
@@ -146,16 +130,10 @@ impl UserCode {
         let call = catching(async {
             within(HOOK_TIMEOUT, hook(SessionContext(Arc::clone(&channel)))).await
         });
-        let result = pipeline
-            .cut_off
-            .run_until_cancelled(pipeline.calling(call))
-            .await;
+        let result = pipeline.cut_off.run_until_cancelled(pipeline.calling(call)).await;
         let cut_off = || Err(Error::new(ErrorKind::Closed, "cut off at the drain timeout").into());
         result.unwrap_or_else(cut_off).map_err(|error| {
-            let cause = Error::new(
-                ErrorKind::Handler,
-                format!("a session hook failed: {error}"),
-            );
+            let cause = Error::new(ErrorKind::Handler, format!("a session hook failed: {error}"));
             pipeline.report(
                 ErrorContext::new(pipeline, source, error).about(None, channel.session_id()),
             );
@@ -186,14 +164,8 @@ pub(super) fn error_type(error: &ErrorContext) -> &'static str {
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Error {
-    let text = panic
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(panic.downcast_ref().copied());
-    Error::new(
-        ErrorKind::Handler,
-        format!("{PANIC_PREFIX}{}", text.unwrap_or("no message")),
-    )
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    Error::new(ErrorKind::Handler, format!("{PANIC_PREFIX}{}", text.unwrap_or("no message")))
 }
 
 async fn within(
@@ -201,11 +173,7 @@ async fn within(
     call: impl Future<Output = Result<(), BoxError>>,
 ) -> Result<(), BoxError> {
     let late = |_| {
-        Err(Error::new(
-            ErrorKind::Timeout,
-            format!("it did not finish within {limit:?}"),
-        )
-        .into())
+        Err(Error::new(ErrorKind::Timeout, format!("it did not finish within {limit:?}")).into())
     };
     timeout(limit, call).await.unwrap_or_else(late)
 }

@@ -75,11 +75,7 @@ pub async fn deliver_with(
     );
     let processor = configure(builder).max_messages(1).build()?;
     processor.start().await?;
-    let failed = processor
-        .wait_for_health(|health| health.cause.is_some())
-        .await;
+    let failed = processor.wait_for_health(|health| health.cause.is_some()).await;
     processor.close().await;
-    failed
-        .and_then(|health| health.cause)
-        .map_or_else(|| Ok(source.outcome()), Err)
+    failed.and_then(|health| health.cause).map_or_else(|| Ok(source.outcome()), Err)
 }

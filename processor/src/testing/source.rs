@@ -49,11 +49,7 @@ impl OneMessage {
         let received = ReceivedMessage::delivered(message.encode()?, lock_token)?;
         let (events, unopened) = mpsc::unbounded();
         Ok(Self(Arc::new(Mutex::new(State {
-            delivery: Some(Delivery {
-                id: 0,
-                lock_token,
-                message: Ok(received),
-            }),
+            delivery: Some(Delivery { id: 0, lock_token, message: Ok(received) }),
             session_id: message.session_id().map(str::to_owned),
             session_state: None,
             events,
@@ -82,10 +78,7 @@ impl Origin for OneMessage {
     fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
         let mut state = self.0.lock();
         if !options.is_peek_lock() {
-            state
-                .delivery
-                .iter_mut()
-                .for_each(|delivery| delivery.lock_token = None);
+            state.delivery.iter_mut().for_each(|delivery| delivery.lock_token = None);
             state.outcome = Outcome::Completed;
         }
         let source = Arc::clone(&self);
@@ -116,10 +109,7 @@ impl Source for OneMessage {
             link: Arc::new(self.clone()),
             settler: Arc::new(self.clone()),
             events: events.boxed(),
-            session: session_id.map(|id| SessionGrant {
-                id,
-                locked_until: None,
-            }),
+            session: session_id.map(|id| SessionGrant { id, locked_until: None }),
         }))
     }
 
@@ -168,10 +158,7 @@ impl Link for OneMessage {
         if self.0.lock().session_id.is_some() {
             self.record(Outcome::Released);
         }
-        self.emit(LinkEvent::Ended(Error::new(
-            ErrorKind::Closed,
-            "the link is closed",
-        )));
+        self.emit(LinkEvent::Ended(Error::new(ErrorKind::Closed, "the link is closed")));
         self.0.lock().events.close_channel();
     }
 }

@@ -12,15 +12,8 @@ async fn a_wrong_clock_renews_early_without_spinning_or_losing_the_lock() {
         rig.end("1", End::Ok).await;
 
         let renewals = rig.seconds_of("renew");
-        assert!(
-            renewals[0] <= 10 && renewals.len() <= 2 * 240,
-            "skew {skew}: {renewals:?}"
-        );
-        assert_eq!(
-            (processor.health().completed, rig.reported()),
-            (1, vec![]),
-            "skew {skew}"
-        );
+        assert!(renewals[0] <= 10 && renewals.len() <= 2 * 240, "skew {skew}: {renewals:?}");
+        assert_eq!((processor.health().completed, rig.reported()), (1, vec![]), "skew {skew}");
     }
 }
 
@@ -85,9 +78,7 @@ async fn a_very_short_lock_is_kept_whatever_the_clock_says() {
 async fn the_longest_lock_is_believed_and_one_that_looks_longer_is_not() {
     let rig = Rig::new("1");
     rig.world().lock = secs(300);
-    let _processor = rig
-        .start(rig.plain().max_auto_lock_renew_duration(secs(1000)))
-        .await;
+    let _processor = rig.start(rig.plain().max_auto_lock_renew_duration(secs(1000))).await;
     rig.world().skew = 20;
     rig.pass(secs(297)).await;
     assert_eq!(rig.seconds_of("renew"), [290, 293, 296]);

@@ -9,22 +9,14 @@ fn report(
     lost: usize,
     unconfirmed: usize,
 ) -> CloseReport {
-    CloseReport {
-        finished,
-        released,
-        cut_off,
-        lost,
-        unconfirmed,
-    }
+    CloseReport { finished, released, cut_off, lost, unconfirmed }
 }
 
 #[tokio::test(start_paused = true)]
 async fn close_waits_for_handlers_and_their_answers_before_it_detaches() {
     let rig = Rig::new("1 2 3");
     rig.world().lock = secs(6);
-    let processor = rig
-        .start(rig.plain().max_concurrent_calls(2).prefetch_count(2))
-        .await;
+    let processor = rig.start(rig.plain().max_concurrent_calls(2).prefetch_count(2)).await;
     rig.asked();
     processor.request_close();
     rig.pass(secs(20)).await;
@@ -35,14 +27,8 @@ async fn close_waits_for_handlers_and_their_answers_before_it_detaches() {
     assert_eq!(rig.asked(), "drain, release 3, complete 1, abandon 2");
 
     let (first, second) = tokio::join!(processor.close(), processor.close());
-    assert_eq!(
-        (first, second, first.is_clean()),
-        (report(2, 1, 0, 0, 0), first, true)
-    );
-    assert_eq!(
-        (rig.asked(), rig.started.elapsed().as_secs()),
-        ("close".into(), 22)
-    );
+    assert_eq!((first, second, first.is_clean()), (report(2, 1, 0, 0, 0), first, true));
+    assert_eq!((rig.asked(), rig.started.elapsed().as_secs()), ("close".into(), 22));
 }
 
 #[tokio::test(start_paused = true)]
@@ -52,11 +38,7 @@ async fn at_the_drain_timeout_handlers_are_cut_off_and_abandoned() {
     let closed = processor.close().await;
     assert_eq!((closed, closed.is_clean()), (report(0, 0, 1, 0, 0), false));
     assert_eq!(
-        (
-            rig.seconds_of("abandon"),
-            rig.seconds_of("close"),
-            rig.running()
-        ),
+        (rig.seconds_of("abandon"), rig.seconds_of("close"), rig.running()),
         (vec![30], vec![30], "".into())
     );
 }
@@ -64,11 +46,8 @@ async fn at_the_drain_timeout_handlers_are_cut_off_and_abandoned() {
 #[tokio::test(start_paused = true)]
 async fn close_returns_within_five_seconds_of_the_drain_timeout_whatever_hangs() {
     let rig = Rig::new("1 2 3 4");
-    let builder = rig
-        .plain()
-        .max_concurrent_calls(3)
-        .prefetch_count(2)
-        .process_error(|_| pending());
+    let builder =
+        rig.plain().max_concurrent_calls(3).prefetch_count(2).process_error(|_| pending());
     let processor = rig.start(builder.drain_timeout(secs(10))).await;
     rig.world().faults.renew.push_back(error(Unauthorized));
     rig.pass(secs(55)).await;
@@ -77,10 +56,7 @@ async fn close_returns_within_five_seconds_of_the_drain_timeout_whatever_hangs()
 
     let closed = processor.close().await;
     assert_eq!((closed, closed.is_clean()), (report(1, 0, 2, 0, 4), false));
-    assert_eq!(
-        (rig.seconds_of("close"), rig.started.elapsed().as_secs()),
-        (vec![68], 69)
-    );
+    assert_eq!((rig.seconds_of("close"), rig.started.elapsed().as_secs()), (vec![68], 69));
     rig.settle().await;
     assert_eq!(tasks(), 0);
 }
@@ -88,13 +64,8 @@ async fn close_returns_within_five_seconds_of_the_drain_timeout_whatever_hangs()
 #[tokio::test(start_paused = true)]
 async fn deleted_messages_are_processed_while_there_is_time_and_the_rest_reported_lost() {
     let rig = Rig::new("1 2 3 4");
-    let processor = rig
-        .start(
-            rig.plain()
-                .receive_mode(ReceiveMode::ReceiveAndDelete)
-                .prefetch_count(3),
-        )
-        .await;
+    let processor =
+        rig.start(rig.plain().receive_mode(ReceiveMode::ReceiveAndDelete).prefetch_count(3)).await;
     processor.request_close();
     rig.end("1", End::Ok).await;
 
@@ -107,19 +78,13 @@ async fn deleted_messages_are_processed_while_there_is_time_and_the_rest_reporte
 async fn refused_settlements_and_releases_are_reported_as_unconfirmed() {
     let rig = Rig::new("1 2");
     let processor = rig.start(rig.plain().prefetch_count(1)).await;
-    rig.world()
-        .faults
-        .settle
-        .extend([LockLost, LockLost].map(error));
+    rig.world().faults.settle.extend([LockLost, LockLost].map(error));
     processor.request_close();
     rig.end("1", End::Ok).await;
     let closed = processor.close().await;
     assert_eq!(
         (closed.to_string().as_str(), closed.is_clean()),
-        (
-            "1 finished, 0 released, 0 cut off, 0 lost, 2 unconfirmed",
-            false
-        )
+        ("1 finished, 0 released, 0 cut off, 0 lost, 2 unconfirmed", false)
     );
 }
 
@@ -132,20 +97,11 @@ async fn close_is_final_and_ends_run_until() {
         Ok(())
     });
     let processor = builder.build().unwrap();
-    assert_eq!(
-        processor.run_until(pending::<()>()).await.unwrap(),
-        report(1, 0, 0, 0, 0)
-    );
+    assert_eq!(processor.run_until(pending::<()>()).await.unwrap(), report(1, 0, 0, 0, 0));
     assert_eq!(processor.start().await.unwrap_err().kind(), Closed);
     processor.stop().await;
     assert!(processor.wait_for_health(Health::is_ready).await.is_none());
-    assert_eq!(
-        (
-            processor.health().completed,
-            rig.started.elapsed().as_secs()
-        ),
-        (1, 1)
-    );
+    assert_eq!((processor.health().completed, rig.started.elapsed().as_secs()), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,10 +122,7 @@ async fn a_processor_that_never_started_closes_at_once() {
     let rig = Rig::new("1");
     let processor = rig.with_handler(rig.plain()).build().unwrap();
     assert!(processor.close().await.is_clean());
-    assert_eq!(
-        (processor.start().await.unwrap_err().kind(), rig.asked()),
-        (Closed, "".into())
-    );
+    assert_eq!((processor.start().await.unwrap_err().kind(), rig.asked()), (Closed, "".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -187,10 +140,7 @@ async fn dropping_the_last_clone_cuts_handlers_off_and_leaves_nothing_behind() {
 
         drop(processor);
         rig.settle().await;
-        assert_eq!(
-            (rig.running(), rig.charges(), tasks()),
-            ("".into(), vec![1, 0], 0)
-        );
+        assert_eq!((rig.running(), rig.charges(), tasks()), ("".into(), vec![1, 0], 0));
         assert_eq!(Arc::strong_count(&rig.world), 1);
     }
 }
@@ -208,13 +158,8 @@ async fn a_panic_in_the_users_drop_costs_only_its_own_message() {
     }
 
     let rig = Rig::new("1 2");
-    let processor = rig
-        .start(
-            rig.plain()
-                .disable_auto_complete()
-                .process_error(|_| async { Ok(()) }),
-        )
-        .await;
+    let processor =
+        rig.start(rig.plain().disable_auto_complete().process_error(|_| async { Ok(()) })).await;
     rig.end("1", End::Err(Volatile.into())).await;
     rig.end("2", End::Ok).await;
     assert!(processor.close().await.is_clean());
@@ -223,18 +168,13 @@ async fn a_panic_in_the_users_drop_costs_only_its_own_message() {
 #[tokio::test(start_paused = true)]
 async fn close_starts_no_waiting_message_even_if_a_slot_has_just_come_free() {
     let rig = Rig::new("1 2");
-    let processor = rig
-        .with_handler(rig.plain().max_concurrent_calls(2).prefetch_count(1))
-        .build()
-        .unwrap();
+    let processor =
+        rig.with_handler(rig.plain().max_concurrent_calls(2).prefetch_count(1)).build().unwrap();
     processor.set_concurrency(1).unwrap();
     processor.start().await.unwrap();
     rig.settle().await;
     processor.set_concurrency(2).unwrap();
     processor.request_close();
     rig.settle().await;
-    assert_eq!(
-        (rig.running(), processor.health().released),
-        ("1".into(), 1)
-    );
+    assert_eq!((rig.running(), processor.health().released), ("1".into(), 1));
 }

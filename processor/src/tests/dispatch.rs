@@ -5,28 +5,15 @@ use super::rig::*;
 #[tokio::test(start_paused = true)]
 async fn every_slot_fills_and_no_more() {
     let rig = Rig::new("1 2 3 4 5 6");
-    let processor = rig
-        .start(rig.plain().max_concurrent_calls(3).prefetch_count(1))
-        .await;
-    assert_eq!(
-        (rig.running(), rig.asked()),
-        ("1 2 3".into(), "open, grant 4".into())
-    );
+    let processor = rig.start(rig.plain().max_concurrent_calls(3).prefetch_count(1)).await;
+    assert_eq!((rig.running(), rig.asked()), ("1 2 3".into(), "open, grant 4".into()));
 
     rig.pass(secs(2)).await;
     rig.end("2", End::Ok).await;
-    assert_eq!(
-        (rig.running(), rig.asked()),
-        ("1 3 4".into(), "complete 2, grant 1".into())
-    );
+    assert_eq!((rig.running(), rig.asked()), ("1 3 4".into(), "complete 2, grant 1".into()));
     let health = processor.health();
     assert_eq!(
-        (
-            health.received,
-            health.completed,
-            health.in_handlers,
-            health.sessions
-        ),
+        (health.received, health.completed, health.in_handlers, health.sessions),
         (5, 1, 3, 0)
     );
     assert_eq!(health.oldest_handler.unwrap().as_secs(), 2);
@@ -43,14 +30,8 @@ async fn an_error_or_a_panic_goes_to_the_error_handler_and_then_abandons() {
     assert_eq!(rig.asked(), "abandon 1, grant 1, abandon 1, grant 1");
     let errors = rig.errors.lock();
     assert!(errors[0].error().is::<std::fmt::Error>());
-    assert_eq!(
-        (errors[0].entity_path(), errors[0].namespace()),
-        ("jobs", "memory")
-    );
-    assert_eq!(
-        errors[1].to_string(),
-        "jobs: the handler failed for message \"1\": panicked: boom"
-    );
+    assert_eq!((errors[0].entity_path(), errors[0].namespace()), ("jobs", "memory"));
+    assert_eq!(errors[1].to_string(), "jobs: the handler failed for message \"1\": panicked: boom");
 }
 
 #[tokio::test(start_paused = true)]
@@ -64,15 +45,9 @@ async fn credit_leaves_with_the_settlement_and_the_slot_waits_for_its_answer() {
         (rig.asked(), rig.running()),
         ("open, grant 1, complete 1, grant 1".into(), "".into())
     );
-    assert_eq!(
-        (processor.health().completed, processor.health().settling),
-        (0, 1)
-    );
+    assert_eq!((processor.health().completed, processor.health().settling), (0, 1));
     rig.pass(secs(1)).await;
-    assert_eq!(
-        (processor.health().completed, rig.running()),
-        (1, "2".into())
-    );
+    assert_eq!((processor.health().completed, rig.running()), (1, "2".into()));
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,17 +71,9 @@ async fn an_error_handler_that_hangs_fails_or_panics_does_not_stop_the_abandon()
 #[tokio::test(start_paused = true)]
 async fn a_hung_error_handler_never_delays_recovery() {
     let rig = Rig::new("1");
-    rig.world()
-        .faults
-        .open
-        .extend(vec![error(Unauthorized); 1000]);
-    let _processor = rig
-        .start(
-            rig.plain()
-                .monitor_interval(ms(10))
-                .process_error(|_| pending()),
-        )
-        .await;
+    rig.world().faults.open.extend(vec![error(Unauthorized); 1000]);
+    let _processor =
+        rig.start(rig.plain().monitor_interval(ms(10)).process_error(|_| pending())).await;
     rig.pass(secs(11)).await;
     assert_eq!(rig.running(), "1");
 }
@@ -115,19 +82,12 @@ async fn a_hung_error_handler_never_delays_recovery() {
 async fn a_malformed_message_is_dead_lettered_where_that_is_possible() {
     let cases = [
         (Entity::queue("jobs"), ReceiveMode::PeekLock, 1, 0),
-        (
-            Entity::queue("jobs").dead_letter_queue(),
-            ReceiveMode::PeekLock,
-            0,
-            0,
-        ),
+        (Entity::queue("jobs").dead_letter_queue(), ReceiveMode::PeekLock, 0, 0),
         (Entity::queue("jobs"), ReceiveMode::ReceiveAndDelete, 0, 1),
     ];
     for (entity, mode, dead_lettered, lost) in cases {
         let rig = Rig::new("malformed 2");
-        let processor = rig
-            .start(rig.builder(entity, false).receive_mode(mode))
-            .await;
+        let processor = rig.start(rig.builder(entity, false).receive_mode(mode)).await;
         assert_eq!(
             (rig.running(), rig.reported()),
             ("2".into(), vec![(Source::Receive, InvalidEncoding)])
@@ -166,11 +126,7 @@ async fn concurrency_can_be_lowered_without_cancelling_and_raised_again() {
     rig.send("3 4 5");
     rig.end("1", End::Ok).await;
     assert_eq!(
-        (
-            rig.running(),
-            processor.health().received,
-            processor.health().concurrency
-        ),
+        (rig.running(), processor.health().received, processor.health().concurrency),
         ("2".into(), 2, 1)
     );
     rig.end("2", End::Ok).await;
@@ -180,20 +136,14 @@ async fn concurrency_can_be_lowered_without_cancelling_and_raised_again() {
     rig.settle().await;
     assert_eq!(rig.running(), "3 4 5");
     assert!([0, 4].iter().all(|bad| {
-        processor
-            .set_concurrency(*bad)
-            .is_err_and(|error| error.kind() == InvalidArgument)
+        processor.set_concurrency(*bad).is_err_and(|error| error.kind() == InvalidArgument)
     }));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_on_messages_takes_no_more_and_lets_the_last_handler_finish() {
     let rig = Rig::new("1 2 3 4");
-    let builder = rig
-        .plain()
-        .max_concurrent_calls(2)
-        .prefetch_count(5)
-        .max_messages(3);
+    let builder = rig.plain().max_concurrent_calls(2).prefetch_count(5).max_messages(3);
     let processor = rig.start(builder.drain_timeout(secs(1))).await;
     rig.end("1", End::Ok).await;
     rig.pass(secs(20)).await;
@@ -201,27 +151,16 @@ async fn a_limit_on_messages_takes_no_more_and_lets_the_last_handler_finish() {
     rig.end("3", End::Ok).await;
 
     let health = processor.health();
-    assert_eq!(
-        (health.state, health.received, health.completed),
-        (HealthState::Closed, 3, 3)
-    );
+    assert_eq!((health.state, health.received, health.completed), (HealthState::Closed, 3, 3));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_limit_on_messages_holds_for_sessions_and_their_prefetch() {
     let rig = Rig::new("a1 a2 b1");
     let processor = rig
-        .start(
-            rig.sessions()
-                .max_concurrent_sessions(2)
-                .prefetch_count(3)
-                .max_messages(1),
-        )
+        .start(rig.sessions().max_concurrent_sessions(2).prefetch_count(3).max_messages(1))
         .await;
     assert_eq!(rig.running(), "a1");
     rig.end("a1", End::Ok).await;
-    assert_eq!(
-        (processor.health().state, rig.charges()),
-        (HealthState::Closed, vec![0, 0])
-    );
+    assert_eq!((processor.health().state, rig.charges()), (HealthState::Closed, vec![0, 0]));
 }

@@ -26,12 +26,7 @@ async fn it_gives_each_outcome_with_and_without_a_session() {
     ];
     for (body, outcome) in cases {
         assert_eq!(deliver(obey, Message::new(body)).await.unwrap(), outcome);
-        assert_eq!(
-            deliver(obey, Message::new(body).with_session_id("s"))
-                .await
-                .unwrap(),
-            outcome
-        );
+        assert_eq!(deliver(obey, Message::new(body).with_session_id("s")).await.unwrap(), outcome);
     }
     tokio::time::sleep(ms(1)).await;
     assert_eq!(tasks(), 0);
@@ -41,25 +36,14 @@ async fn it_gives_each_outcome_with_and_without_a_session() {
 async fn it_honours_the_options_of_the_processor() {
     type Configure = fn(ProcessorBuilder) -> ProcessorBuilder;
     let cases: [(Configure, _); 4] = [
-        (
-            |builder| builder.retry(RetryPolicy::in_place()),
-            Outcome::DeadLettered("failed".into()),
-        ),
-        (
-            |builder| builder.retry(RetryPolicy::rescheduled()),
-            Outcome::Rescheduled,
-        ),
+        (|builder| builder.retry(RetryPolicy::in_place()), Outcome::DeadLettered("failed".into())),
+        (|builder| builder.retry(RetryPolicy::rescheduled()), Outcome::Rescheduled),
         (ProcessorBuilder::disable_auto_complete, Outcome::Unsettled),
-        (
-            |builder| builder.receive_mode(ReceiveMode::ReceiveAndDelete),
-            Outcome::Completed,
-        ),
+        (|builder| builder.receive_mode(ReceiveMode::ReceiveAndDelete), Outcome::Completed),
     ];
     for (configure, outcome) in cases {
-        let delivered = deliver_with(
-            |builder| configure(builder).process_message(obey),
-            Message::new("fail"),
-        );
+        let delivered =
+            deliver_with(|builder| configure(builder).process_message(obey), Message::new("fail"));
         assert_eq!(delivered.await.unwrap(), outcome);
     }
 }
@@ -68,17 +52,10 @@ async fn it_honours_the_options_of_the_processor() {
 async fn a_typed_handler_gets_its_body_and_one_that_does_not_fit_is_dead_lettered() {
     let typed = |builder: ProcessorBuilder| {
         builder.process_json(|pair: (u8, u8), _| async move {
-            if pair == (1, 2) {
-                Ok(())
-            } else {
-                Err("wrong".into())
-            }
+            if pair == (1, 2) { Ok(()) } else { Err("wrong".into()) }
         })
     };
-    assert_eq!(
-        deliver_with(typed, Message::new("[1, 2]")).await.unwrap(),
-        Outcome::Completed
-    );
+    assert_eq!(deliver_with(typed, Message::new("[1, 2]")).await.unwrap(), Outcome::Completed);
     let outcome = deliver_with(typed, Message::new("[1, 300]")).await.unwrap();
     assert!(
         matches!(&outcome, Outcome::DeadLettered(reason) if reason.contains("expected u8")),
@@ -104,13 +81,7 @@ async fn a_handler_type_sees_the_state_that_a_hook_set_and_a_failed_hook_is_an_e
             .handler(Expecting(7))
             .on_session_open(|session| async move { Ok(session.set_session_state("7").await?) })
     };
-    assert_eq!(
-        deliver_with(seeded, message()).await.unwrap(),
-        Outcome::Completed
-    );
+    assert_eq!(deliver_with(seeded, message()).await.unwrap(), Outcome::Completed);
     let broken = |builder| seeded(builder).on_session_open(|_| async { Err("no".into()) });
-    assert_eq!(
-        deliver_with(broken, message()).await.unwrap_err().kind(),
-        Handler
-    );
+    assert_eq!(deliver_with(broken, message()).await.unwrap_err().kind(), Handler);
 }

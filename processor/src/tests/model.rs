@@ -58,20 +58,15 @@ impl Model {
         rig.world().lock = secs(random.choice([5, 60]).unwrap());
         let (sessions, deletes) = (random.bool(), random.u8(..5) == 0);
         let (concurrency, prefetch) = (random.usize(1..5), random.choice([0, 0, 1, 5]).unwrap());
-        let batch = if sessions {
-            1
-        } else {
-            random.choice([1, 1, 3]).unwrap()
-        };
+        let batch = if sessions { 1 } else { random.choice([1, 1, 3]).unwrap() };
         let mut bound = concurrency * batch + prefetch;
         let mut builder = rig
             .builder("jobs", sessions)
             .max_concurrent_calls(concurrency)
             .prefetch_count(prefetch);
         if sessions {
-            builder = builder
-                .max_concurrent_sessions(concurrency + 1)
-                .max_messages_per_session_turn(3);
+            builder =
+                builder.max_concurrent_sessions(concurrency + 1).max_messages_per_session_turn(3);
             bound = 1 + prefetch;
         }
         builder = match random.u8(..5) {
@@ -127,19 +122,14 @@ impl Model {
 
     fn send(&mut self, session: u8) {
         self.sent += 1;
-        let session = if self.sessions {
-            char::from(b'a' + session).to_string()
-        } else {
-            String::new()
-        };
+        let session =
+            if self.sessions { char::from(b'a' + session).to_string() } else { String::new() };
         self.rig.send(&format!("{session}{}", self.sent));
     }
 
     async fn step(&mut self) {
-        let kind = self
-            .random
-            .choice([Connection, Connection, Busy, Timeout, Unauthorized])
-            .unwrap();
+        let kind =
+            self.random.choice([Connection, Connection, Busy, Timeout, Unauthorized]).unwrap();
         let links = self.rig.world().links.len();
         let link = (links > 0).then(|| self.random.usize(links.saturating_sub(4)..links));
         match self.random.u16(..400) {
@@ -149,9 +139,7 @@ impl Model {
             }
             100..220 => self.end_a_handler().await,
             220..270 => {
-                self.rig
-                    .pass(ms(self.random.choice([100, 1000, 4000, 30_000]).unwrap()))
-                    .await
+                self.rig.pass(ms(self.random.choice([100, 1000, 4000, 30_000]).unwrap())).await
             }
             270..295 => {
                 self.stopped_with = None;
@@ -162,19 +150,16 @@ impl Model {
                 self.rig.settle().await;
                 self.stopped_with = Some(self.processor.health().in_handlers);
             }
-            305..315 => self
-                .processor
-                .set_concurrency(self.random.usize(1..=self.concurrency))
-                .unwrap(),
-            315..330 => link
-                .into_iter()
-                .for_each(|link| self.rig.world().end_link(link, error(kind))),
-            330..345 => link
-                .into_iter()
-                .for_each(|link| self.rig.world().flush(link)),
-            345..350 => link
-                .into_iter()
-                .for_each(|link| self.rig.world().links[link].silent ^= true),
+            305..315 => {
+                self.processor.set_concurrency(self.random.usize(1..=self.concurrency)).unwrap()
+            }
+            315..330 => {
+                link.into_iter().for_each(|link| self.rig.world().end_link(link, error(kind)))
+            }
+            330..345 => link.into_iter().for_each(|link| self.rig.world().flush(link)),
+            345..350 => {
+                link.into_iter().for_each(|link| self.rig.world().links[link].silent ^= true)
+            }
             350..399 => {
                 let faults = &mut self.rig.world().faults;
                 match self.random.u8(..7) {
@@ -225,39 +210,20 @@ impl Model {
         for context in running.concat() {
             self.seen.insert(text(&context));
             if let Some(session) = context.session_id() {
-                assert!(
-                    busy_sessions.insert(session.to_owned()),
-                    "two handlers in one session"
-                );
+                assert!(busy_sessions.insert(session.to_owned()), "two handlers in one session");
                 self.check_order(session, text(&context)[1..].parse().unwrap());
             }
         }
         // A batch keeps hold of a message whose lock is lost until the others are answered.
-        let bound = self.bound
-            + if self.batches {
-                self.processor.health().settling
-            } else {
-                0
-            };
+        let bound = self.bound + if self.batches { self.processor.health().settling } else { 0 };
         let world = self.rig.world();
         assert!(
             world.sent.iter().all(|sent| sent.settlements <= 1),
             "a delivery was settled twice"
         );
-        assert!(
-            !self.sessions
-                || world
-                    .calls
-                    .iter()
-                    .all(|(_, call)| !call.starts_with("release"))
-        );
+        assert!(!self.sessions || world.calls.iter().all(|(_, call)| !call.starts_with("release")));
         let current =
-            world
-                .links
-                .iter()
-                .enumerate()
-                .rev()
-                .take(if self.sessions { usize::MAX } else { 1 });
+            world.links.iter().enumerate().rev().take(if self.sessions { usize::MAX } else { 1 });
         for (index, link) in current.filter(|(_, link)| link.credit > 0 && !link.draining) {
             let held = world
                 .sent
@@ -275,21 +241,14 @@ impl Model {
 
     /// A message may start only when the broker holds none before it in its session.
     fn check_order(&mut self, session: &str, number: usize) {
-        if self
-            .latest
-            .insert(session.to_owned(), number)
-            .is_some_and(|latest| latest >= number)
-        {
+        if self.latest.insert(session.to_owned(), number).is_some_and(|latest| latest >= number) {
             return;
         }
         let world = self.rig.world();
-        let mut bodies = world
-            .messages
-            .values()
-            .map(|stored| stored.message.body().text().unwrap());
+        let mut bodies =
+            world.messages.values().map(|stored| stored.message.body().text().unwrap());
         let earlier = bodies.find(|body| {
-            body.strip_prefix(session)
-                .is_some_and(|n| n.parse::<usize>().unwrap() < number)
+            body.strip_prefix(session).is_some_and(|n| n.parse::<usize>().unwrap() < number)
         });
         assert_eq!(earlier, None, "{session}{number} overtook it");
     }
@@ -305,55 +264,29 @@ impl Model {
         self.send(0);
         let deadline = Instant::now() + secs(600);
         while !self.rig.charges().is_empty() || self.processor.health().oldest_handler.is_some() {
-            assert!(
-                Instant::now() < deadline,
-                "stalled: {:?}",
-                self.processor.health()
-            );
+            assert!(Instant::now() < deadline, "stalled: {:?}", self.processor.health());
             match self.rig.contexts().first() {
                 Some(contexts) => self.rig.end(&text(&contexts[0]), End::Ok).await,
                 None => self.rig.pass(secs(1)).await,
             }
             self.check();
         }
-        assert!(
-            self.deletes || self.seen.len() == self.sent,
-            "a message was never handled"
-        );
+        assert!(self.deletes || self.seen.len() == self.sent, "a message was never handled");
         self.rig.pass(secs(60)).await;
         (0..18).for_each(|index| self.send(index % 6));
         self.rig.pass(secs(3)).await;
-        assert_eq!(
-            self.rig.contexts().len(),
-            self.concurrency,
-            "{:?}",
-            self.processor.health()
-        );
+        assert_eq!(self.rig.contexts().len(), self.concurrency, "{:?}", self.processor.health());
     }
 
     async fn finish(self) {
-        let Self {
-            rig,
-            processor,
-            closing_since,
-            ..
-        } = self;
+        let Self { rig, processor, closing_since, .. } = self;
         let deadline = closing_since.unwrap_or(Instant::now()) + secs(35);
-        tokio::time::timeout_at(deadline, processor.close())
-            .await
-            .expect("closing took too long");
+        tokio::time::timeout_at(deadline, processor.close()).await.expect("closing took too long");
         drop(processor);
         rig.settle().await;
         assert_eq!((rig.running(), tasks()), (String::new(), 0));
         rig.reported();
-        assert!(
-            rig.world().links.iter().all(|link| !link.open),
-            "a link is left"
-        );
-        assert_eq!(
-            Arc::strong_count(&rig.world),
-            1,
-            "a lock or a message is left"
-        );
+        assert!(rig.world().links.iter().all(|link| !link.open), "a link is left");
+        assert_eq!(Arc::strong_count(&rig.world), 1, "a lock or a message is left");
     }
 }

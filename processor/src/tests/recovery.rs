@@ -11,27 +11,15 @@ async fn a_transient_fault_is_retried_at_once_and_then_backs_off_up_to_the_monit
     assert_eq!(processor.health().to_string(), "recovering: connection");
     rig.pass(secs(100)).await;
 
-    let pauses: Vec<_> = rig
-        .times_of("open")
-        .windows(2)
-        .map(|pair| pair[1] - pair[0])
-        .collect();
+    let pauses: Vec<_> = rig.times_of("open").windows(2).map(|pair| pair[1] - pair[0]).collect();
     assert!(pauses[0] <= ms(2), "{pauses:?}");
-    for (pause, least) in pauses[1..]
-        .iter()
-        .zip([100, 200, 400, 800, 1600, 3200, 5000, 5000, 5000])
+    for (pause, least) in pauses[1..].iter().zip([100, 200, 400, 800, 1600, 3200, 5000, 5000, 5000])
     {
-        assert!(
-            (ms(least)..=ms(2 * least + 2)).contains(pause),
-            "{pauses:?}"
-        );
+        assert!((ms(least)..=ms(2 * least + 2)).contains(pause), "{pauses:?}");
     }
     assert_ne!(pauses[8..10], pauses[10..12], "no jitter");
     assert_eq!(
-        (
-            processor.health().to_string(),
-            processor.health().reconnects
-        ),
+        (processor.health().to_string(), processor.health().reconnects),
         ("running".into(), 1)
     );
     assert_eq!(rig.reported(), [(Source::Receive, Connection); 12]);
@@ -39,16 +27,11 @@ async fn a_transient_fault_is_retried_at_once_and_then_backs_off_up_to_the_monit
 
 #[tokio::test(start_paused = true)]
 async fn the_back_off_resets_only_after_a_delivery_or_a_healthy_interval() {
-    for (remedy, resets) in [
-        ("attaching", false),
-        ("a delivery", true),
-        ("an interval", true),
-    ] {
+    for (remedy, resets) in [("attaching", false), ("a delivery", true), ("an interval", true)] {
         let rig = Rig::new("");
         rig.world().faults.open.extend(vec![error(Connection); 3]);
         let processor = rig.start(rig.plain()).await;
-        rig.pass(secs(if remedy == "an interval" { 11 } else { 2 }))
-            .await;
+        rig.pass(secs(if remedy == "an interval" { 11 } else { 2 })).await;
         rig.send(if remedy == "a delivery" { "1" } else { "" });
         rig.settle().await;
         rig.reported();
@@ -65,18 +48,12 @@ async fn the_back_off_resets_only_after_a_delivery_or_a_healthy_interval() {
 #[tokio::test(start_paused = true)]
 async fn a_lasting_fault_is_retried_once_every_interval_for_ever() {
     let rig = Rig::new("1");
-    rig.world()
-        .faults
-        .open
-        .extend(vec![error(EntityDisabled); 360]);
+    rig.world().faults.open.extend(vec![error(EntityDisabled); 360]);
     let processor = rig.start(rig.plain().max_concurrent_calls(100)).await;
     rig.pass(secs(3599)).await;
     assert_eq!(processor.health().cause.unwrap().kind(), EntityDisabled);
     rig.pass(secs(2)).await;
-    assert_eq!(
-        rig.seconds_of("open"),
-        (0..=3600).step_by(10).collect::<Vec<_>>()
-    );
+    assert_eq!(rig.seconds_of("open"), (0..=3600).step_by(10).collect::<Vec<_>>());
     assert_eq!((rig.running(), rig.reported().len()), ("1".into(), 360));
 }
 
@@ -91,10 +68,7 @@ async fn a_restart_tries_at_once_and_a_close_interrupts_the_wait() {
     processor.start().await.unwrap();
     rig.settle().await;
     processor.close().await;
-    assert_eq!(
-        (rig.seconds_of("open"), rig.started.elapsed().as_secs()),
-        (vec![0, 2], 2)
-    );
+    assert_eq!((rig.seconds_of("open"), rig.started.elapsed().as_secs()), (vec![0, 2], 2));
 }
 
 #[tokio::test(start_paused = true)]
@@ -105,10 +79,7 @@ async fn running_handlers_survive_recovery_and_still_count_towards_the_bound() {
     rig.break_links(Connection).await;
     rig.end("1", End::Ok).await;
 
-    assert_eq!(
-        rig.asked(),
-        "close, open, grant 1, complete 1 by token, grant 1"
-    );
+    assert_eq!(rig.asked(), "close, open, grant 1, complete 1 by token, grant 1");
     assert_eq!(
         (rig.running(), processor.health().completed, rig.reported()),
         ("2".into(), 1, vec![])
@@ -125,11 +96,7 @@ async fn an_idle_link_with_credit_is_probed_every_minute_and_a_full_one_is_not()
     rig.end("1", End::Ok).await;
     rig.pass(secs(70)).await;
     assert_eq!(
-        (
-            rig.seconds_of("probe"),
-            rig.seconds_of("open"),
-            rig.reported()
-        ),
+        (rig.seconds_of("probe"), rig.seconds_of("open"), rig.reported()),
         (vec![60, 120, 410], vec![0], vec![])
     );
 }
@@ -155,10 +122,7 @@ async fn a_silent_link_is_replaced_and_its_late_events_leave_the_new_one_alone()
     rig.pass(secs(61) + PROBE_DEADLINE).await;
     assert_eq!(
         (rig.asked(), rig.reported()),
-        (
-            "open, grant 1, probe, close, open, grant 1".into(),
-            vec![(Source::Receive, Timeout)]
-        )
+        ("open, grant 1, probe, close, open, grant 1".into(), vec![(Source::Receive, Timeout)])
     );
 
     rig.world().links[0].silent = false;
@@ -191,16 +155,10 @@ async fn a_link_whose_detach_is_never_answered_is_let_go() {
 async fn the_stream_of_health_follows_every_state_and_ends_with_the_processor() {
     let rig = Rig::new("1");
     rig.world().faults.latency = secs(1);
-    rig.world()
-        .faults
-        .open
-        .extend([Unauthorized, Unauthorized, EntityNotFound].map(error));
+    rig.world().faults.open.extend([Unauthorized, Unauthorized, EntityNotFound].map(error));
     let processor = rig.with_handler(rig.plain()).build().unwrap();
     let states = tokio::spawn(
-        processor
-            .health_changes()
-            .map(|health| health.to_string())
-            .collect::<Vec<_>>(),
+        processor.health_changes().map(|health| health.to_string()).collect::<Vec<_>>(),
     );
     rig.settle().await;
     processor.run_until(rig.pass(secs(40))).await.unwrap();

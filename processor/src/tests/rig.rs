@@ -28,9 +28,7 @@ pub fn text(context: &MessageContext) -> String {
 }
 
 pub fn tasks() -> usize {
-    tokio::runtime::Handle::current()
-        .metrics()
-        .num_alive_tasks()
+    tokio::runtime::Handle::current().metrics().num_alive_tasks()
 }
 
 pub enum End {
@@ -87,11 +85,8 @@ impl Rig {
 
     pub fn builder(&self, entity: impl Into<Entity>, sessions: bool) -> ProcessorBuilder {
         let errors = Arc::clone(&self.errors);
-        let builder = ProcessorBuilder::new(
-            Arc::new(Fake(Arc::clone(&self.world))),
-            entity.into(),
-            sessions,
-        );
+        let builder =
+            ProcessorBuilder::new(Arc::new(Fake(Arc::clone(&self.world))), entity.into(), sessions);
         builder.process_error(|error| async move {
             errors.lock().push(error);
             Ok(())
@@ -169,19 +164,11 @@ impl Rig {
         let name = |contexts: &Vec<MessageContext>| {
             contexts.iter().map(text).collect::<Vec<_>>().join("+")
         };
-        self.contexts()
-            .iter()
-            .map(name)
-            .collect::<Vec<_>>()
-            .join(" ")
+        self.contexts().iter().map(name).collect::<Vec<_>>().join(" ")
     }
 
     pub fn context(&self, word: &str) -> MessageContext {
-        let found = self
-            .contexts()
-            .concat()
-            .into_iter()
-            .find(|context| text(context) == word);
+        let found = self.contexts().concat().into_iter().find(|context| text(context) == word);
         found.unwrap_or_else(|| panic!("{word} is not among the running: {}", self.running()))
     }
 
@@ -198,21 +185,13 @@ impl Rig {
 
     /// What the processor has asked of the broker since the last time, without renewals.
     pub fn asked(&self) -> String {
-        let calls = std::mem::take(&mut self.world().calls)
-            .into_iter()
-            .map(|(_, call)| call);
-        calls
-            .filter(|call| !call.starts_with("renew"))
-            .collect::<Vec<_>>()
-            .join(", ")
+        let calls = std::mem::take(&mut self.world().calls).into_iter().map(|(_, call)| call);
+        calls.filter(|call| !call.starts_with("renew")).collect::<Vec<_>>().join(", ")
     }
 
     /// The whole seconds at which the processor asked for something that begins with `prefix`.
     pub fn seconds_of(&self, prefix: &str) -> Vec<u64> {
-        self.times_of(prefix)
-            .iter()
-            .map(|time| (*time + ms(100)).as_secs())
-            .collect()
+        self.times_of(prefix).iter().map(|time| (*time + ms(100)).as_secs()).collect()
     }
 
     pub fn times_of(&self, prefix: &str) -> Vec<Duration> {
@@ -228,19 +207,12 @@ impl Rig {
     /// The errors since the last time.
     pub fn reported(&self) -> Vec<(ErrorSource, ErrorKind)> {
         let errors = std::mem::take(&mut *self.errors.lock());
-        errors
-            .iter()
-            .map(|error| (error.source(), error.kind()))
-            .collect()
+        errors.iter().map(|error| (error.source(), error.kind())).collect()
     }
 
     /// How many deliveries have counted against each message that the broker still has.
     pub fn charges(&self) -> Vec<u32> {
-        self.world()
-            .messages
-            .values()
-            .map(|stored| stored.charged)
-            .collect()
+        self.world().messages.values().map(|stored| stored.charged).collect()
     }
 
     pub async fn break_links(&self, kind: ErrorKind) {

@@ -7,10 +7,7 @@ async fn a_failed_settlement_gives_the_session_up() {
     rig.world().faults.settle.push_back(error(Broker));
     rig.end("a1", End::Ok).await;
     rig.pass(secs(1)).await;
-    assert_eq!(
-        (rig.seconds_of("close").len(), rig.running()),
-        (1, "a1".into())
-    );
+    assert_eq!((rig.seconds_of("close").len(), rig.running()), (1, "a1".into()));
     assert_eq!(rig.reported(), [(Source::Complete, Broker)]);
 }
 
@@ -21,27 +18,15 @@ async fn a_session_accepted_again_waits_for_its_old_handler() {
     let old = rig.context("a1");
     rig.break_links(Connection).await;
     rig.pass(secs(100)).await;
-    assert_eq!(
-        (old.lock_lost().await.kind(), processor.health().sessions),
-        (SessionLockLost, 2)
-    );
-    assert_eq!(
-        old.set_session_state("stale").await.unwrap_err().kind(),
-        SessionLockLost
-    );
-    assert_eq!(
-        (rig.running(), rig.seconds_of("set state")),
-        ("a1".into(), vec![])
-    );
+    assert_eq!((old.lock_lost().await.kind(), processor.health().sessions), (SessionLockLost, 2));
+    assert_eq!(old.set_session_state("stale").await.unwrap_err().kind(), SessionLockLost);
+    assert_eq!((rig.running(), rig.seconds_of("set state")), ("a1".into(), vec![]));
 
     rig.end("a1", End::Ok).await;
     assert_eq!((rig.running(), processor.health().lost), ("a1".into(), 1));
     assert_eq!(
         rig.reported(),
-        [
-            (Source::RenewLock, SessionLockLost),
-            (Source::Complete, SessionLockLost)
-        ]
+        [(Source::RenewLock, SessionLockLost), (Source::Complete, SessionLockLost)]
     );
 }
 
@@ -64,13 +49,8 @@ async fn a_refused_renewal_loses_one_session_and_is_no_outage() {
 #[tokio::test(start_paused = true)]
 async fn one_outage_of_many_idle_sessions_counts_once_and_is_probed_by_one_accept() {
     let rig = Rig::new("a1 b1 c1");
-    let processor = rig
-        .start(
-            rig.sessions()
-                .max_concurrent_sessions(3)
-                .session_idle_timeout(secs(100)),
-        )
-        .await;
+    let processor =
+        rig.start(rig.sessions().max_concurrent_sessions(3).session_idle_timeout(secs(100))).await;
     for word in ["a1", "b1", "c1"] {
         rig.end(word, End::Ok).await;
     }
@@ -89,9 +69,7 @@ async fn one_outage_of_many_idle_sessions_counts_once_and_is_probed_by_one_accep
 #[tokio::test(start_paused = true)]
 async fn accepts_are_bounded_in_number_and_in_rate() {
     let rig = Rig::new("");
-    let _processor = rig
-        .start(rig.sessions().max_concurrent_sessions(1000))
-        .await;
+    let _processor = rig.start(rig.sessions().max_concurrent_sessions(1000)).await;
     rig.pass(secs(30)).await;
     assert_eq!(rig.seconds_of("open").len(), 16);
 
@@ -113,11 +91,7 @@ async fn a_throttled_session_gets_its_credit_late_and_does_not_count_as_idle_mea
     rig.end("a1", failure()).await;
     rig.pass(secs(4)).await;
     assert_eq!(
-        (
-            rig.seconds_of("grant"),
-            rig.seconds_of("close"),
-            rig.running()
-        ),
+        (rig.seconds_of("grant"), rig.seconds_of("close"), rig.running()),
         (vec![0, 3], vec![], "a1".into())
     );
 }
@@ -134,30 +108,19 @@ async fn a_settlement_that_always_fails_is_paced_and_one_that_cannot_be_sent_cou
         });
         let _processor = rig.start_as_is(builder).await;
         rig.pass(ms(3500)).await;
-        assert_eq!(
-            (rig.seconds_of("defer"), rig.charges()),
-            (vec![0, 1, 2, 3], vec![charges])
-        );
+        assert_eq!((rig.seconds_of("defer"), rig.charges()), (vec![0, 1, 2, 3], vec![charges]));
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn accepts_that_were_already_waiting_do_not_hold_up_recovery() {
     let rig = Rig::new("a1");
-    let processor = rig
-        .start(
-            rig.sessions()
-                .max_concurrent_sessions(8)
-                .session_idle_timeout(secs(100)),
-        )
-        .await;
+    let processor =
+        rig.start(rig.sessions().max_concurrent_sessions(8).session_idle_timeout(secs(100))).await;
     rig.end("a1", End::Ok).await;
     rig.break_links(Connection).await;
     rig.pass(secs(2)).await;
-    assert_eq!(
-        (processor.health().state, rig.seconds_of("open").len()),
-        (HealthState::Running, 9)
-    );
+    assert_eq!((processor.health().state, rig.seconds_of("open").len()), (HealthState::Running, 9));
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,17 +8,11 @@ fn with_hooks(rig: &Rig) -> ProcessorBuilder {
         let rig = rig.clone();
         move |session: SessionContext| async move {
             tokio::time::sleep(secs(2)).await;
-            rig.world().call(format!(
-                "{name} {} held={}",
-                session.session_id(),
-                session.is_held()
-            ));
+            rig.world().call(format!("{name} {} held={}", session.session_id(), session.is_held()));
             Ok(())
         }
     };
-    rig.sessions()
-        .on_session_open(hook("opened"))
-        .on_session_close(hook("closing"))
+    rig.sessions().on_session_open(hook("opened")).on_session_close(hook("closing"))
 }
 
 #[tokio::test(start_paused = true)]
@@ -43,10 +37,7 @@ async fn the_closing_hook_of_a_lost_session_runs_before_it_is_opened_again() {
     rig.end("a1", End::Ok).await;
     rig.pass(secs(5)).await;
     assert_eq!(
-        (
-            rig.seconds_of("closing a held=false"),
-            rig.seconds_of("opened")
-        ),
+        (rig.seconds_of("closing a held=false"), rig.seconds_of("opened")),
         (vec![4], vec![2, 6])
     );
 }
@@ -54,17 +45,12 @@ async fn the_closing_hook_of_a_lost_session_runs_before_it_is_opened_again() {
 #[tokio::test(start_paused = true)]
 async fn a_failing_opening_hook_is_reported_paced_and_charges_no_message() {
     let rig = Rig::new("a1");
-    let processor = rig
-        .start(with_hooks(&rig).on_session_open(|_| async { Err("no".into()) }))
-        .await;
+    let processor =
+        rig.start(with_hooks(&rig).on_session_open(|_| async { Err("no".into()) })).await;
     rig.pass(secs(30)).await;
     assert!((5..15).contains(&rig.seconds_of("open").len()));
     assert_eq!(
-        (
-            rig.charges(),
-            rig.seconds_of("grant"),
-            rig.seconds_of("closing")
-        ),
+        (rig.charges(), rig.seconds_of("grant"), rig.seconds_of("closing")),
         (vec![0], vec![], vec![])
     );
     assert_eq!(
@@ -79,9 +65,7 @@ async fn a_hung_closing_hook_is_ended_by_its_own_limit_or_by_the_drain_timeout()
         let rig = Rig::new("a1");
         let processor = rig
             .start(
-                rig.sessions()
-                    .on_session_close(|_| pending())
-                    .drain_timeout(secs(drain_timeout)),
+                rig.sessions().on_session_close(|_| pending()).drain_timeout(secs(drain_timeout)),
             )
             .await;
         rig.end("a1", End::Ok).await;
@@ -99,10 +83,7 @@ async fn no_closing_hook_starts_past_the_drain_timeout() {
     let processor = rig.start(with_hooks(&rig)).await;
     rig.pass(secs(2)).await;
     processor.close().await;
-    assert_eq!(
-        (rig.seconds_of("closing"), rig.reported()),
-        (vec![], vec![])
-    );
+    assert_eq!((rig.seconds_of("closing"), rig.reported()), (vec![], vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,23 +91,10 @@ async fn state_is_retried_when_throttled_and_refused_without_sessions() {
     let rig = Rig::new("a1");
     let _processor = rig.start(rig.sessions()).await;
     rig.world().faults.state.extend([Busy, Busy].map(error));
-    assert_eq!(
-        rig.context("a1").session_state().await.unwrap().unwrap(),
-        "state"
-    );
-    assert_eq!(
-        rig.context("a1")
-            .session_state_json::<u8>()
-            .await
-            .unwrap_err()
-            .kind(),
-        InvalidBody
-    );
+    assert_eq!(rig.context("a1").session_state().await.unwrap().unwrap(), "state");
+    assert_eq!(rig.context("a1").session_state_json::<u8>().await.unwrap_err().kind(), InvalidBody);
 
     let rig = Rig::new("1");
     let _processor = rig.start(rig.plain()).await;
-    assert_eq!(
-        rig.context("1").session_state().await.unwrap_err().kind(),
-        NotAllowed
-    );
+    assert_eq!(rig.context("1").session_state().await.unwrap_err().kind(), NotAllowed);
 }

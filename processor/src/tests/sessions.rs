@@ -7,19 +7,13 @@ async fn a_sessions_next_message_starts_only_once_the_last_settlement_is_confirm
     rig.asked();
     rig.world().faults.latency = secs(2);
     rig.end("a1", End::Ok).await;
-    assert_eq!(
-        (rig.asked(), rig.running()),
-        ("complete a1, grant 1".into(), "".into())
-    );
+    assert_eq!((rig.asked(), rig.running()), ("complete a1, grant 1".into(), "".into()));
     rig.pass(secs(2)).await;
 
     rig.end("a2", failure()).await;
     assert_eq!(rig.asked(), "abandon a2");
     rig.pass(secs(2)).await;
-    assert_eq!(
-        (rig.asked(), rig.running()),
-        ("grant 1".into(), "a2".into())
-    );
+    assert_eq!((rig.asked(), rig.running()), ("grant 1".into(), "a2".into()));
     assert_eq!(rig.errors.lock()[0].session_id(), Some("a"));
 }
 
@@ -39,10 +33,7 @@ async fn with_prefetch_an_abandon_gives_the_session_up_and_releases_nothing() {
     let rig = Rig::new("a1 a2 a3");
     let processor = rig.start(rig.sessions().prefetch_count(2)).await;
     rig.end("a1", failure()).await;
-    assert_eq!(
-        rig.asked(),
-        "open, grant 3, abandon a1, close, open, grant 3"
-    );
+    assert_eq!(rig.asked(), "open, grant 3, abandon a1, close, open, grant 3");
     assert_eq!(
         (rig.running(), rig.charges(), processor.health().released),
         ("a1".into(), vec![1, 0, 0], 2)
@@ -59,20 +50,14 @@ async fn a_message_left_unsettled_is_abandoned_and_a_released_one_returns_with_i
     rig.end("a1", End::Ok).await;
     assert_eq!(
         (rig.asked(), rig.charges()),
-        (
-            "abandon a1, grant 1, close, open, grant 1".into(),
-            vec![1, 0]
-        )
+        ("abandon a1, grant 1, close, open, grant 1".into(), vec![1, 0])
     );
 }
 
 #[tokio::test(start_paused = true)]
 async fn messages_of_all_sessions_take_the_slots_in_the_order_of_arrival() {
     let rig = Rig::new("a1 b1 c1 a2 b2");
-    let builder = rig
-        .sessions()
-        .max_concurrent_sessions(3)
-        .max_concurrent_calls(1);
+    let builder = rig.sessions().max_concurrent_sessions(3).max_concurrent_calls(1);
     let processor = rig.start(builder).await;
     assert_eq!(processor.health().sessions, 3);
     for word in ["a1", "b1", "c1", "a2", "b2"] {
@@ -86,13 +71,7 @@ async fn messages_of_all_sessions_take_the_slots_in_the_order_of_arrival() {
 #[tokio::test(start_paused = true)]
 async fn an_idle_session_is_given_up_counting_from_when_its_work_was_settled() {
     let rig = Rig::new("a1");
-    let processor = rig
-        .start(
-            rig.sessions()
-                .prefetch_count(1)
-                .session_idle_timeout(secs(5)),
-        )
-        .await;
+    let processor = rig.start(rig.sessions().prefetch_count(1).session_idle_timeout(secs(5))).await;
     rig.pass(secs(20)).await;
     rig.end("a1", End::Ok).await;
     rig.pass(secs(4)).await;
@@ -105,20 +84,15 @@ async fn an_idle_session_is_given_up_counting_from_when_its_work_was_settled() {
         (rig.seconds_of("close"), rig.seconds_of("open")),
         (vec![33], vec![0, 33, 93, 153, 213])
     );
-    assert_eq!(
-        (processor.health().state, rig.reported()),
-        (HealthState::Running, vec![])
-    );
+    assert_eq!((processor.health().state, rig.reported()), (HealthState::Running, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_used_up_turn_makes_way_only_while_all_session_slots_are_taken() {
     for (slots, order) in [(1, "a1 a2 b1"), (3, "a1 a2 a3")] {
         let rig = Rig::new("a1 a2 a3 b1");
-        let builder = rig
-            .sessions()
-            .max_concurrent_sessions(slots)
-            .max_messages_per_session_turn(2);
+        let builder =
+            rig.sessions().max_concurrent_sessions(slots).max_messages_per_session_turn(2);
         let _processor = rig.start(builder).await;
         for word in order.split(' ') {
             rig.end(word, End::Ok).await;
@@ -142,11 +116,7 @@ async fn a_release_or_a_stop_gives_the_session_up_only_after_its_work() {
         rig.end("a1", End::Ok).await;
         assert_eq!(
             rig.asked(),
-            if stop {
-                "complete a1, close"
-            } else {
-                "complete a1, close, open, grant 4"
-            }
+            if stop { "complete a1, close" } else { "complete a1, close, open, grant 4" }
         );
         assert_eq!(rig.charges(), [0]);
     }
@@ -159,19 +129,14 @@ async fn stop_returns_once_idle_sessions_are_given_up() {
     rig.end("a1", End::Ok).await;
     rig.world().faults.latency = secs(2);
     processor.stop().await;
-    assert_eq!(
-        (processor.health().sessions, rig.started.elapsed().as_secs()),
-        (0, 2)
-    );
+    assert_eq!((processor.health().sessions, rig.started.elapsed().as_secs()), (0, 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_cap_on_renewal_is_for_each_message_and_zero_renews_nothing() {
     let rig = Rig::new("a1 a2 a3");
-    let builder = rig
-        .sessions()
-        .max_auto_lock_renew_duration(secs(120))
-        .session_idle_timeout(secs(1000));
+    let builder =
+        rig.sessions().max_auto_lock_renew_duration(secs(120)).session_idle_timeout(secs(1000));
     let processor = rig.start(builder).await;
     for word in ["a1", "a2", "a3"] {
         rig.pass(secs(110)).await;
@@ -184,9 +149,7 @@ async fn the_cap_on_renewal_is_for_each_message_and_zero_renews_nothing() {
     assert_eq!(rig.reported(), [(Source::RenewLock, SessionLockLost)]);
 
     let rig = Rig::new("a1");
-    let _processor = rig
-        .start(rig.sessions().max_auto_lock_renew_duration(secs(0)))
-        .await;
+    let _processor = rig.start(rig.sessions().max_auto_lock_renew_duration(secs(0))).await;
     rig.pass(secs(61)).await;
     assert_eq!(
         (rig.seconds_of("renew"), rig.reported()),
@@ -216,13 +179,8 @@ async fn named_sessions_take_turns_and_one_held_elsewhere_is_quietly_asked_for_a
         .faults
         .open
         .extend([SessionCannotBeLocked, SessionCannotBeLocked, Connection].map(error));
-    let _processor = rig
-        .start(
-            rig.sessions()
-                .session_ids(["a"])
-                .session_idle_timeout(secs(9)),
-        )
-        .await;
+    let _processor =
+        rig.start(rig.sessions().session_ids(["a"]).session_idle_timeout(secs(9))).await;
     rig.pass(secs(5)).await;
     assert_eq!(rig.seconds_of("open"), [0, 1, 2, 2]);
 }
@@ -231,11 +189,7 @@ async fn named_sessions_take_turns_and_one_held_elsewhere_is_quietly_asked_for_a
 async fn deleted_messages_of_a_session_are_all_processed_in_order_before_it_is_given_up() {
     let rig = Rig::new("a1");
     let processor = rig
-        .start(
-            rig.sessions()
-                .receive_mode(ReceiveMode::ReceiveAndDelete)
-                .prefetch_count(3),
-        )
+        .start(rig.sessions().receive_mode(ReceiveMode::ReceiveAndDelete).prefetch_count(3))
         .await;
     rig.world().faults.stalled = true;
     rig.send("a2 a3");
@@ -245,10 +199,7 @@ async fn deleted_messages_of_a_session_are_all_processed_in_order_before_it_is_g
     rig.world().faults.stalled = false;
     rig.pass(secs(1)).await;
     rig.end("a2", End::Ok).await;
-    assert_eq!(
-        (rig.running(), rig.asked()),
-        ("a3".into(), "open, grant 4, drain".into())
-    );
+    assert_eq!((rig.running(), rig.asked()), ("a3".into(), "open, grant 4, drain".into()));
     assert_eq!(
         processor.close().await.to_string(),
         "2 finished, 0 released, 1 cut off, 1 lost, 0 unconfirmed"

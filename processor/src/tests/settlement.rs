@@ -14,15 +14,9 @@ async fn the_first_settlement_polled_claims_the_message_and_goes_on_when_dropped
     assert_eq!(context.abandon().await.unwrap_err().kind(), AlreadySettled);
 
     rig.end("1", End::Ok).await;
-    assert_eq!(
-        (rig.asked(), rig.running()),
-        ("defer 1, grant 1".into(), "".into())
-    );
+    assert_eq!((rig.asked(), rig.running()), ("defer 1, grant 1".into(), "".into()));
     rig.pass(secs(1)).await;
-    assert_eq!(
-        (processor.health().deferred, rig.running()),
-        (1, "2".into())
-    );
+    assert_eq!((processor.health().deferred, rig.running()), (1, "2".into()));
     assert_eq!(context.complete().await.unwrap_err().kind(), AlreadySettled);
 }
 
@@ -35,11 +29,7 @@ async fn a_refused_settlement_is_reported_once_and_nothing_follows_it() {
         rig.world().faults.settle.push_back(error(NotAllowed));
         let end = match way {
             "returned" => End::Err(rig.context("1").complete().await.unwrap_err().into()),
-            "dropped" => rig
-                .context("1")
-                .complete()
-                .now_or_never()
-                .map_or(End::Ok, |_| End::Panic),
+            "dropped" => rig.context("1").complete().now_or_never().map_or(End::Ok, |_| End::Panic),
             _ => End::Ok,
         };
         rig.end("1", end).await;
@@ -70,23 +60,15 @@ async fn a_throttled_settlement_is_retried_by_token_and_holds_intake_back() {
 
     rig.pass(secs(13)).await;
     let pauses = rig.times_of("complete 1");
-    assert!(
-        pauses.windows(2).all(|pair| pair[1] - pair[0] >= ms(100)),
-        "{pauses:?}"
-    );
-    assert_eq!(
-        (processor.health().state, processor.health().completed),
-        (HealthState::Running, 2)
-    );
+    assert!(pauses.windows(2).all(|pair| pair[1] - pair[0] >= ms(100)), "{pauses:?}");
+    assert_eq!((processor.health().state, processor.health().completed), (HealthState::Running, 2));
     assert_eq!((rig.running(), rig.reported()), ("3".into(), vec![]));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_settlement_that_is_throttled_for_ever_ends_with_its_lock() {
     let rig = Rig::new("1");
-    let _processor = rig
-        .start(rig.plain().max_auto_lock_renew_duration(secs(100)))
-        .await;
+    let _processor = rig.start(rig.plain().max_auto_lock_renew_duration(secs(100))).await;
     rig.world().faults.settle.extend(vec![error(Busy); 1000]);
     rig.end("1", End::Ok).await;
 
@@ -100,18 +82,12 @@ async fn a_lost_lock_after_an_unanswered_attempt_is_reported_as_unknown() {
     for unanswered in [vec![OutcomeUnknown], vec![Broker, Timeout, Busy]] {
         let rig = Rig::new("1");
         let processor = rig.start(rig.plain()).await;
-        rig.world()
-            .faults
-            .settle
-            .extend(unanswered.into_iter().chain([LockLost]).map(error));
+        rig.world().faults.settle.extend(unanswered.into_iter().chain([LockLost]).map(error));
         rig.end("1", End::Ok).await;
 
         rig.pass(secs(2)).await;
         assert_eq!(rig.reported(), [(Source::Complete, OutcomeUnknown)]);
-        assert_eq!(
-            (processor.health().completed, processor.health().lost),
-            (0, 0)
-        );
+        assert_eq!((processor.health().completed, processor.health().lost), (0, 0));
     }
 }
 
@@ -124,10 +100,7 @@ async fn without_auto_complete_a_kept_context_can_still_settle() {
     rig.end("2", failure()).await;
     assert_eq!(
         (rig.asked(), rig.reported()),
-        (
-            "open, grant 1, grant 1, grant 1".into(),
-            vec![(Source::Handler, Handler)]
-        )
+        ("open, grant 1, grant 1, grant 1".into(), vec![(Source::Handler, Handler)])
     );
 
     rig.world().faults.settle.push_back(error(Busy));
@@ -141,10 +114,7 @@ async fn where_locks_never_expire_a_message_left_unsettled_is_abandoned() {
     rig.world().is_service_bus = false;
     let _processor = rig.start(rig.plain().disable_auto_complete()).await;
     rig.pass(secs(600)).await;
-    assert_eq!(
-        rig.context("1").renew_lock().await.unwrap_err().kind(),
-        Unsupported
-    );
+    assert_eq!(rig.context("1").renew_lock().await.unwrap_err().kind(), Unsupported);
     rig.end("1", End::Ok).await;
     rig.world().faults.settle.push_back(error(Unsupported));
     assert!(rig.context("1").defer().await.is_err());
@@ -165,10 +135,7 @@ async fn a_settlement_by_token_starts_at_once_and_then_backs_off() {
     rig.end("1", End::Ok).await;
     rig.pass(secs(5)).await;
     let times = rig.times_of("complete");
-    assert!(
-        times[0] < ms(10) && times[4] - times[3] >= ms(400),
-        "{times:?}"
-    );
+    assert!(times[0] < ms(10) && times[4] - times[3] >= ms(400), "{times:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -177,8 +144,5 @@ async fn a_settlement_that_finds_its_sessions_link_gone_says_that_the_lock_is_lo
     let _processor = rig.start(rig.sessions()).await;
     rig.world().faults.stalled = true;
     rig.break_links(Connection).await;
-    assert_eq!(
-        rig.context("a1").complete().await.unwrap_err().kind(),
-        SessionLockLost
-    );
+    assert_eq!(rig.context("a1").complete().await.unwrap_err().kind(), SessionLockLost);
 }

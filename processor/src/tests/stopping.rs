@@ -18,10 +18,7 @@ async fn commands_are_lazy_idempotent_and_go_on_when_dropped() {
     rig.settle().await;
     let (first, second) = tokio::join!(processor.start(), processor.start());
     assert!(first.and(second).is_ok());
-    assert_eq!(
-        (rig.asked(), rig.running()),
-        ("open, grant 1".into(), "1".into())
-    );
+    assert_eq!((rig.asked(), rig.running()), ("open, grant 1".into(), "1".into()));
 
     assert!(processor.stop().now_or_never().is_none());
     rig.settle().await;
@@ -42,17 +39,11 @@ async fn stop_drains_then_releases_and_start_resumes_on_the_same_link() {
         (rig.asked(), rig.started.elapsed().as_secs()),
         ("drain, release 2, release 3".into(), 1)
     );
-    assert_eq!(
-        (processor.health().released, rig.charges()),
-        (2, vec![0, 0, 0])
-    );
+    assert_eq!((processor.health().released, rig.charges()), (2, vec![0, 0, 0]));
 
     rig.end("1", End::Ok).await;
     rig.pass(secs(600)).await;
-    assert_eq!(
-        (rig.asked(), processor.health().completed),
-        ("complete 1".into(), 1)
-    );
+    assert_eq!((rig.asked(), processor.health().completed), ("complete 1".into(), 1));
     processor.start().await.unwrap();
     rig.settle().await;
     assert_eq!((rig.asked(), rig.running()), ("grant 5".into(), "2".into()));
@@ -60,24 +51,18 @@ async fn stop_drains_then_releases_and_start_resumes_on_the_same_link() {
 
 #[tokio::test(start_paused = true)]
 async fn messages_that_arrive_after_a_stop_are_released_or_if_deleted_processed() {
-    for (mode, running, released) in [
-        (ReceiveMode::PeekLock, "", 2),
-        (ReceiveMode::ReceiveAndDelete, "1", 0),
-    ] {
+    for (mode, running, released) in
+        [(ReceiveMode::PeekLock, "", 2), (ReceiveMode::ReceiveAndDelete, "1", 0)]
+    {
         let rig = Rig::new("");
-        let processor = rig
-            .start(rig.plain().prefetch_count(2).receive_mode(mode))
-            .await;
+        let processor = rig.start(rig.plain().prefetch_count(2).receive_mode(mode)).await;
         rig.world().faults.stalled = true;
         rig.send("1 2");
         processor.request_stop();
         rig.pass(secs(1)).await;
         rig.world().faults.stalled = false;
         rig.pass(secs(400)).await;
-        assert_eq!(
-            (rig.running(), processor.health().released),
-            (running.into(), released)
-        );
+        assert_eq!((rig.running(), processor.health().released), (running.into(), released));
     }
 }
 
@@ -96,10 +81,7 @@ async fn a_link_that_ignores_its_drain_still_releases_and_is_replaced_on_resumin
 
     processor.start().await.unwrap();
     rig.settle().await;
-    assert_eq!(
-        (rig.asked(), rig.reported()),
-        ("close, open, grant 2".into(), vec![])
-    );
+    assert_eq!((rig.asked(), rig.reported()), ("close, open, grant 2".into(), vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,10 +92,7 @@ async fn stop_gives_up_waiting_for_a_silent_broker_and_for_a_later_start() {
     processor.stop().await;
     assert_eq!(rig.started.elapsed().as_secs(), 4);
     let ((), started) = tokio::join!(processor.stop(), processor.start());
-    assert_eq!(
-        (started.is_ok(), rig.started.elapsed().as_secs()),
-        (true, 4)
-    );
+    assert_eq!((started.is_ok(), rig.started.elapsed().as_secs()), (true, 4));
 }
 
 #[tokio::test(start_paused = true)]
@@ -125,10 +104,7 @@ async fn the_monitor_never_starts_a_stopped_processor() {
     rig.asked();
     rig.send("1");
     rig.pass(secs(600)).await;
-    assert_eq!(
-        (rig.asked(), processor.health().state),
-        ("".into(), HealthState::Stopped)
-    );
+    assert_eq!((rig.asked(), processor.health().state), ("".into(), HealthState::Stopped));
 
     processor.start().await.unwrap();
     rig.settle().await;
@@ -142,8 +118,5 @@ async fn a_waiting_message_whose_link_is_gone_is_abandoned_by_token_on_a_stop() 
     rig.break_links(Connection).await;
     rig.asked();
     processor.stop().await;
-    assert_eq!(
-        (rig.asked(), processor.health().released),
-        ("abandon 2 by token".into(), 0)
-    );
+    assert_eq!((rig.asked(), processor.health().released), ("abandon 2 by token".into(), 0));
 }

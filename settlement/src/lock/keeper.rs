@@ -49,24 +49,14 @@ impl<R: Renew> LockKeeper<R> {
             last_id: 0,
             wakes_at: None,
         };
-        let shared = Shared {
-            table: Mutex::new(table),
-            earlier_entry: Notify::new(),
-        };
-        Self {
-            shared: Arc::new(shared),
-            renews,
-        }
+        let shared = Shared { table: Mutex::new(table), earlier_entry: Notify::new() };
+        Self { shared: Arc::new(shared), renews }
     }
 
     /// Tracks the lock of a message that has just arrived, which may be one that cannot be read.
     pub fn track_message(&self, subject: R, message: Option<&ReceivedMessage>) -> Lock<R> {
         let enqueued = message.and_then(ReceivedMessage::enqueued_time);
-        self.track(
-            subject,
-            enqueued,
-            message.and_then(ReceivedMessage::locked_until),
-        )
+        self.track(subject, enqueued, message.and_then(ReceivedMessage::locked_until))
     }
 
     /// Tracks the lock of a session that has just been accepted.
@@ -95,9 +85,7 @@ impl<R: Renew> LockKeeper<R> {
         let now = Now::read();
         let mut table = self.shared.table.lock();
         let longest = table.clock.observe(enqueued, locked_until, now);
-        let gap = self
-            .renews
-            .then(|| table.clock.first_gap(locked_until, now));
+        let gap = self.renews.then(|| table.clock.first_gap(locked_until, now));
         let lease = Lease::new(longest, gap, now.instant);
         let due = lease.due();
         table.last_id += 1;

@@ -64,8 +64,7 @@ impl Lease {
 
     /// The first time at which there may be something to do.
     pub(super) fn due(&self) -> Instant {
-        self.renew_at
-            .map_or(self.expires, |at| at.min(self.expires))
+        self.renew_at.map_or(self.expires, |at| at.min(self.expires))
     }
 
     pub(super) fn step(&self, now: Instant) -> Step {

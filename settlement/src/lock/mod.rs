@@ -86,9 +86,7 @@ impl<R: Renew> Lock<R> {
     /// A settlement is tried for as long as the lock lasts, so a lock without a cap gets one.
     pub fn settling(&self, renew_for: Duration) {
         let mut lease = self.0.lease.lock();
-        lease
-            .cap
-            .get_or_insert_with(|| later(Instant::now(), renew_for));
+        lease.cap.get_or_insert_with(|| later(Instant::now(), renew_for));
         if !lease.is_over() {
             lease.status = Status::Settling;
         }
@@ -181,10 +179,7 @@ impl<R: Renew> Lock<R> {
             Ok(Ok(_)) => return,
             Ok(Err(error)) if is_loss(&error) => return,
             Ok(Err(error)) => error,
-            Err(_) => Error::new(
-                ErrorKind::Timeout,
-                "a lock renewal was not answered in time",
-            ),
+            Err(_) => Error::new(ErrorKind::Timeout, "a lock renewal was not answered in time"),
         };
         let first = self.0.lease.lock().failed(Instant::now());
         self.0.subject.failed(&error, first);
@@ -230,8 +225,5 @@ impl<R: Renew> Lock<R> {
 }
 
 fn is_loss(error: &Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::LockLost | ErrorKind::SessionLockLost
-    )
+    matches!(error.kind(), ErrorKind::LockLost | ErrorKind::SessionLockLost)
 }

@@ -12,10 +12,7 @@ fn tls_broker(host: &str) -> (BrokerBuilder, String) {
     let CertifiedKey::<KeyPair> { cert, signing_key } =
         rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     let broker = Broker::builder().queue("orders");
-    (
-        broker.tls(cert.pem(), signing_key.serialize_pem()),
-        cert.pem(),
-    )
+    (broker.tls(cert.pem(), signing_key.serialize_pem()), cert.pem())
 }
 
 /// A message of many frames, before and after a lost connection.
@@ -65,20 +62,10 @@ async fn an_untrusted_certificate_or_one_for_another_host_is_refused_for_good() 
 #[tokio::test]
 async fn tls_is_never_given_up_for_a_broker_that_lacks_it() {
     let broker = Broker::builder().queue("orders").start().await.unwrap();
-    let text = broker
-        .connection_string()
-        .replace("UseDevelopmentEmulator=true", "");
+    let text = broker.connection_string().replace("UseDevelopmentEmulator=true", "");
     let (_, some_root) = tls_broker("localhost");
-    let client = ServiceBusClient::builder()
-        .connection_string(&text)
-        .root_certificates(some_root);
-    let sent = client
-        .max_retries(0)
-        .build()
-        .unwrap()
-        .sender("orders")
-        .send("secret")
-        .await;
+    let client = ServiceBusClient::builder().connection_string(&text).root_certificates(some_root);
+    let sent = client.max_retries(0).build().unwrap().sender("orders").send("secret").await;
     assert!(failure(sent, ErrorKind::Connection).contains("`UseDevelopmentEmulator=true`"));
 }
 
@@ -88,11 +75,7 @@ async fn a_custom_endpoint_is_dialled_in_place_of_the_namespace() {
     let broker = broker.start().await.unwrap();
     let gateway = format!("localhost:{}", broker.address().port());
     let client = ServiceBusClient::builder()
-        .connection_string(
-            &broker
-                .connection_string()
-                .replace(&gateway, "contoso.invalid"),
-        )
+        .connection_string(&broker.connection_string().replace(&gateway, "contoso.invalid"))
         .custom_endpoint(format!("https://{gateway}"))
         .root_certificates(certificate)
         .build()
@@ -106,10 +89,7 @@ fn a_wrong_option_is_named() {
     let good = || ServiceBusClient::builder().connection_string("amqp://localhost");
     let cases = [
         (ServiceBusClient::builder(), "`connection_string`"),
-        (
-            ServiceBusClient::builder().namespace("localhost"),
-            "`token_provider`",
-        ),
+        (ServiceBusClient::builder().namespace("localhost"), "`token_provider`"),
         (good().try_timeout(Duration::ZERO), "`try_timeout`"),
         (good().idle_timeout(Duration::MAX), "`idle_timeout`"),
         (good().token_lifetime(Duration::ZERO), "`token_lifetime`"),
@@ -127,13 +107,7 @@ fn a_wrong_option_is_named() {
 async fn one_connection_opens_on_first_use_and_closes_with_the_last_user() {
     let setting = Setting::new().await;
     assert_eq!(setting.broker.traffic().connections, 0);
-    let Setting {
-        broker,
-        client,
-        sender,
-        receiver,
-        ..
-    } = setting;
+    let Setting { broker, client, sender, receiver, .. } = setting;
     drop(client);
     let (sent, _) = tokio::join!(sender.send("one"), next(&receiver));
     sent.unwrap();
@@ -153,7 +127,5 @@ async fn closing_the_client_ends_waiting_calls_and_fails_later_ones() {
     let (received, ()) = tokio::join!(setting.receiver.receive(1, Duration::MAX), closing);
     failure(received, ErrorKind::Closed);
     failure(setting.sender.send("late").await, ErrorKind::Closed);
-    setting
-        .until(|it| it.broker.traffic().open_connections == 0)
-        .await;
+    setting.until(|it| it.broker.traffic().open_connections == 0).await;
 }

@@ -28,10 +28,7 @@ async fn the_largest_arguments_work_and_no_messages_at_all_is_refused() {
         assert_eq!(received.unwrap().len(), 1);
     }
     assert_eq!(setting.receiver.peek(usize::MAX).await.unwrap().len(), 5);
-    failure(
-        setting.receiver.receive(0, PATIENCE).await,
-        ErrorKind::InvalidArgument,
-    );
+    failure(setting.receiver.receive(0, PATIENCE).await, ErrorKind::InvalidArgument);
 }
 
 /// Drops a call to receive while the broker's delivery of "on its way" is still on the wire.
@@ -47,9 +44,7 @@ async fn drop_a_call_too_late(setting: &Setting, receiver: &servicebus_processor
 #[tokio::test]
 async fn what_was_on_its_way_to_a_dropped_call_goes_to_the_next() {
     let setting = Setting::new().await;
-    let receiver = setting
-        .client
-        .receiver_with_mode("orders", ReceiveMode::ReceiveAndDelete);
+    let receiver = setting.client.receiver_with_mode("orders", ReceiveMode::ReceiveAndDelete);
     drop_a_call_too_late(&setting, &receiver).await;
     setting.until(|it| it.orders.ledger().credit == 0).await;
     assert_eq!(next(&receiver).await.text().unwrap(), "on its way");
@@ -61,16 +56,8 @@ async fn closing_releases_what_no_call_was_given() {
     drop_a_call_too_late(&setting, &setting.receiver).await;
     setting.receiver.close().await;
     assert_eq!(setting.orders.ledger().released, 1);
-    assert_eq!(
-        next(&setting.client.receiver("orders"))
-            .await
-            .delivery_count(),
-        1
-    );
-    failure(
-        setting.receiver.receive(1, PATIENCE).await,
-        ErrorKind::Closed,
-    );
+    assert_eq!(next(&setting.client.receiver("orders")).await.delivery_count(), 1);
+    failure(setting.receiver.receive(1, PATIENCE).await, ErrorKind::Closed);
 }
 
 #[tokio::test]
@@ -110,14 +97,8 @@ async fn a_lock_that_ran_out_can_be_neither_renewed_nor_settled() {
     let setting = Setting::new().await;
     let message = setting.held_message().await;
     setting.orders.expire_locks();
-    failure(
-        setting.receiver.renew_lock(&message).await,
-        ErrorKind::LockLost,
-    );
-    failure(
-        setting.receiver.complete(&message).await,
-        ErrorKind::LockLost,
-    );
+    failure(setting.receiver.renew_lock(&message).await, ErrorKind::LockLost);
+    failure(setting.receiver.complete(&message).await, ErrorKind::LockLost);
     assert_eq!(next(&setting.receiver).await.delivery_count(), 2);
 }
 
@@ -125,9 +106,7 @@ async fn a_lock_that_ran_out_can_be_neither_renewed_nor_settled() {
 async fn a_throttled_settlement_is_repeated_by_lock_token() {
     let setting = Setting::new().await;
     let message = setting.held_message().await;
-    setting
-        .broker
-        .inject(Fault::refuse(Operation::Settle, Condition::ServerBusy).times(2));
+    setting.broker.inject(Fault::refuse(Operation::Settle, Condition::ServerBusy).times(2));
     setting.receiver.complete(&message).await.unwrap();
     assert_eq!(setting.orders.ledger().completed, 1);
 }
@@ -136,9 +115,7 @@ async fn a_throttled_settlement_is_repeated_by_lock_token() {
 async fn a_settlement_that_its_link_ignores_is_made_by_lock_token() {
     let setting = Setting::with_client(|client| client.try_timeout(SHORT_DEADLINE)).await;
     let message = setting.held_message().await;
-    setting
-        .broker
-        .inject(Fault::ignore(Operation::SettleOnLink));
+    setting.broker.inject(Fault::ignore(Operation::SettleOnLink));
     setting.receiver.complete(&message).await.unwrap();
     assert_eq!(setting.orders.ledger().completed, 1);
 }
@@ -160,14 +137,9 @@ async fn a_malformed_message_is_dead_lettered_and_hides_no_other() {
     setting.orders.send("sound").unwrap();
     assert_eq!(texts(&setting.receiver.peek(10).await.unwrap()), ["sound"]);
     assert_eq!(next(&setting.receiver).await.text().unwrap(), "sound");
-    setting
-        .until(|it| it.orders.counts().dead_lettered == 1)
-        .await;
+    setting.until(|it| it.orders.counts().dead_lettered == 1).await;
     assert_eq!(setting.broker.traffic().attaches, 1);
-    assert_eq!(
-        setting.orders.dead_letters()[0].dead_letter_reason(),
-        Some("MalformedMessage")
-    );
+    assert_eq!(setting.orders.dead_letters()[0].dead_letter_reason(), Some("MalformedMessage"));
 }
 
 #[tokio::test]
@@ -183,10 +155,7 @@ async fn peeking_passes_malformed_messages_and_comes_to_an_end() {
         setting.orders.send_raw(bytes, None).unwrap();
     };
     // More than a page that can be passed by their numbers, and then some that have none.
-    (1..=300)
-        .map(Some)
-        .chain([None; 2])
-        .for_each(send_malformed);
+    (1..=300).map(Some).chain([None; 2]).for_each(send_malformed);
     setting.orders.send_all(["first", "second"]).unwrap();
     send_malformed(None);
     for expected in [&["first"][..], &["second"], &[]] {

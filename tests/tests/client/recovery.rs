@@ -20,9 +20,7 @@ async fn all_users_of_a_client_recover_through_one_reconnect() {
         let sending = async {
             setting.until(|it| it.orders.ledger().credit == 10).await;
             fault(&setting.broker);
-            try_join_all(senders.iter().map(|sender| sender.send("one")))
-                .await
-                .unwrap();
+            try_join_all(senders.iter().map(|sender| sender.send("one"))).await.unwrap();
         };
         tokio::join!(join_all(receivers.iter().map(next)), sending);
         assert_eq!(setting.broker.traffic().connections, connections);
@@ -47,11 +45,8 @@ async fn links_that_the_broker_forgot_are_replaced() {
     setting.receiver.peek(1).await.unwrap();
     setting.broker.forget_links();
     let receiving = setting.receiver.receive(1, SHORT_DEADLINE);
-    let (sent, peeked, received) = tokio::join!(
-        setting.sender.send("found"),
-        setting.receiver.peek(1),
-        receiving
-    );
+    let (sent, peeked, received) =
+        tokio::join!(setting.sender.send("found"), setting.receiver.peek(1), receiving);
     sent.and(peeked).unwrap();
     if received.unwrap().is_empty() {
         next(&setting.receiver).await;
@@ -74,9 +69,7 @@ async fn a_socket_that_swallows_everything_is_replaced_and_a_healthy_idle_one_is
 #[tokio::test]
 async fn a_refused_connection_is_tried_in_one_series_for_all_callers() {
     let setting = Setting::with_client(|client| client.max_retries(1)).await;
-    let refusal = setting
-        .broker
-        .inject(Fault::refuse(Operation::Connect, Condition::ServerBusy));
+    let refusal = setting.broker.inject(Fault::refuse(Operation::Connect, Condition::ServerBusy));
     for sent in join_all((0..100).map(|_| setting.sender.send("no"))).await {
         assert!(failure(sent, ErrorKind::Connection).starts_with("can't connect to localhost:"));
     }
@@ -88,9 +81,7 @@ async fn a_refused_connection_is_tried_in_one_series_for_all_callers() {
 #[tokio::test]
 async fn closing_the_client_cuts_a_pause_between_retries_short() {
     let setting = Setting::with_client(|client| client.retry_delay(PATIENCE * 2)).await;
-    let busy = setting
-        .broker
-        .inject(Fault::refuse(Operation::Send, Condition::ServerBusy));
+    let busy = setting.broker.inject(Fault::refuse(Operation::Send, Condition::ServerBusy));
     let closing = async {
         busy.wait_for_hits(1).await;
         setting.client.close().await;
@@ -109,9 +100,7 @@ async fn a_message_whose_link_is_gone_is_settled_by_lock_token() {
     let options = DeadLetterOptions::from("stale").with_property("age", 9);
     setting.receiver.dead_letter(&dead, options).await.unwrap();
 
-    let [dead] = &setting.orders.dead_letters()[..] else {
-        panic!()
-    };
+    let [dead] = &setting.orders.dead_letters()[..] else { panic!() };
     assert_eq!(dead.dead_letter_reason(), Some("stale"));
     assert_eq!(dead.property("age"), Some(&9.into()));
     assert_eq!(setting.orders.ledger().delivered, 2);
@@ -131,9 +120,7 @@ async fn a_settlement_that_a_dying_link_swallowed_is_made_by_lock_token() {
 async fn a_settlement_that_worked_just_before_its_link_died_is_unknown_and_not_a_lost_lock() {
     let setting = Setting::new().await;
     let message = setting.held_message().await;
-    let unanswered = setting
-        .broker
-        .inject(Fault::lose_reply(Operation::SettleOnLink));
+    let unanswered = setting.broker.inject(Fault::lose_reply(Operation::SettleOnLink));
     let cutting = async {
         soon(unanswered.wait_for_hits(1)).await;
         setting.broker.cut_connections();
@@ -149,20 +136,13 @@ async fn a_lock_that_went_with_its_connection_is_reported_lost() {
     let message = setting.held_message().await;
     setting.broker.cut_connections();
     next(&setting.receiver).await;
-    failure(
-        setting.receiver.complete(&message).await,
-        ErrorKind::LockLost,
-    );
+    failure(setting.receiver.complete(&message).await, ErrorKind::LockLost);
 }
 
 #[tokio::test]
 async fn reconnects_leave_no_task_or_link_behind() {
     let setting = Setting::new().await;
-    let tasks = || {
-        tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks()
-    };
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     for _ in 0..50 {
         setting.round_trip().await;

@@ -71,9 +71,7 @@ impl Setting {
 }
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future)
-        .await
-        .expect("it never happened")
+    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
 }
 
 pub async fn next(receiver: &Receiver) -> ReceivedMessage {

@@ -51,10 +51,7 @@ impl TokenProvider for Script {
 
 async fn scripted() -> (Setting, Script) {
     let script = Script::default();
-    (
-        Setting::with_client(|client| client.token_provider(script.clone())).await,
-        script,
-    )
+    (Setting::with_client(|client| client.token_provider(script.clone())).await, script)
 }
 
 /// The message is completed on the link that delivered it, so no token lapsed meanwhile.
@@ -96,9 +93,7 @@ async fn one_token_serves_every_entity_and_every_connection() {
     setting.broker.add_queue("invoices").unwrap();
     let senders = ["orders", "invoices"].map(|queue| setting.client.sender(queue));
     for _ in 0..2 {
-        try_join_all(senders.iter().map(|sender| sender.send("one")))
-            .await
-            .unwrap();
+        try_join_all(senders.iter().map(|sender| sender.send("one"))).await.unwrap();
         setting.broker.cut_connections();
     }
     assert_eq!(script.0.lock().unwrap().len(), 1);
@@ -118,28 +113,16 @@ async fn a_token_that_was_refused_is_not_offered_again() {
 async fn a_providers_fault_is_named_and_no_connection_is_made_without_a_token() {
     let script = Script::default();
     let setting = Setting::with_client(|client| {
-        client
-            .token_provider(script.clone())
-            .max_retries(0)
-            .try_timeout(Duration::from_millis(500))
+        client.token_provider(script.clone()).max_retries(0).try_timeout(Duration::from_millis(500))
     })
     .await;
     for (step, fault) in [
-        (
-            Step::Fail,
-            "the token provider failed: the directory is down",
-        ),
+        (Step::Fail, "the token provider failed: the directory is down"),
         (Step::Hang, "the token provider did not answer within 500ms"),
-        (
-            Step::Give("old", SystemTime::now()),
-            "the token provider returned an expired token",
-        ),
+        (Step::Give("old", SystemTime::now()), "the token provider returned an expired token"),
     ] {
         script.then(step);
-        assert_eq!(
-            failure(setting.sender.send("no").await, ErrorKind::Connection),
-            fault
-        );
+        assert_eq!(failure(setting.sender.send("no").await, ErrorKind::Connection), fault);
     }
     assert_eq!(setting.broker.traffic().connections, 0);
 }
@@ -148,16 +131,12 @@ async fn a_providers_fault_is_named_and_no_connection_is_made_without_a_token() 
 async fn a_connection_that_drops_during_a_refresh_costs_one_reconnect() {
     let setting = Setting::with_client(|client| client.token_lifetime(SHORT_DEADLINE * 2)).await;
     setting.held_message().await;
-    let unanswered = setting
-        .broker
-        .inject(Fault::ignore(Operation::PutToken).times(1));
+    let unanswered = setting.broker.inject(Fault::ignore(Operation::PutToken).times(1));
     soon(unanswered.wait_for_hits(1)).await;
     setting.broker.cut_connections();
 
     let message = setting.held_message().await;
-    setting
-        .until(|it| it.broker.traffic().tokens_accepted == 3)
-        .await;
+    setting.until(|it| it.broker.traffic().tokens_accepted == 3).await;
     setting.receiver.release(&message).await.unwrap();
     let traffic = setting.broker.traffic();
     assert_eq!((traffic.connections, traffic.attaches), (2, 2));
@@ -183,22 +162,15 @@ async fn a_token_that_the_broker_let_lapse_is_replaced() {
 #[tokio::test]
 async fn a_wrong_key_or_a_missing_right_is_unauthorized_and_the_key_is_not_shown() {
     let broker =
-        Broker::builder()
-            .queue("orders")
-            .shared_access_key("send", "s3cret", Rights::Send);
+        Broker::builder().queue("orders").shared_access_key("send", "s3cret", Rights::Send);
     let broker = broker.start().await.unwrap();
     let client = |credential: &str| {
-        let text = format!(
-            "Endpoint={};UseDevelopmentEmulator=true;{credential}",
-            broker.address()
-        );
+        let text =
+            format!("Endpoint={};UseDevelopmentEmulator=true;{credential}", broker.address());
         ServiceBusClient::from_connection_string(&text).unwrap()
     };
     let wrong = client("SharedAccessKeyName=send;SharedAccessKey=s3cret2");
-    let text = failure(
-        wrong.sender("orders").send("no").await,
-        ErrorKind::Unauthorized,
-    );
+    let text = failure(wrong.sender("orders").send("no").await, ErrorKind::Unauthorized);
     assert!(!format!("{text} {wrong:?}").contains("s3cret"), "{text}");
     assert_eq!(broker.traffic().tokens_refused, 1);
 
@@ -236,8 +208,6 @@ async fn an_azure_core_credential_is_a_token_provider() {
     }
 
     let setting = Setting::with_client(|client| client.token_credential(Arc::new(Fixed))).await;
-    setting
-        .broker
-        .accept_bearer_token("entra", SystemTime::now() + HOUR);
+    setting.broker.accept_bearer_token("entra", SystemTime::now() + HOUR);
     setting.round_trip().await;
 }

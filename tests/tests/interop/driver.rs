@@ -57,19 +57,12 @@ impl Sdk {
 /// Closes a driver's input, and waits for it to succeed.
 pub async fn finish(driver: Child) -> String {
     let output = in_time(driver.wait_with_output()).await.unwrap();
-    let (printed, errors) = (
-        String::from_utf8_lossy(&output.stdout),
-        String::from_utf8_lossy(&output.stderr),
-    );
-    assert!(
-        output.status.success(),
-        "the driver failed:\n{printed}{errors}"
-    );
+    let (printed, errors) =
+        (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "the driver failed:\n{printed}{errors}");
     printed.into_owned()
 }
 
 pub async fn in_time<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work)
-        .await
-        .expect("no result in time")
+    tokio::time::timeout(PATIENCE, work).await.expect("no result in time")
 }

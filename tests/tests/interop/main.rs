@@ -29,12 +29,7 @@ macro_rules! suite {
     )*};
 }
 
-suite!(
-    python,
-    Python,
-    sends_to_our_processor,
-    gets_its_trace_back_from_a_forwarding_handler
-);
+suite!(python, Python, sends_to_our_processor, gets_its_trace_back_from_a_forwarding_handler);
 suite!(javascript, JavaScript);
 suite!(java, Java, shares_sessions_with_our_processor);
 suite!(go, Go);

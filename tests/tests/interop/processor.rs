@@ -29,11 +29,7 @@ pub async fn sends_to_our_processor(sdk: Sdk) {
         })
         .build()
         .unwrap();
-    client
-        .sender("to-sdk")
-        .send(typed_message(sdk))
-        .await
-        .unwrap();
+    client.sender("to-sdk").send(typed_message(sdk)).await.unwrap();
     processor.start().await.unwrap();
     sdk.run("properties", &broker).await;
 
@@ -44,9 +40,7 @@ pub async fn sends_to_our_processor(sdk: Sdk) {
 
 pub async fn gets_its_trace_back_from_a_forwarding_handler(sdk: Sdk) {
     let exporter = InMemorySpanExporter::default();
-    let provider = SdkTracerProvider::builder()
-        .with_simple_exporter(exporter.clone())
-        .build();
+    let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
     // With a subscriber for this thread alone, a test beside this one could turn a span off for all.
     tracing::subscriber::set_global_default(tracing_subscriber::registry().with(layer)).unwrap();
@@ -71,18 +65,11 @@ pub async fn gets_its_trace_back_from_a_forwarding_handler(sdk: Sdk) {
     assert_eq!(returned_trace, trace);
 
     let spans = exporter.get_finished_spans().unwrap();
-    let by_id = |id: &str| {
-        spans
-            .iter()
-            .find(|span| span.span_context.span_id().to_string() == id)
-    };
-    let lineage: Vec<_> = std::iter::successors(by_id(returned), |span| {
-        by_id(&span.parent_span_id.to_string())
-    })
-    .collect();
-    let root = lineage
-        .last()
-        .expect("the returned message names one of our spans");
+    let by_id = |id: &str| spans.iter().find(|span| span.span_context.span_id().to_string() == id);
+    let lineage: Vec<_> =
+        std::iter::successors(by_id(returned), |span| by_id(&span.parent_span_id.to_string()))
+            .collect();
+    let root = lineage.last().expect("the returned message names one of our spans");
     assert_eq!(root.name, "process from-sdk");
     assert_eq!(root.parent_span_id.to_string(), sent);
     assert_eq!(lineage[0].name, "create to-sdk");
@@ -137,10 +124,7 @@ pub async fn shares_sessions_with_our_processor(sdk: Sdk) {
         handlers[step / STEPS_PER_ROUND].push(entry.subject().unwrap().to_owned());
     }
     let in_order: Vec<usize> = (0..3 * STEPS_PER_ROUND).collect();
-    assert_eq!(
-        steps.into_values().collect::<Vec<_>>(),
-        vec![in_order; SESSIONS]
-    );
+    assert_eq!(steps.into_values().collect::<Vec<_>>(), vec![in_order; SESSIONS]);
     let handlers = handlers.map(|mut names| {
         names.sort();
         names.dedup();

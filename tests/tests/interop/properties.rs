@@ -25,18 +25,12 @@ fn typed_values() -> Vec<(&'static str, Value)> {
         ("double", Value::F64(2.5)),
         ("decimal", Value::Decimal128(DECIMAL.to_be_bytes())),
         ("char", Value::Char('é')),
-        (
-            "uuid",
-            Value::Uuid("00112233-4455-6677-8899-aabbccddeeff".parse().unwrap()),
-        ),
+        ("uuid", Value::Uuid("00112233-4455-6677-8899-aabbccddeeff".parse().unwrap())),
         ("timestamp", Value::Timestamp(1_700_000_000_000)),
         ("string", "größe".into()),
         ("symbol", Value::Symbol("symbol".to_owned())),
         ("binary", vec![0_u8, 255].into()),
-        (
-            "datetime-offset",
-            Value::DateTimeOffset(638_355_968_000_000_000),
-        ),
+        ("datetime-offset", Value::DateTimeOffset(638_355_968_000_000_000)),
         ("timespan", Duration::from_secs(90).into()),
         ("uri", Value::Uri("urn:order:1".to_owned())),
     ]
@@ -73,9 +67,7 @@ pub fn typed_message(sdk: Sdk) -> Message {
         .with_reply_to("reply")
         .with_reply_to_session_id("reply-session")
         .with_time_to_live(Duration::from_secs(3600));
-    let readable = typed_values()
-        .into_iter()
-        .filter(|(name, _)| !unreadable(sdk).contains(name));
+    let readable = typed_values().into_iter().filter(|(name, _)| !unreadable(sdk).contains(name));
     *message.properties_mut() = readable.collect();
     message
 }
@@ -92,10 +84,7 @@ pub fn assert_written_by(sdk: Sdk, message: &Message) {
             message.reply_to(),
             message.reply_to_session_id(),
         ];
-        (
-            texts.map(|text| text.map(str::to_owned)),
-            message.time_to_live(),
-        )
+        (texts.map(|text| text.map(str::to_owned)), message.time_to_live())
     };
     assert_eq!(fields(message), fields(&typed_message(sdk)));
     for (name, value) in typed_values() {
@@ -107,18 +96,10 @@ pub fn assert_written_by(sdk: Sdk, message: &Message) {
 pub async fn exchanges_every_property_type_with_our_client(sdk: Sdk) {
     let broker = broker().await;
     let client = ServiceBusClient::from_connection_string(broker.connection_string()).unwrap();
-    client
-        .sender("to-sdk")
-        .send(typed_message(sdk))
-        .await
-        .unwrap();
+    client.sender("to-sdk").send(typed_message(sdk)).await.unwrap();
     sdk.run("properties", &broker).await;
 
     assert_eq!(broker.entity("to-sdk").unwrap().ledger().completed, 1);
-    let received = client
-        .receiver("from-sdk")
-        .receive(1, Duration::from_secs(60))
-        .await
-        .unwrap();
+    let received = client.receiver("from-sdk").receive(1, Duration::from_secs(60)).await.unwrap();
     assert_written_by(sdk, &Message::from(&received[0]));
 }

@@ -32,15 +32,7 @@ async fn fields_and_typed_properties_arrive_intact() {
     macro_rules! assert_same {
         ($($field:ident),*) => { $(assert_eq!(message.$field(), sent.$field());)* };
     }
-    assert_same!(
-        body,
-        message_id,
-        correlation_id,
-        subject,
-        to,
-        reply_to,
-        reply_to_session_id
-    );
+    assert_same!(body, message_id, correlation_id, subject, to, reply_to, reply_to_session_id);
     assert_same!(content_type, time_to_live, properties);
     assert_eq!(message.delivery_count(), 1);
     assert!(message.sequence_number() > 0);
@@ -69,9 +61,7 @@ async fn more_than_one_batch_holds_arrives_in_order_and_receiving_can_delete() {
     let namespace = Namespace::new().await;
     let bodies: Vec<_> = (0..150).map(|n| format!("{n:010000}")).collect();
     namespace.queue_with(bodies.clone()).await;
-    let receiver = namespace
-        .client
-        .receiver_with_mode(QUEUE, ReceiveMode::ReceiveAndDelete);
+    let receiver = namespace.client.receiver_with_mode(QUEUE, ReceiveMode::ReceiveAndDelete);
     let mut arrived = Vec::new();
     while arrived.len() < bodies.len() {
         let messages = receiver.receive(100, PATIENCE).await.unwrap();
@@ -85,15 +75,8 @@ async fn more_than_one_batch_holds_arrives_in_order_and_receiving_can_delete() {
 #[tokio::test]
 async fn a_topic_passes_a_message_to_its_subscription() {
     let namespace = Namespace::new().await;
-    namespace
-        .client
-        .sender(Entity::topic(TOPIC))
-        .send("news")
-        .await
-        .unwrap();
-    let receiver = namespace
-        .client
-        .receiver(Entity::subscription(TOPIC, SUBSCRIPTION));
+    namespace.client.sender(Entity::topic(TOPIC)).send("news").await.unwrap();
+    let receiver = namespace.client.receiver(Entity::subscription(TOPIC, SUBSCRIPTION));
     let message = next(&receiver).await;
     receiver.complete(&message).await.unwrap();
     assert_eq!(message.text().unwrap(), "news");
@@ -113,17 +96,11 @@ async fn peeking_goes_on_where_it_ended_and_takes_nothing() {
 #[tokio::test]
 async fn a_scheduled_message_waits_for_its_time_unless_it_is_cancelled() {
     let namespace = Namespace::new().await;
-    let (sender, receiver) = (
-        namespace.client.sender(QUEUE),
-        namespace.client.receiver(QUEUE),
-    );
+    let (sender, receiver) = (namespace.client.sender(QUEUE), namespace.client.receiver(QUEUE));
     let after = |seconds| SystemTime::now() + Duration::from_secs(seconds);
     let number = sender.schedule("cancelled", after(60)).await.unwrap();
     let waiting = receiver.peek(1).await.unwrap().remove(0);
-    assert_eq!(
-        (waiting.sequence_number(), waiting.state()),
-        (number, MessageState::Scheduled)
-    );
+    assert_eq!((waiting.sequence_number(), waiting.state()), (number, MessageState::Scheduled));
     sender.cancel_scheduled(number).await.unwrap();
 
     sender.schedule("due", after(1)).await.unwrap();
@@ -136,10 +113,8 @@ async fn a_scheduled_message_waits_for_its_time_unless_it_is_cancelled() {
 #[tokio::test]
 async fn a_missing_entity_is_named() {
     let namespace = Namespace::new().await;
-    let (sender, receiver) = (
-        namespace.client.sender("check-missing"),
-        namespace.client.receiver("check-missing"),
-    );
+    let (sender, receiver) =
+        (namespace.client.sender("check-missing"), namespace.client.receiver("check-missing"));
     let errors = [
         sender.send("lost").await.unwrap_err(),
         receiver.receive(1, PATIENCE).await.unwrap_err(),

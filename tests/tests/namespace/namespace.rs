@@ -55,18 +55,11 @@ impl Namespace {
         empty(&deleting(Entity::subscription(TOPIC, SUBSCRIPTION))).await;
         let sessions = deleting(SESSIONS.into());
         while let Some(left) = sessions.peek(1).await.unwrap().pop() {
-            let session = sessions
-                .accept_session(left.session_id().unwrap())
-                .await
-                .unwrap();
+            let session = sessions.accept_session(left.session_id().unwrap()).await.unwrap();
             empty(&session).await;
             session.close().await;
         }
-        Self {
-            client,
-            _broker: None,
-            _turn: Some(turn),
-        }
+        Self { client, _broker: None, _turn: Some(turn) }
     }
 
     /// Sends messages to the queue, and gives a receiver of it.
@@ -80,14 +73,8 @@ impl Namespace {
 
     /// Sends messages to a session.
     pub async fn session_with(&self, id: &str, bodies: &[&str]) {
-        let messages = bodies
-            .iter()
-            .map(|body| Message::new(*body).with_session_id(id));
-        self.client
-            .sender(SESSIONS)
-            .send_all(messages)
-            .await
-            .unwrap();
+        let messages = bodies.iter().map(|body| Message::new(*body).with_session_id(id));
+        self.client.sender(SESSIONS).send_all(messages).await.unwrap();
     }
 }
 
@@ -109,8 +96,5 @@ pub async fn next(receiver: &Receiver) -> ReceivedMessage {
 
 pub async fn left_in(receiver: &Receiver) -> Vec<String> {
     let peeked = receiver.peek_from(0, 100).await.unwrap();
-    peeked
-        .iter()
-        .map(|it| it.text().unwrap().to_owned())
-        .collect()
+    peeked.iter().map(|it| it.text().unwrap().to_owned()).collect()
 }

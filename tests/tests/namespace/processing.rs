@@ -25,10 +25,7 @@ async fn a_processor_completes_each_message_and_gets_a_failed_one_again() {
         .max_messages(101)
         .process_message(|context| async move {
             context.renew_lock().await?;
-            match (
-                context.message().text()?,
-                context.message().delivery_count(),
-            ) {
+            match (context.message().text()?, context.message().delivery_count()) {
                 ("7", 1) => Err("unlucky".into()),
                 ("13", _) => Ok(context.dead_letter("hopeless").await?),
                 _ => Ok(()),
@@ -39,14 +36,9 @@ async fn a_processor_completes_each_message_and_gets_a_failed_one_again() {
     run(&processor).await;
 
     let health = processor.health();
-    assert_eq!(
-        (health.completed, health.abandoned, health.dead_lettered),
-        (99, 1, 1)
-    );
+    assert_eq!((health.completed, health.abandoned, health.dead_lettered), (99, 1, 1));
     assert!(left_in(&receiver).await.is_empty());
-    let dead_letters = namespace
-        .client
-        .receiver(Entity::queue(QUEUE).dead_letter_queue());
+    let dead_letters = namespace.client.receiver(Entity::queue(QUEUE).dead_letter_queue());
     let dead = next(&dead_letters).await;
     dead_letters.complete(&dead).await.unwrap();
     assert_eq!(dead.text().unwrap(), "13");

@@ -16,17 +16,8 @@ async fn a_completed_message_is_gone_and_cannot_be_settled_again() {
     receiver.complete(&message).await.unwrap();
 
     assert!(left_in(&receiver).await.is_empty());
-    assert!(
-        receiver
-            .receive(1, Duration::from_millis(100))
-            .await
-            .unwrap()
-            .is_empty()
-    );
-    assert_eq!(
-        receiver.abandon(&message).await.unwrap_err().kind(),
-        ErrorKind::LockLost
-    );
+    assert!(receiver.receive(1, Duration::from_millis(100)).await.unwrap().is_empty());
+    assert_eq!(receiver.abandon(&message).await.unwrap_err().kind(), ErrorKind::LockLost);
 }
 
 #[tokio::test]
@@ -40,10 +31,7 @@ async fn an_abandon_counts_as_a_delivery_and_a_release_does_not() {
     let abandoned = next(&receiver).await;
     receiver.complete(&abandoned).await.unwrap();
 
-    assert_eq!(
-        (released.delivery_count(), abandoned.delivery_count()),
-        (1, 2)
-    );
+    assert_eq!((released.delivery_count(), abandoned.delivery_count()), (1, 2));
     assert_eq!(abandoned.property("tried"), Some(&true.into()));
 }
 
@@ -51,17 +39,11 @@ async fn an_abandon_counts_as_a_delivery_and_a_release_does_not() {
 async fn a_dead_letter_keeps_its_reason_and_properties() {
     let namespace = Namespace::new().await;
     let receiver = namespace.queue_with(["poison"]).await;
-    let options = DeadLetterOptions::from("unreadable")
-        .with_description("no total")
-        .with_property("line", 3);
-    receiver
-        .dead_letter(&next(&receiver).await, options)
-        .await
-        .unwrap();
+    let options =
+        DeadLetterOptions::from("unreadable").with_description("no total").with_property("line", 3);
+    receiver.dead_letter(&next(&receiver).await, options).await.unwrap();
 
-    let dead_letters = namespace
-        .client
-        .receiver(Entity::queue(QUEUE).dead_letter_queue());
+    let dead_letters = namespace.client.receiver(Entity::queue(QUEUE).dead_letter_queue());
     let dead = next(&dead_letters).await;
     dead_letters.complete(&dead).await.unwrap();
     assert_eq!(dead.dead_letter_reason(), Some("unreadable"));

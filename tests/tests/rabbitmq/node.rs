@@ -13,9 +13,8 @@ use tokio::sync::Mutex;
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Each test has a queue to itself.
-const QUEUES: [&str; 7] = [
-    "typed", "settled", "deleted", "failing", "paused", "drained", "crashing",
-];
+const QUEUES: [&str; 7] =
+    ["typed", "settled", "deleted", "failing", "paused", "drained", "crashing"];
 
 pub struct Node {
     process: Child,
@@ -40,11 +39,7 @@ impl Node {
         let free = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let ports = free.map(|listener| listener.local_addr().unwrap().port());
         let folder = TempDir::new().unwrap();
-        let mut node = Self {
-            process: spawn(folder.path(), ports),
-            folder,
-            ports,
-        };
+        let mut node = Self { process: spawn(folder.path(), ports), folder, ports };
         node.wait_until_listening().await;
         node
     }
@@ -66,11 +61,7 @@ impl Node {
     async fn wait_until_listening(&mut self) {
         soon(async {
             while std::net::TcpStream::connect(("127.0.0.1", self.ports[0])).is_err() {
-                assert_eq!(
-                    self.process.try_wait().unwrap(),
-                    None,
-                    "RabbitMQ has exited"
-                );
+                assert_eq!(self.process.try_wait().unwrap(), None, "RabbitMQ has exited");
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
         })
@@ -102,9 +93,7 @@ fn spawn(folder: &Path, ports: [u16; 2]) -> Child {
 }
 
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future)
-        .await
-        .expect("it never happened")
+    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
 }
 
 pub async fn next(receiver: &Receiver) -> ReceivedMessage {

@@ -53,10 +53,7 @@ async fn three_processes_lose_nothing_though_one_is_killed_and_the_broker_crashe
     workers_until(TOTAL / 2).await;
     node.crash_and_restart().await;
     workers_until(TOTAL).await;
-    assert_eq!(
-        handled,
-        (0..TOTAL).map(|number| number.to_string()).collect()
-    );
+    assert_eq!(handled, (0..TOTAL).map(|number| number.to_string()).collect());
 }
 
 #[tokio::test]
@@ -81,10 +78,7 @@ async fn a_message_that_keeps_failing_is_dead_lettered_and_can_be_read_back() {
     let health = processor.health();
     assert_eq!((health.abandoned, health.dead_lettered), (2, 1));
     assert_eq!(dead.text().unwrap(), "0");
-    assert_eq!(
-        dead.annotations().get("x-first-death-queue"),
-        Some(&"failing".into())
-    );
+    assert_eq!(dead.annotations().get("x-first-death-queue"), Some(&"failing".into()));
 }
 
 /// A processor whose four handlers have started, and wait at the gate. More messages are prefetched.
@@ -128,10 +122,7 @@ async fn a_stopped_processor_finishes_what_it_began_and_resumes_with_the_rest() 
     processor.start().await.unwrap();
     until(|| processor.health().completed == 20).await;
     assert!(processor.close().await.is_clean());
-    assert_eq!(
-        (processor.health().abandoned, processor.health().reconnects),
-        (0, 0)
-    );
+    assert_eq!((processor.health().abandoned, processor.health().reconnects), (0, 0));
     assert_empty(&client, "paused").await;
 }
 
@@ -145,10 +136,7 @@ async fn closing_completes_what_it_began_and_leaves_the_rest_uncharged() {
         gate.add_permits(4);
     };
     let (report, ()) = tokio::join!(processor.close(), opening);
-    assert_eq!(
-        (report.finished, report.released, report.cut_off),
-        (4, 6, 0)
-    );
+    assert_eq!((report.finished, report.released, report.cut_off), (4, 6, 0));
 
     let receiver = client.receiver("drained");
     for _ in 4..20 {

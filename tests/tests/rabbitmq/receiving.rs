@@ -17,10 +17,7 @@ async fn a_large_message_keeps_its_fields_and_property_types() {
     let message = next(&client.receiver("typed")).await;
     assert!(message.body() == sent.body());
     assert_eq!(message.properties(), sent.properties());
-    assert_eq!(
-        (message.message_id(), message.subject()),
-        (Some("order-17"), Some("order"))
-    );
+    assert_eq!((message.message_id(), message.subject()), (Some("order-17"), Some("order")));
 }
 
 #[tokio::test]
@@ -34,18 +31,12 @@ async fn an_abandon_counts_as_a_delivery_and_a_release_does_not() {
 
     receiver.release(&next(&receiver).await).await.unwrap();
     let released = next(&receiver).await;
-    assert_eq!(
-        receiver.defer(&released).await.unwrap_err().kind(),
-        ErrorKind::Unsupported
-    );
+    assert_eq!(receiver.defer(&released).await.unwrap_err().kind(), ErrorKind::Unsupported);
     receiver.abandon(&released).await.unwrap();
     let abandoned = next(&receiver).await;
     receiver.complete(&abandoned).await.unwrap();
     receiver.close().await;
-    assert_eq!(
-        (released.delivery_count(), abandoned.delivery_count()),
-        (1, 2)
-    );
+    assert_eq!((released.delivery_count(), abandoned.delivery_count()), (1, 2));
     assert_empty(&client, "settled").await;
 }
 
@@ -53,11 +44,7 @@ async fn an_abandon_counts_as_a_delivery_and_a_release_does_not() {
 async fn receiving_can_delete() {
     let node = Node::shared().await;
     let client = node.client();
-    client
-        .sender("deleted")
-        .send_all(["first", "second"])
-        .await
-        .unwrap();
+    client.sender("deleted").send_all(["first", "second"]).await.unwrap();
     let receiver = client.receiver_with_mode("deleted", ReceiveMode::ReceiveAndDelete);
     for expected in ["first", "second"] {
         assert_eq!(next(&receiver).await.text().unwrap(), expected);
@@ -70,18 +57,8 @@ async fn receiving_can_delete() {
 async fn a_wrong_password_virtual_host_or_queue_is_named() {
     let node = Node::shared().await;
     let cases = [
-        (
-            node.url().replace("secret", "wrong"),
-            "typed",
-            ErrorKind::Unauthorized,
-            "password",
-        ),
-        (
-            node.url() + "/elsewhere",
-            "typed",
-            ErrorKind::Connection,
-            "elsewhere",
-        ),
+        (node.url().replace("secret", "wrong"), "typed", ErrorKind::Unauthorized, "password"),
+        (node.url() + "/elsewhere", "typed", ErrorKind::Connection, "elsewhere"),
         (node.url(), "missing", ErrorKind::EntityNotFound, "missing"),
     ];
     for (url, queue, kind, fault) in cases {
@@ -89,17 +66,10 @@ async fn a_wrong_password_virtual_host_or_queue_is_named() {
         let client = client.max_retries(0).build().unwrap();
         let errors = [
             client.sender(queue).send("lost").await.unwrap_err(),
-            client
-                .receiver(queue)
-                .receive(1, PATIENCE)
-                .await
-                .unwrap_err(),
+            client.receiver(queue).receive(1, PATIENCE).await.unwrap_err(),
         ];
         for error in errors {
-            assert!(
-                error.kind() == kind && error.to_string().contains(fault),
-                "{url}: {error:?}"
-            );
+            assert!(error.kind() == kind && error.to_string().contains(fault), "{url}: {error:?}");
         }
     }
 }
@@ -108,19 +78,11 @@ async fn a_wrong_password_virtual_host_or_queue_is_named() {
 async fn a_batch_that_overflows_its_queue_stores_nothing_twice_and_says_how_much_was_stored() {
     let node = Node::shared().await;
     let client = ServiceBusClient::builder().connection_string(&node.url());
-    let client = client
-        .retry_delay(Duration::from_millis(100))
-        .build()
-        .unwrap();
+    let client = client.retry_delay(Duration::from_millis(100)).build().unwrap();
     let (sender, receiver) = (client.sender("holds-five"), client.receiver("holds-five"));
     let numbers = || (0..8).map(|number| number.to_string());
     let error = sender.send_all(numbers()).await.unwrap_err();
-    assert!(
-        error
-            .to_string()
-            .starts_with("5 of a batch of 8 were stored"),
-        "{error}"
-    );
+    assert!(error.to_string().starts_with("5 of a batch of 8 were stored"), "{error}");
     assert_eq!(error.kind(), ErrorKind::OutcomeUnknown);
 
     let mut received = Vec::new();
@@ -131,17 +93,10 @@ async fn a_batch_that_overflows_its_queue_stores_nothing_twice_and_says_how_much
             received.push(message.text().unwrap().to_owned());
         }
     };
-    let patient = ServiceBusClient::builder()
-        .connection_string(&node.url())
-        .max_retries(20);
+    let patient = ServiceBusClient::builder().connection_string(&node.url()).max_retries(20);
     let patient = patient.build().unwrap().sender("holds-five");
-    tokio::join!(patient.send_all(numbers()), receiving)
-        .0
-        .unwrap();
+    tokio::join!(patient.send_all(numbers()), receiving).0.unwrap();
     received[5..].sort();
-    assert_eq!(
-        received,
-        numbers().take(5).chain(numbers()).collect::<Vec<_>>()
-    );
+    assert_eq!(received, numbers().take(5).chain(numbers()).collect::<Vec<_>>());
     assert_empty(&client, "holds-five").await;
 }

@@ -31,14 +31,9 @@ async fn handlers_run_on_several_threads_at_once() {
 async fn blocked_handlers_leave_the_rest_to_another_consumer() {
     let rig = Rig::new().await;
     rig.seed(10);
-    let _blocked = rig
-        .start_gated(rig.processor().max_concurrent_calls(2))
-        .await;
+    let _blocked = rig.start_gated(rig.processor().max_concurrent_calls(2)).await;
     rig.seen.reaches(2).await;
-    assert_eq!(
-        (rig.queue.counts().locked, rig.queue.ledger().credit),
-        (2, 0)
-    );
+    assert_eq!((rig.queue.counts().locked, rig.queue.ledger().credit), (2, 0));
 
     let other = rig.start_quick(rig.other_client().processor(QUEUE)).await;
     health_shows(&other, |health| health.completed == 8).await;
@@ -55,10 +50,7 @@ async fn credit_leaves_with_the_settlement_and_the_slot_waits_for_its_answer() {
     let processor = rig.start_quick(rig.processor()).await;
 
     let health = health_shows(&processor, |health| health.received == 2).await;
-    assert_eq!(
-        (health.completed, health.settling, rig.seen.texts().len()),
-        (0, 1, 1)
-    );
+    assert_eq!((health.completed, health.settling, rig.seen.texts().len()), (0, 1, 1));
     held.clear();
     health_shows(&processor, |health| health.completed == 3).await;
 }
@@ -67,36 +59,18 @@ async fn a_large_backlog_never_gets_excess_credit(prefetch: usize, concurrency: 
     const MESSAGES: u64 = 100_000;
     let rig = Rig::new().await;
     let size = |number| if number % 5_000 == 0 { 200_000 } else { 16 };
-    rig.queue
-        .send_all((0..MESSAGES).map(|number| Message::new(vec![7; size(number)])))
-        .unwrap();
-    let builder = rig
-        .processor()
-        .prefetch_count(prefetch)
-        .max_concurrent_calls(concurrency);
+    rig.queue.send_all((0..MESSAGES).map(|number| Message::new(vec![7; size(number)]))).unwrap();
+    let builder = rig.processor().prefetch_count(prefetch).max_concurrent_calls(concurrency);
     let processor = builder
         .process_message(|_| async { Ok(()) })
         .max_messages(MESSAGES as usize)
         .build()
         .unwrap();
 
-    processor
-        .run_until(std::future::pending::<()>())
-        .await
-        .unwrap();
+    processor.run_until(std::future::pending::<()>()).await.unwrap();
     let ledger = rig.queue.ledger();
-    assert_eq!(
-        [
-            ledger.delivered,
-            ledger.completed,
-            processor.health().completed
-        ],
-        [MESSAGES; 3]
-    );
-    assert!(
-        ledger.peak_claimed <= (prefetch + concurrency) as u64,
-        "{ledger:?}"
-    );
+    assert_eq!([ledger.delivered, ledger.completed, processor.health().completed], [MESSAGES; 3]);
+    assert!(ledger.peak_claimed <= (prefetch + concurrency) as u64, "{ledger:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -113,12 +87,7 @@ async fn a_large_backlog_completes_with_prefetch_below_concurrency() {
 async fn malformed_messages_are_dead_lettered_and_the_link_goes_on() {
     let rig = Rig::new().await;
     let cut_short = b"\x00\x53\x75\xa0\xff".to_vec();
-    let deeply_nested = [
-        &b"\x00\x53\x77"[..],
-        &b"\x00\x53\x01".repeat(20_000),
-        b"\x40",
-    ]
-    .concat();
+    let deeply_nested = [&b"\x00\x53\x77"[..], &b"\x00\x53\x01".repeat(20_000), b"\x40"].concat();
     for raw in [cut_short, deeply_nested] {
         rig.seed(1);
         rig.queue.send_raw(raw, None).unwrap();
@@ -126,22 +95,10 @@ async fn malformed_messages_are_dead_lettered_and_the_link_goes_on() {
     rig.seed(1);
     let processor = rig.start_quick(rig.processor()).await;
 
-    health_shows(&processor, |health| {
-        health.completed == 3 && health.dead_lettered == 2
-    })
-    .await;
+    health_shows(&processor, |health| health.completed == 3 && health.dead_lettered == 2).await;
     rig.errors.reaches(2).await;
-    assert_eq!(
-        rig.reported(),
-        [(ErrorSource::Receive, ErrorKind::InvalidEncoding); 2]
-    );
-    assert_eq!(
-        (
-            rig.queue.counts().dead_lettered,
-            rig.broker.traffic().attaches
-        ),
-        (2, 1)
-    );
+    assert_eq!(rig.reported(), [(ErrorSource::Receive, ErrorKind::InvalidEncoding); 2]);
+    assert_eq!((rig.queue.counts().dead_lettered, rig.broker.traffic().attaches), (2, 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -149,32 +106,18 @@ async fn receive_and_delete_settles_nothing_whatever_the_handler_does() {
     let rig = Rig::new().await;
     rig.seed(2);
     let settlements = rig.broker.inject(Fault::hold(Operation::Settle));
-    let builder = rig
-        .processor()
-        .receive_mode(ReceiveMode::ReceiveAndDelete)
-        .max_messages(2);
-    let processor = rig
-        .start(
-            builder,
-            |context| async move { Ok(context.abandon().await?) },
-        )
-        .await;
+    let builder = rig.processor().receive_mode(ReceiveMode::ReceiveAndDelete).max_messages(2);
+    let processor = rig.start(builder, |context| async move { Ok(context.abandon().await?) }).await;
 
     assert!(soon(processor.closed()).await.is_clean());
-    assert_eq!(
-        rig.reported(),
-        [(ErrorSource::Handler, ErrorKind::AlreadySettled); 2]
-    );
+    assert_eq!(rig.reported(), [(ErrorSource::Handler, ErrorKind::AlreadySettled); 2]);
     assert_eq!((settlements.hits(), rig.queue.counts().available), (0, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_subscription_and_its_dead_letters_are_processed_like_a_queue() {
     let rig = Rig::new().await;
-    let topic = rig
-        .broker
-        .add_topic(Topic::new("events").subscription("audit"))
-        .unwrap();
+    let topic = rig.broker.add_topic(Topic::new("events").subscription("audit")).unwrap();
     topic.send(Message::new("event")).unwrap();
     let audit = Entity::subscription("events", "audit");
     let reject = |context: servicebus_processor::MessageContext| async move {
@@ -185,10 +128,7 @@ async fn a_subscription_and_its_dead_letters_are_processed_like_a_queue() {
     let dead_letters = rig.client.processor(audit.dead_letter_queue());
     let second = rig
         .start(dead_letters, |context| async move {
-            assert_eq!(
-                context.entity_path(),
-                "events/Subscriptions/audit/$DeadLetterQueue"
-            );
+            assert_eq!(context.entity_path(), "events/Subscriptions/audit/$DeadLetterQueue");
             assert_eq!(context.message().dead_letter_reason(), Some("Unwanted"));
             Ok(())
         })
@@ -201,12 +141,7 @@ async fn a_subscription_and_its_dead_letters_are_processed_like_a_queue() {
 fn an_entity_that_contradicts_the_connection_string_is_refused() {
     let text = "Endpoint=sb://localhost;SharedAccessKeyName=a;SharedAccessKey=b;EntityPath=orders";
     let client = ServiceBusClient::from_connection_string(text).unwrap();
-    let build = |queue: &str| {
-        client
-            .processor(queue)
-            .process_message(|_| async { Ok(()) })
-            .build()
-    };
+    let build = |queue: &str| client.processor(queue).process_message(|_| async { Ok(()) }).build();
     assert!(build("orders").is_ok());
     let error = build("invoices").unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidConfiguration);

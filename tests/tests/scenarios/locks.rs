@@ -25,10 +25,7 @@ async fn prefetched_messages_keep_their_locks_and_a_long_stop_costs_no_delivery(
     rig.broker.fast_forward(ms(5000));
     processor.start().await.unwrap();
     rig.drained().await;
-    assert_eq!(
-        (rig.seen.counts(), rig.broker.traffic().attaches),
-        (vec![1; 4], 1)
-    );
+    assert_eq!((rig.seen.counts(), rig.broker.traffic().attaches), (vec![1; 4], 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -48,10 +45,7 @@ async fn a_skewed_broker_clock_neither_loses_a_lock_nor_makes_renewal_spin() {
             .await;
 
         let health = health_shows(&processor, |health| health.completed + health.lost > 0).await;
-        assert_eq!(
-            (health.completed, rig.seen.counts(), rig.reported()),
-            (1, vec![1], vec![])
-        );
+        assert_eq!((health.completed, rig.seen.counts(), rig.reported()), (1, vec![1], vec![]));
         assert!(
             rig.queue.ledger().renewals <= 2 * started.elapsed().as_secs(),
             "{:?}",
@@ -67,25 +61,19 @@ async fn a_handler_that_completes_early_ends_its_renewal() {
     rig.seed(2);
     let gate = rig.gate.clone();
     let processor = rig
-        .start(
-            rig.processor().max_concurrent_calls(2),
-            |context| async move {
-                if text(&context) == "1" {
-                    context.complete().await?;
-                }
-                gate.pass().await;
-                Ok(())
-            },
-        )
+        .start(rig.processor().max_concurrent_calls(2), |context| async move {
+            if text(&context) == "1" {
+                context.complete().await?;
+            }
+            gate.pass().await;
+            Ok(())
+        })
         .await;
 
     rig.ledger_shows(|ledger| ledger.renewals >= 3).await;
     rig.gate.open();
     health_shows(&processor, |health| health.completed == 2).await;
-    assert_eq!(
-        (rig.queue.ledger().renewals_refused, rig.reported()),
-        (0, vec![])
-    );
+    assert_eq!((rig.queue.ledger().renewals_refused, rig.reported()), (0, vec![]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -122,10 +110,7 @@ async fn unsettled_messages_are_all_seen_and_come_back_when_their_locks_expire()
 
     rig.drained().await;
     let ledger = rig.queue.ledger();
-    assert_eq!(
-        (ledger.locks_lost, ledger.abandoned, ledger.completed),
-        (4, 0, 4)
-    );
+    assert_eq!((ledger.locks_lost, ledger.abandoned, ledger.completed), (4, 0, 4));
     assert_eq!(rig.reported(), [(ErrorSource::Handler, ErrorKind::Handler)]);
 }
 
@@ -133,10 +118,7 @@ async fn unsettled_messages_are_all_seen_and_come_back_when_their_locks_expire()
 async fn a_handler_that_outlasts_the_renewal_cap_learns_of_it_and_completes_nothing() {
     let rig = Rig::with_short_locks().await;
     rig.seed(1);
-    let builder = rig
-        .processor()
-        .max_auto_lock_renew_duration(LOCK * 3 / 4)
-        .max_messages(1);
+    let builder = rig.processor().max_auto_lock_renew_duration(LOCK * 3 / 4).max_messages(1);
     let processor = rig
         .start(builder, |context| async move {
             assert_eq!(context.lock_lost().await.kind(), ErrorKind::LockLost);
@@ -146,20 +128,10 @@ async fn a_handler_that_outlasts_the_renewal_cap_learns_of_it_and_completes_noth
 
     soon(processor.closed()).await;
     let reported = rig.reported();
-    assert!(
-        reported.contains(&(ErrorSource::RenewLock, ErrorKind::LockLost)),
-        "{reported:?}"
-    );
-    assert!(
-        reported.contains(&(ErrorSource::Complete, ErrorKind::LockLost)),
-        "{reported:?}"
-    );
+    assert!(reported.contains(&(ErrorSource::RenewLock, ErrorKind::LockLost)), "{reported:?}");
+    assert!(reported.contains(&(ErrorSource::Complete, ErrorKind::LockLost)), "{reported:?}");
     assert_eq!(
-        (
-            processor.health().completed,
-            processor.health().lost,
-            rig.queue.ledger().completed
-        ),
+        (processor.health().completed, processor.health().lost, rig.queue.ledger().completed),
         (0, 1, 0)
     );
 }
@@ -176,8 +148,5 @@ async fn no_handler_starts_on_a_prefetched_message_whose_lock_was_lost() {
     rig.gate.open();
     rig.drained().await;
     let seen = rig.seen.all();
-    assert!(
-        !seen.contains(&("2".into(), 1)) && seen.contains(&("2".into(), 2)),
-        "{seen:?}"
-    );
+    assert!(!seen.contains(&("2".into(), 1)) && seen.contains(&("2".into(), 2)), "{seen:?}");
 }

@@ -13,21 +13,14 @@ use crate::rig::*;
 fn is_down_with(kind: ErrorKind) -> impl Fn(&Health) -> bool {
     move |health| {
         health.state == HealthState::Recovering
-            && health
-                .cause
-                .as_ref()
-                .is_some_and(|cause| cause.kind() == kind)
+            && health.cause.as_ref().is_some_and(|cause| cause.kind() == kind)
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_link_that_the_broker_forgot_is_noticed_and_replaced_once() {
-    let rig = Rig::new()
-        .await
-        .client(|client| client.try_timeout(ms(1500)));
-    let processor = rig
-        .start_quick(rig.processor().idle_probe_interval(ms(200)))
-        .await;
+    let rig = Rig::new().await.client(|client| client.try_timeout(ms(1500)));
+    let processor = rig.start_quick(rig.processor().idle_probe_interval(ms(200))).await;
     rig.ledger_shows(|ledger| ledger.credit == 1).await;
 
     rig.queue.forget_links();
@@ -38,9 +31,7 @@ async fn a_link_that_the_broker_forgot_is_noticed_and_replaced_once() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_socket_that_swallows_all_bytes_is_noticed_and_replaced_once() {
-    let rig = Rig::new()
-        .await
-        .client(|client| client.idle_timeout(ms(2000)));
+    let rig = Rig::new().await.client(|client| client.idle_timeout(ms(2000)));
     let processor = rig.start_quick(rig.processor()).await;
     rig.ledger_shows(|ledger| ledger.credit == 1).await;
 
@@ -57,26 +48,15 @@ async fn a_socket_that_swallows_all_bytes_is_noticed_and_replaced_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_healthy_idle_link_answers_its_probes_and_raises_no_error() {
     let rig = Rig::new().await;
-    let idle = rig
-        .start_quick(rig.processor().idle_probe_interval(ms(5)))
-        .await;
+    let idle = rig.start_quick(rig.processor().idle_probe_interval(ms(5))).await;
     let clock = rig.broker.add_queue("clock").unwrap();
     let in_half_a_second = std::time::SystemTime::now() + ms(500);
-    clock
-        .send(Message::new("tick").with_scheduled_enqueue_time(in_half_a_second))
-        .unwrap();
+    clock.send(Message::new("tick").with_scheduled_enqueue_time(in_half_a_second)).unwrap();
 
     soon(clock.wait_until(|clock| clock.counts().available == 1)).await;
     rig.seed(1);
     let health = health_shows(&idle, |health| health.completed == 1).await;
-    assert_eq!(
-        (
-            health.reconnects,
-            rig.reported(),
-            rig.queue.ledger().peak_credit
-        ),
-        (0, vec![], 1)
-    );
+    assert_eq!((health.reconnects, rig.reported(), rig.queue.ledger().peak_credit), (0, vec![], 1));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -85,20 +65,10 @@ async fn a_stuck_processor_shows_it_and_spares_the_others_on_its_client() {
     let mut queues = Vec::new();
     for name in ["hung", "unanswered", "well"] {
         queues.push(rig.broker.add_queue(name).unwrap());
-        queues
-            .last()
-            .unwrap()
-            .send_all((0..300).map(|_| Message::new("work")))
-            .unwrap();
+        queues.last().unwrap().send_all((0..300).map(|_| Message::new("work"))).unwrap();
     }
-    rig.broker
-        .inject(Fault::ignore(Operation::Settle).on("unanswered"));
-    let wide = |queue| {
-        rig.client
-            .processor(queue)
-            .max_concurrent_calls(50)
-            .prefetch_count(200)
-    };
+    rig.broker.inject(Fault::ignore(Operation::Settle).on("unanswered"));
+    let wide = |queue| rig.client.processor(queue).max_concurrent_calls(50).prefetch_count(200);
     let hung = rig.start(wide("hung"), |_| pending()).await;
     let unanswered = rig.start_quick(wide("unanswered")).await;
     let hung = health_shows(&hung, |health| health.in_handlers == 50).await;
@@ -107,10 +77,7 @@ async fn a_stuck_processor_shows_it_and_spares_the_others_on_its_client() {
     let well = rig.start_quick(wide("well")).await;
     health_shows(&well, |health| health.completed == 300).await;
     assert!(hung.oldest_handler.is_some() && unanswered.oldest_handler.is_some());
-    assert_eq!(
-        (unanswered.completed, rig.broker.traffic().connections),
-        (0, 1)
-    );
+    assert_eq!((unanswered.completed, rig.broker.traffic().connections), (0, 1));
 }
 
 #[tokio::test]
@@ -132,12 +99,9 @@ async fn routine_detaches_lose_nothing_and_log_no_error() {
 #[tokio::test]
 async fn a_lasting_fault_does_not_flood_the_log() {
     let (rig, logs) = (Rig::new().await, watch_logs());
-    let refusals = rig
-        .broker
-        .inject(Fault::refuse(Operation::Attach, Condition::NotFound).times(40));
-    let processor = rig
-        .start_quick(rig.client.processor(QUEUE).monitor_interval(ms(5)))
-        .await;
+    let refusals =
+        rig.broker.inject(Fault::refuse(Operation::Attach, Condition::NotFound).times(40));
+    let processor = rig.start_quick(rig.client.processor(QUEUE).monitor_interval(ms(5))).await;
 
     health_shows(&processor, Health::is_ready).await;
     assert_eq!((refusals.hits(), logs()), (40, vec![Level::ERROR; 6]));
@@ -146,9 +110,7 @@ async fn a_lasting_fault_does_not_flood_the_log() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_disabled_or_deleted_entity_is_named_and_work_resumes_when_it_is_back() {
     let mut rig = Rig::new().await;
-    let processor = rig
-        .start_quick(rig.processor().monitor_interval(ms(100)))
-        .await;
+    let processor = rig.start_quick(rig.processor().monitor_interval(ms(100))).await;
     health_shows(&processor, Health::is_ready).await;
 
     rig.queue.set_status(Status::Disabled).unwrap();
@@ -162,27 +124,19 @@ async fn a_disabled_or_deleted_entity_is_named_and_work_resumes_when_it_is_back(
     rig.queue = rig.broker.add_queue(QUEUE).unwrap();
     rig.seed(1);
     health_shows(&processor, |health| health.completed == 2).await;
-    assert!(
-        rig.reported()
-            .iter()
-            .all(|(source, _)| *source == ErrorSource::Receive)
-    );
+    assert!(rig.reported().iter().all(|(source, _)| *source == ErrorSource::Receive));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn health_turns_bad_and_good_again_with_no_message() {
     let rig = Rig::new().await;
-    let processor = rig
-        .start_quick(rig.processor().monitor_interval(ms(200)))
-        .await;
+    let processor = rig.start_quick(rig.processor().monitor_interval(ms(200))).await;
     health_shows(&processor, Health::is_ready).await;
     let mut changes = processor.health_changes().map(|health| health.state);
     assert_eq!(changes.next().await, Some(HealthState::Running));
 
-    let refusals = rig.broker.inject(Fault::refuse(
-        Operation::Connect,
-        Condition::ConnectionForced,
-    ));
+    let refusals =
+        rig.broker.inject(Fault::refuse(Operation::Connect, Condition::ConnectionForced));
     rig.broker.cut_connections();
     soon(refusals.wait_for_hits(3)).await;
     assert_eq!(soon(changes.next()).await, Some(HealthState::Recovering));
@@ -203,8 +157,7 @@ async fn processors_senders_and_receivers_recover_through_one_reconnect() {
     for connections in 1..=2 {
         let (sent, peeked) = tokio::join!(sender.send(Message::new("work")), receiver.peek(1));
         assert!(sent.is_ok() && peeked.is_ok(), "{sent:?} {peeked:?}");
-        rig.ledger_shows(|ledger| ledger.credit == 2 && ledger.completed >= connections)
-            .await;
+        rig.ledger_shows(|ledger| ledger.credit == 2 && ledger.completed >= connections).await;
         assert_eq!(rig.broker.traffic().connections, connections);
         rig.broker.cut_connections();
     }
@@ -213,48 +166,35 @@ async fn processors_senders_and_receivers_recover_through_one_reconnect() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupts() {
-    for fault in [
-        "wrong key",
-        "missing entity",
-        "refused connection",
-        "detached at once",
-    ] {
+    for fault in ["wrong key", "missing entity", "refused connection", "detached at once"] {
         let rig = Rig::new().await;
-        let wrong_key = rig
-            .broker
-            .connection_string()
-            .replace("SharedAccessKey=", "SharedAccessKey=x");
+        let wrong_key =
+            rig.broker.connection_string().replace("SharedAccessKey=", "SharedAccessKey=x");
         let builder = match fault {
-            "wrong key" => ServiceBusClient::from_connection_string(&wrong_key)
-                .unwrap()
-                .processor(QUEUE),
+            "wrong key" => {
+                ServiceBusClient::from_connection_string(&wrong_key).unwrap().processor(QUEUE)
+            }
             "missing entity" => rig.client.processor("missing"),
             _ => rig.client.processor(QUEUE),
         };
         match fault {
-            "refused connection" => rig.broker.inject(Fault::refuse(
-                Operation::Connect,
-                Condition::ConnectionForced,
-            )),
+            "refused connection" => {
+                rig.broker.inject(Fault::refuse(Operation::Connect, Condition::ConnectionForced))
+            }
             _ => rig
                 .broker
                 .inject(Fault::refuse(Operation::KeepLink, Condition::DetachForced).on(QUEUE)),
         };
         let started = Instant::now();
-        let builder = rig
-            .logging_errors(builder)
-            .max_concurrent_calls(100)
-            .monitor_interval(ms(300));
+        let builder =
+            rig.logging_errors(builder).max_concurrent_calls(100).monitor_interval(ms(300));
         let processor = rig.start_quick(builder).await;
 
         rig.errors.reaches(4).await;
         assert!(started.elapsed() >= ms(250), "{fault}");
         assert!(soon(processor.close()).await.is_clean());
         let (traffic, reported) = (rig.broker.traffic(), rig.errors.all().len() as u64);
-        let attempts = traffic
-            .connections
-            .max(traffic.attaches)
-            .max(traffic.tokens_refused);
+        let attempts = traffic.connections.max(traffic.attaches).max(traffic.tokens_refused);
         assert!(attempts <= reported + 2, "{fault}: {traffic:?}");
     }
 }
@@ -263,13 +203,8 @@ async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupt
 async fn full_concurrency_returns_after_any_order_of_failures() {
     for seed in 0..8 {
         let (rig, mut random) = (Rig::new().await, fastrand::Rng::with_seed(seed));
-        let processor = rig
-            .start_gated(
-                rig.processor()
-                    .max_concurrent_calls(8)
-                    .monitor_interval(ms(20)),
-            )
-            .await;
+        let processor =
+            rig.start_gated(rig.processor().max_concurrent_calls(8).monitor_interval(ms(20))).await;
         for _ in 0..6 {
             let reconnects = health_shows(&processor, Health::is_ready).await.reconnects;
             rig.seed(1);
@@ -277,14 +212,9 @@ async fn full_concurrency_returns_after_any_order_of_failures() {
                 .choice([Operation::Connect, Operation::PutToken, Operation::Attach])
                 .unwrap();
             let condition = random
-                .choice([
-                    Condition::ServerBusy,
-                    Condition::InternalError,
-                    Condition::NotFound,
-                ])
+                .choice([Condition::ServerBusy, Condition::InternalError, Condition::NotFound])
                 .unwrap();
-            rig.broker
-                .inject(Fault::refuse(operation, condition).times(random.u64(1..3)));
+            rig.broker.inject(Fault::refuse(operation, condition).times(random.u64(1..3)));
             match random.u8(0..3) {
                 0 => rig.broker.cut_connections(),
                 1 => rig.broker.close_connections(Condition::ConnectionForced),
@@ -301,32 +231,20 @@ async fn full_concurrency_returns_after_any_order_of_failures() {
 #[tokio::test(flavor = "multi_thread")]
 async fn tasks_and_links_return_to_where_they_began() {
     let rig = Rig::with_sessions().await;
-    let tasks = || {
-        tokio::runtime::Handle::current()
-            .metrics()
-            .num_alive_tasks()
-    };
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();
     (0..300).for_each(|session| rig.seed_session(&format!("{session}-"), 3));
-    let builder = rig
-        .session_processor()
-        .max_concurrent_sessions(20)
-        .session_idle_timeout(ms(5));
+    let builder = rig.session_processor().max_concurrent_sessions(20).session_idle_timeout(ms(5));
     let processor = rig.start_quick(builder.monitor_interval(ms(20))).await;
     for completed in (0..900).step_by(100) {
-        rig.ledger_shows(|ledger| ledger.completed > completed)
-            .await;
+        rig.ledger_shows(|ledger| ledger.completed > completed).await;
         rig.broker.cut_connections();
     }
     rig.drained().await;
 
     processor.close().await;
     rig.client.close().await;
-    soon(
-        rig.broker
-            .wait_until(|| rig.broker.traffic().open_links == 0),
-    )
-    .await;
+    soon(rig.broker.wait_until(|| rig.broker.traffic().open_links == 0)).await;
     soon(async {
         while tasks() > before {
             tokio::task::yield_now().await;

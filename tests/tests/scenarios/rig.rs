@@ -58,13 +58,9 @@ impl<T: Clone> Log<T> {
     #[track_caller]
     pub fn reaches(&self, length: usize) -> impl Future<Output = Vec<T>> {
         let mut entries = self.0.subscribe();
-        soon(async move {
-            entries
-                .wait_for(|entries| entries.len() >= length)
-                .await
-                .unwrap()
-                .clone()
-        })
+        soon(
+            async move { entries.wait_for(|entries| entries.len() >= length).await.unwrap().clone() },
+        )
     }
 }
 
@@ -121,14 +117,7 @@ impl Rig {
         let broker = Broker::start().await.unwrap();
         let queue = broker.add_queue(describe(Queue::new(QUEUE))).unwrap();
         let client = ServiceBusClient::from_connection_string(broker.connection_string()).unwrap();
-        Self {
-            broker,
-            client,
-            queue,
-            seen: Log::new(),
-            errors: Log::new(),
-            gate: Gate::default(),
-        }
+        Self { broker, client, queue, seen: Log::new(), errors: Log::new(), gate: Gate::default() }
     }
 
     pub async fn with_short_locks() -> Self {
@@ -152,9 +141,7 @@ impl Rig {
 
     /// Sends the numbers from 1 as text.
     pub fn seed(&self, count: usize) {
-        self.queue
-            .send_all((1..=count).map(|number| Message::new(number.to_string())))
-            .unwrap();
+        self.queue.send_all((1..=count).map(|number| Message::new(number.to_string()))).unwrap();
     }
 
     pub fn seed_session(&self, session: &str, count: usize) {
@@ -214,10 +201,7 @@ impl Rig {
 
     #[track_caller]
     pub fn ledger_shows(&self, condition: impl Fn(Ledger) -> bool) -> impl Future<Output = ()> {
-        soon(
-            self.queue
-                .wait_until(move |queue| condition(queue.ledger())),
-        )
+        soon(self.queue.wait_until(move |queue| condition(queue.ledger())))
     }
 
     pub fn events(&self, among: &[EventKind]) -> Vec<EventKind> {
@@ -226,11 +210,7 @@ impl Rig {
     }
 
     pub fn reported(&self) -> Vec<(ErrorSource, ErrorKind)> {
-        self.errors
-            .all()
-            .iter()
-            .map(|error| (error.source(), error.kind()))
-            .collect()
+        self.errors.all().iter().map(|error| (error.source(), error.kind())).collect()
     }
 }
 
@@ -239,12 +219,7 @@ pub fn health_shows(
     processor: &ProcessorAsyncClient,
     condition: impl FnMut(&Health) -> bool,
 ) -> impl Future<Output = Health> {
-    soon(async {
-        processor
-            .wait_for_health(condition)
-            .await
-            .expect("the processor closed")
-    })
+    soon(async { processor.wait_for_health(condition).await.expect("the processor closed") })
 }
 
 /// The levels of the warnings and errors logged on this thread, for tests on a one-thread runtime.
@@ -254,26 +229,19 @@ pub fn watch_logs() -> impl Fn() -> Vec<Level> {
 
     impl<S: tracing::Subscriber> Layer<S> for Levels {
         fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
-            self.0
-                .lock()
-                .unwrap()
-                .push((thread::current().id(), *event.metadata().level()));
+            self.0.lock().unwrap().push((thread::current().id(), *event.metadata().level()));
         }
     }
 
     static LEVELS: LazyLock<Levels> = LazyLock::new(|| {
         let levels = Levels::default();
-        tracing_subscriber::registry()
-            .with(levels.clone().with_filter(LevelFilter::WARN))
-            .init();
+        tracing_subscriber::registry().with(levels.clone().with_filter(LevelFilter::WARN)).init();
         levels
     });
     let earlier = LEVELS.0.lock().unwrap().len();
     move || {
         let levels = LEVELS.0.lock().unwrap();
-        let own = levels[earlier..]
-            .iter()
-            .filter(|(thread, _)| *thread == thread::current().id());
+        let own = levels[earlier..].iter().filter(|(thread, _)| *thread == thread::current().id());
         own.map(|(_, level)| *level).collect()
     }
 }

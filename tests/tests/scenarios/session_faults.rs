@@ -6,46 +6,32 @@ use crate::rig::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_accept_that_is_never_answered_meets_its_deadline() {
-    let rig = Rig::with_sessions()
-        .await
-        .client(|client| client.try_timeout(ms(1500)));
+    let rig = Rig::with_sessions().await.client(|client| client.try_timeout(ms(1500)));
     rig.seed_session("s", 1);
-    rig.broker
-        .inject(Fault::ignore(Operation::AcceptSession).times(1));
+    rig.broker.inject(Fault::ignore(Operation::AcceptSession).times(1));
     let _processor = rig.start_quick(rig.session_processor()).await;
 
     rig.drained().await;
     rig.errors.reaches(1).await;
-    assert_eq!(
-        rig.reported(),
-        [(ErrorSource::AcceptSession, ErrorKind::Timeout)]
-    );
+    assert_eq!(rig.reported(), [(ErrorSource::AcceptSession, ErrorKind::Timeout)]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn refused_accepts_back_off_as_one_series_however_many_slots_there_are() {
     let rig = Rig::with_sessions().await;
     rig.seed_session("s", 1);
-    rig.broker
-        .inject(Fault::refuse(Operation::AcceptSession, Condition::ServerBusy).times(4));
+    rig.broker.inject(Fault::refuse(Operation::AcceptSession, Condition::ServerBusy).times(4));
     let started = Instant::now();
-    let _processor = rig
-        .start_quick(rig.session_processor().max_concurrent_sessions(100))
-        .await;
+    let _processor = rig.start_quick(rig.session_processor().max_concurrent_sessions(100)).await;
 
     rig.drained().await;
     assert!(started.elapsed() >= ms(500));
-    assert_eq!(
-        rig.reported(),
-        [(ErrorSource::AcceptSession, ErrorKind::Busy); 4]
-    );
+    assert_eq!(rig.reported(), [(ErrorSource::AcceptSession, ErrorKind::Busy); 4]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn having_no_free_session_is_no_error() {
-    let rig = Rig::with_sessions()
-        .await
-        .client(|client| client.try_timeout(ms(1500)));
+    let rig = Rig::with_sessions().await.client(|client| client.try_timeout(ms(1500)));
     let processor = rig.start_quick(rig.session_processor()).await;
 
     soon(rig.broker.wait_until(|| rig.broker.traffic().attaches >= 3)).await;
@@ -68,32 +54,20 @@ async fn a_session_granted_after_a_stop_or_a_deadline_is_let_go_at_once() {
 
         processor.stop().await;
         late.clear();
-        rig.ledger_shows(|ledger| ledger.sessions_accepted > 0 && ledger.sessions_held == 0)
-            .await;
+        rig.ledger_shows(|ledger| ledger.sessions_accepted > 0 && ledger.sessions_held == 0).await;
         processor.start().await.unwrap();
         rig.drained().await;
-        assert_eq!(
-            (rig.seen.counts(), rig.queue.ledger().sessions_lost),
-            (vec![1], 0)
-        );
+        assert_eq!((rig.seen.counts(), rig.queue.ledger().sessions_lost), (vec![1], 0));
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stop_and_close_return_and_order_holds_when_the_broker_ignores_drains() {
     for sessions in [false, true] {
-        let rig = if sessions {
-            Rig::with_sessions().await
-        } else {
-            Rig::new().await
-        };
+        let rig = if sessions { Rig::with_sessions().await } else { Rig::new().await };
         rig.seed_session("s", 3);
         rig.broker.inject(Fault::ignore(Operation::Drain));
-        let builder = if sessions {
-            rig.session_processor()
-        } else {
-            rig.processor()
-        };
+        let builder = if sessions { rig.session_processor() } else { rig.processor() };
         let processor = rig.start_gated(builder.prefetch_count(10)).await;
         health_shows(&processor, |health| health.received == 3).await;
 
@@ -120,17 +94,14 @@ async fn a_lost_session_is_signalled_and_its_next_message_waits_for_the_old_hand
         let (gate, seen, losses) = (rig.gate.clone(), rig.seen.clone(), Log::new());
         let log = losses.clone();
         let processor = rig
-            .start(
-                rig.session_processor().max_concurrent_sessions(2),
-                |context| async move {
-                    if seen.all().len() == 1 {
-                        log.push(context.lock_lost().await.kind());
-                        gate.pass().await;
-                        log.push(context.set_session_state("stale").await.unwrap_err().kind());
-                    }
-                    Ok(())
-                },
-            )
+            .start(rig.session_processor().max_concurrent_sessions(2), |context| async move {
+                if seen.all().len() == 1 {
+                    log.push(context.lock_lost().await.kind());
+                    gate.pass().await;
+                    log.push(context.set_session_state("stale").await.unwrap_err().kind());
+                }
+                Ok(())
+            })
             .await;
         rig.seen.reaches(1).await;
 
@@ -145,10 +116,7 @@ async fn a_lost_session_is_signalled_and_its_next_message_waits_for_the_old_hand
             (losses.all(), rig.queue.session_state("s")),
             (vec![ErrorKind::SessionLockLost; 2], None)
         );
-        assert!(
-            rig.reported()
-                .contains(&(ErrorSource::RenewLock, ErrorKind::SessionLockLost))
-        );
+        assert!(rig.reported().contains(&(ErrorSource::RenewLock, ErrorKind::SessionLockLost)));
     }
 }
 
@@ -160,11 +128,8 @@ async fn a_failed_settlement_gives_the_session_up_and_a_throttled_one_does_not()
     ] {
         let rig = Rig::with_sessions().await;
         rig.seed_session("s", 2);
-        rig.broker
-            .inject(Fault::refuse(Operation::Settle, condition).times(1));
-        let _processor = rig
-            .start_quick(rig.session_processor().prefetch_count(5))
-            .await;
+        rig.broker.inject(Fault::refuse(Operation::Settle, condition).times(1));
+        let _processor = rig.start_quick(rig.session_processor().prefetch_count(5)).await;
 
         rig.drained().await;
         assert_eq!(rig.seen.texts(), expected);

@@ -20,9 +20,7 @@ async fn run(seed: u64) {
     let message = |index: usize| {
         Message::new((index / SESSIONS).to_string()).with_session_id((index % SESSIONS).to_string())
     };
-    rig.queue
-        .send_all((0..SESSIONS * STEPS).map(message))
-        .unwrap();
+    rig.queue.send_all((0..SESSIONS * STEPS).map(message)).unwrap();
     let successes = Log::new();
     let processors = [0, 4].map(|prefetch| {
         let successes = successes.clone();
@@ -43,10 +41,8 @@ async fn run(seed: u64) {
                 if fastrand::Rng::with_seed(draw).u8(..5) == 0 {
                     return Err("bad luck".into());
                 }
-                successes.push((
-                    context.session_id().unwrap().to_owned(),
-                    message.json::<usize>()?,
-                ));
+                successes
+                    .push((context.session_id().unwrap().to_owned(), message.json::<usize>()?));
                 Ok(())
             })
             .build()
@@ -57,8 +53,7 @@ async fn run(seed: u64) {
         for processor in &processors {
             processor.start().await.unwrap();
         }
-        rig.ledger_shows(|ledger| ledger.completed > milestone as u64)
-            .await;
+        rig.ledger_shows(|ledger| ledger.completed > milestone as u64).await;
         match random.usize(..3) {
             2 => rig.broker.cut_connections(),
             which => processors[which].stop().await,
@@ -71,20 +66,9 @@ async fn run(seed: u64) {
     let mut next_step = HashMap::new();
     for (session, step) in successes.all() {
         let next = next_step.entry(session.clone()).or_insert(0);
-        assert!(
-            step <= *next,
-            "seed {seed}: session {session} ran step {step} before step {next}"
-        );
+        assert!(step <= *next, "seed {seed}: session {session} ran step {step} before step {next}");
         *next += usize::from(step == *next);
     }
-    assert_eq!(
-        next_step.into_values().collect::<Vec<_>>(),
-        [STEPS; SESSIONS],
-        "seed {seed}"
-    );
-    assert_eq!(
-        rig.queue.ledger().completed,
-        (SESSIONS * STEPS) as u64,
-        "seed {seed}"
-    );
+    assert_eq!(next_step.into_values().collect::<Vec<_>>(), [STEPS; SESSIONS], "seed {seed}");
+    assert_eq!(rig.queue.ledger().completed, (SESSIONS * STEPS) as u64, "seed {seed}");
 }

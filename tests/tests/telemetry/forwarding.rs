@@ -47,24 +47,18 @@ async fn send(form: Form, sender: Sender, message: Message) -> Result<(), Error>
 async fn forward(rig: &Rig, form: Form, order: Message, edit: fn(&mut Message)) {
     rig.orders.send(order).unwrap();
     let invoices = rig.client.sender("invoices");
-    let processor = rig
-        .client
-        .processor("orders")
-        .process_message(move |context| async move {
-            let mut copy = Message::from(context.message());
-            edit(&mut copy);
-            let sending = in_current_trace(send(form, invoices, copy));
-            let runtime = tokio::runtime::Handle::current();
-            Ok(tokio::task::spawn_blocking(move || runtime.block_on(sending)).await??)
-        });
+    let processor = rig.client.processor("orders").process_message(move |context| async move {
+        let mut copy = Message::from(context.message());
+        edit(&mut copy);
+        let sending = in_current_trace(send(form, invoices, copy));
+        let runtime = tokio::runtime::Handle::current();
+        Ok(tokio::task::spawn_blocking(move || runtime.block_on(sending)).await??)
+    });
     rig.drain(processor.build().unwrap()).await;
 }
 
 fn order() -> Message {
-    traced(1)
-        .with_property("tracestate", STATE)
-        .with_property("size", 3_u8)
-        .with_subject("order")
+    traced(1).with_property("tracestate", STATE).with_property("size", 3_u8).with_subject("order")
 }
 
 #[test]
@@ -75,11 +69,7 @@ fn every_form_of_send_descends_from_the_process_span() {
 
             let mut expected = vec!["complete orders"];
             expected.extend(vec!["create invoices"; count].into_iter().chain([name]));
-            assert_eq!(
-                rig.children(&rig.only("process orders")),
-                expected,
-                "{form:?}"
-            );
+            assert_eq!(rig.children(&rig.only("process orders")), expected, "{form:?}");
             assert_eq!(rig.spans().len(), expected.len() + 1);
 
             let (creates, sent) = (rig.named("create invoices"), rig.invoices.messages());
@@ -93,10 +83,7 @@ fn every_form_of_send_descends_from_the_process_span() {
                 assert_eq!(create.span_kind, SpanKind::Producer);
                 assert_eq!(headers(&message), [&*parent, &parent, STATE].map(Some));
                 assert_eq!(message.property("size"), Some(&3_u8.into()));
-                assert_eq!(
-                    (message.subject(), message.properties().len()),
-                    (Some("order"), 4)
-                );
+                assert_eq!((message.subject(), message.properties().len()), (Some("order"), 4));
             }
         });
     }
@@ -124,10 +111,7 @@ fn an_unsampled_trace_is_passed_on_and_not_recorded() {
         forward(&rig, Form::Single, order, |_| ()).await;
         let sent = rig.invoices.messages();
         let parent = headers(&sent[0])[0].unwrap();
-        assert!(
-            parent.starts_with(&unsampled[..36]) && parent.ends_with("-00"),
-            "{parent}"
-        );
+        assert!(parent.starts_with(&unsampled[..36]) && parent.ends_with("-00"), "{parent}");
         assert_eq!(rig.spans(), []);
     });
 }
@@ -149,12 +133,9 @@ fn an_explicit_parent_wins() {
 #[test]
 fn a_slow_attach_a_reconnect_and_a_retry_make_one_create_and_one_send() {
     with_each(RECORDING, async |rig| {
-        let slow_attach = rig
-            .broker
-            .inject(Fault::hold(Operation::Attach).on("invoices"));
-        let refusal = rig
-            .broker
-            .inject(Fault::refuse(Operation::Send, Condition::InternalError).times(1));
+        let slow_attach = rig.broker.inject(Fault::hold(Operation::Attach).on("invoices"));
+        let refusal =
+            rig.broker.inject(Fault::refuse(Operation::Send, Condition::InternalError).times(1));
         let disturb = async {
             slow_attach.wait_for_hits(1).await;
             rig.broker.cut_connections();
@@ -165,10 +146,7 @@ fn a_slow_attach_a_reconnect_and_a_retry_make_one_create_and_one_send() {
 
         assert_eq!(refusal.hits(), 1);
         let children = rig.children(&rig.only("process orders"));
-        assert_eq!(
-            children,
-            ["complete orders", "create invoices", "send invoices"]
-        );
+        assert_eq!(children, ["complete orders", "create invoices", "send invoices"]);
         let create = traceparent(&rig.only("create invoices"));
         assert_eq!(headers(&rig.invoices.messages()[0])[0], Some(&*create));
     });

@@ -21,11 +21,7 @@ fn points(metric: &Metric) -> Vec<Point> {
         ($data:expr, $value:ident) => {
             Vec::from_iter($data.data_points().map(|point| {
                 let value = i128::from(point.$value()).try_into().unwrap();
-                Point(
-                    metric.name().to_owned(),
-                    point.attributes().cloned().collect(),
-                    value,
-                )
+                Point(metric.name().to_owned(), point.attributes().cloned().collect(), value)
             }))
         };
     }
@@ -40,11 +36,7 @@ fn points(metric: &Metric) -> Vec<Point> {
 fn collect(rig: &Rig) -> Vec<Point> {
     rig.meter_provider.force_flush().unwrap();
     let latest = rig.metrics.get_finished_metrics().unwrap().pop().unwrap();
-    latest
-        .scope_metrics()
-        .flat_map(|scope| scope.metrics())
-        .flat_map(points)
-        .collect()
+    latest.scope_metrics().flat_map(|scope| scope.metrics()).flat_map(points).collect()
 }
 
 /// The total of a metric, over the points that have all of these attribute values.
@@ -52,28 +44,17 @@ fn total(rig: &Rig, name: &str, values: &[&str]) -> i64 {
     let has =
         |point: &Point, value: &&str| point.1.iter().any(|pair| pair.value.as_str() == *value);
     let matches = |point: &Point| point.0 == name && values.iter().all(|value| has(point, value));
-    collect(rig)
-        .into_iter()
-        .filter(matches)
-        .map(|point| point.2)
-        .sum()
+    collect(rig).into_iter().filter(matches).map(|point| point.2).sum()
 }
 
 #[test]
 fn every_message_is_counted_and_no_attribute_names_one() {
     with_each([Setup::Sdk], async |rig| {
         let order = |number| Message::new("order").with_message_id(format!("secret-{number}"));
-        rig.client
-            .sender("orders")
-            .send_all((0..500).map(order))
-            .await
-            .unwrap();
+        rig.client.sender("orders").send_all((0..500).map(order)).await.unwrap();
         let processor = rig.client.processor("orders").max_concurrent_calls(16);
         let processor = processor.process_message(|context| async move {
-            match (
-                context.message().sequence_number(),
-                context.message().delivery_count(),
-            ) {
+            match (context.message().sequence_number(), context.message().delivery_count()) {
                 (1..=3, 1) => Err("secret failure".into()),
                 _ => Ok(()),
             }
@@ -81,16 +62,8 @@ fn every_message_is_counted_and_no_attribute_names_one() {
         rig.drain(processor.build().unwrap()).await;
 
         for (name, values, expected) in [
-            (
-                "messaging.client.sent.messages",
-                &["orders", "send"][..],
-                500,
-            ),
-            (
-                "messaging.client.consumed.messages",
-                &["orders", "process"],
-                503,
-            ),
+            ("messaging.client.sent.messages", &["orders", "send"][..], 500),
+            ("messaging.client.consumed.messages", &["orders", "process"], 503),
             ("messaging.process.duration", &["orders", "servicebus"], 503),
             ("messaging.process.duration", &["handler"], 3),
             ("messaging.client.operation.duration", &["send"], 1),
@@ -109,18 +82,12 @@ fn every_message_is_counted_and_no_attribute_names_one() {
 #[test]
 fn running_handlers_and_held_sessions_rise_and_fall() {
     with_each([Setup::Sdk], async |rig| {
-        let steps = rig
-            .broker
-            .add_queue(Queue::new("steps").requires_session())
-            .unwrap();
+        let steps = rig.broker.add_queue(Queue::new("steps").requires_session()).unwrap();
         let step = |session| Message::new("step").with_session_id(session);
         steps.send_all(["secret-a", "secret-b"].map(step)).unwrap();
         let meeting = Arc::new(Barrier::new(3));
         let in_handler = meeting.clone();
-        let processor = rig
-            .client
-            .session_processor("steps")
-            .max_concurrent_sessions(2);
+        let processor = rig.client.session_processor("steps").max_concurrent_sessions(2);
         let processor = processor.process_message(move |_| async move {
             in_handler.wait().await;
             in_handler.wait().await;
@@ -135,11 +102,7 @@ fn running_handlers_and_held_sessions_rise_and_fall() {
         processor.build().unwrap().run_until(watch).await.unwrap();
 
         assert_eq!(levels(), [0, 0]);
-        assert!(
-            collect(&rig)
-                .iter()
-                .all(|point| !format!("{:?}", point.1).contains("secret"))
-        );
+        assert!(collect(&rig).iter().all(|point| !format!("{:?}", point.1).contains("secret")));
     });
 }
 
@@ -149,17 +112,14 @@ fn renewals_lost_locks_and_reconnects_are_counted() {
         let brief = rig.brief_queue();
         brief.send("order").unwrap();
         let expiring = brief.clone();
-        let processor = rig
-            .client
-            .processor("brief")
-            .process_message(|context| async move {
-                if (context.message().sequence_number(), context.attempt()) == (1, 1) {
-                    context.renew_lock().await?;
-                    expiring.expire_locks();
-                    context.lock_lost().await;
-                }
-                Ok(())
-            });
+        let processor = rig.client.processor("brief").process_message(|context| async move {
+            if (context.message().sequence_number(), context.attempt()) == (1, 1) {
+                context.renew_lock().await?;
+                expiring.expire_locks();
+                context.lock_lost().await;
+            }
+            Ok(())
+        });
         let disturb = async {
             brief.drained().await;
             rig.broker.cut_connections();
@@ -173,9 +133,6 @@ fn renewals_lost_locks_and_reconnects_are_counted() {
         assert!(count(renewals, &[]) >= 2);
         assert_eq!(count(renewals, &["lock_lost"]), 1);
         assert_eq!(count("messaging.servicebus.lock.losses", &["brief"]), 1);
-        assert_eq!(
-            count("messaging.servicebus.processor.reconnects", &["brief"]),
-            1
-        );
+        assert_eq!(count("messaging.servicebus.processor.reconnects", &["brief"]), 1);
     });
 }

@@ -17,30 +17,16 @@ fn concurrent_handlers_each_get_their_own_parent_or_a_new_trace() {
         let invalid = |id| message(id).with_property("traceparent", "|legacy.1.");
         let cases = [
             (traced(1), Some(parent(1))),
-            (
-                traced(2).with_property("Diagnostic-Id", parent(9)),
-                Some(parent(2)),
-            ),
-            (
-                message("javascript").with_property("Diagnostic-Id", parent(3)),
-                Some(parent(3)),
-            ),
-            (
-                invalid("second").with_property("Diagnostic-Id", parent(4)),
-                Some(parent(4)),
-            ),
+            (traced(2).with_property("Diagnostic-Id", parent(9)), Some(parent(2))),
+            (message("javascript").with_property("Diagnostic-Id", parent(3)), Some(parent(3))),
+            (invalid("second").with_property("Diagnostic-Id", parent(4)), Some(parent(4))),
             (invalid("invalid"), None),
             (message("number").with_property("traceparent", 7), None),
             (message("none"), None),
         ];
-        rig.orders
-            .send_all(cases.iter().map(|(message, _)| message.clone()))
-            .unwrap();
+        rig.orders.send_all(cases.iter().map(|(message, _)| message.clone())).unwrap();
         let (all_running, invoices) = (Arc::new(Barrier::new(cases.len())), rig.invoices.clone());
-        let processor = rig
-            .client
-            .processor("orders")
-            .max_concurrent_calls(cases.len());
+        let processor = rig.client.processor("orders").max_concurrent_calls(cases.len());
         let processor = processor.process_message(move |context| async move {
             all_running.wait().await;
             let seen = TraceContext::current().traceparent().unwrap();
@@ -90,17 +76,11 @@ fn the_span_covers_the_handler_the_error_handler_and_the_settlement() {
         rig.drain(processor.build().unwrap()).await;
 
         let process = rig.only("process orders");
-        assert_eq!(
-            rig.children(&process),
-            ["abandon orders", "in error handler", "in handler"]
-        );
+        assert_eq!(rig.children(&process), ["abandon orders", "in error handler", "in handler"]);
         assert_eq!(rig.spans().len(), 4);
         assert!(rig.only("abandon orders").end_time <= process.end_time);
         assert_eq!(process.status, Status::error("out of beans"));
-        assert_eq!(
-            attribute(&process.attributes, "error.type").unwrap(),
-            "handler"
-        );
+        assert_eq!(attribute(&process.attributes, "error.type").unwrap(), "handler");
     });
 }
 
@@ -114,39 +94,22 @@ fn a_handlers_logs_belong_to_the_span() {
         });
         rig.drain(processor.build().unwrap()).await;
         let events = rig.only("process orders").events;
-        assert_eq!(
-            events.iter().filter(|event| event.name == "billed").count(),
-            1
-        );
+        assert_eq!(events.iter().filter(|event| event.name == "billed").count(), 1);
     });
 }
 
 #[test]
 fn spans_have_the_conventions_names_kinds_and_attributes() {
     with_each(RECORDING, async |rig| {
-        let topic = rig
-            .broker
-            .add_topic(Topic::new("events").subscription("audit"))
-            .unwrap();
+        let topic = rig.broker.add_topic(Topic::new("events").subscription("audit")).unwrap();
         topic.send(traced(1).with_correlation_id("talk")).unwrap();
-        let processor = rig
-            .client
-            .processor(Entity::subscription("events", "audit"))
-            .max_messages(1);
-        let processor = processor
-            .process_message(|_| async { Ok(()) })
-            .build()
-            .unwrap();
-        processor
-            .run_until(std::future::pending::<()>())
-            .await
-            .unwrap();
+        let processor =
+            rig.client.processor(Entity::subscription("events", "audit")).max_messages(1);
+        let processor = processor.process_message(|_| async { Ok(()) }).build().unwrap();
+        processor.run_until(std::future::pending::<()>()).await.unwrap();
 
         let (process, complete) = (rig.only("process events"), rig.only("complete events"));
-        assert_eq!(
-            (&process.span_kind, &process.status),
-            (&SpanKind::Consumer, &Status::Unset)
-        );
+        assert_eq!((&process.span_kind, &process.status), (&SpanKind::Consumer, &Status::Unset));
         assert_eq!(complete.span_kind, SpanKind::Client);
         let port = rig.broker.address().port().to_string();
         for (key, in_process, in_complete) in [
@@ -177,17 +140,10 @@ fn renewals_and_manual_settlements_are_children() {
         let renewed_twice = brief.clone();
         let processor = rig.client.processor("brief").max_messages(1);
         let processor = processor.process_message(move |context| async move {
-            renewed_twice
-                .wait_until(|queue| queue.ledger().renewals >= 2)
-                .await;
+            renewed_twice.wait_until(|queue| queue.ledger().renewals >= 2).await;
             Ok(tokio::spawn(in_current_trace(async move { context.defer().await })).await??)
         });
-        processor
-            .build()
-            .unwrap()
-            .run_until(brief.drained())
-            .await
-            .unwrap();
+        processor.build().unwrap().run_until(brief.drained()).await.unwrap();
 
         let mut children = rig.children(&rig.only("process brief"));
         children.dedup();
@@ -205,37 +161,21 @@ fn a_batch_links_to_each_of_its_messages() {
         rig.drain(processor.build().unwrap()).await;
 
         let span = rig.only("process orders");
-        assert_eq!(
-            (parent_of(&span), links(&span)),
-            (None, vec![1.into(), 2.into()])
-        );
-        assert_eq!(
-            attribute(&span.attributes, "messaging.batch.message_count").unwrap(),
-            "2"
-        );
+        assert_eq!((parent_of(&span), links(&span)), (None, vec![1.into(), 2.into()]));
+        assert_eq!(attribute(&span.attributes, "messaging.batch.message_count").unwrap(), "2");
     });
 }
 
 #[test]
 fn an_idle_processor_makes_no_spans_though_it_reconnects() {
     with_each(RECORDING, async |rig| {
-        rig.broker
-            .add_queue(Queue::new("steps").requires_session())
-            .unwrap();
-        for builder in [
-            rig.client.processor("orders"),
-            rig.client.session_processor("steps"),
-        ] {
-            let processor = builder
-                .process_message(|_| async { Ok(()) })
-                .build()
-                .unwrap();
+        rig.broker.add_queue(Queue::new("steps").requires_session()).unwrap();
+        for builder in [rig.client.processor("orders"), rig.client.session_processor("steps")] {
+            let processor = builder.process_message(|_| async { Ok(()) }).build().unwrap();
             let attach = async || {
                 let before = rig.broker.traffic().attaches;
                 rig.broker.cut_connections();
-                rig.broker
-                    .wait_until(|| rig.broker.traffic().attaches > before)
-                    .await;
+                rig.broker.wait_until(|| rig.broker.traffic().attaches > before).await;
             };
             processor
                 .run_until(async {

@@ -16,10 +16,7 @@ fn a_publisher_gets_each_operation_in_order_off_the_runtime() {
         };
         rig.client = build(client_of(&rig.broker).metric_publisher(publisher), || ());
         rig.client.sender("orders").send("order").await.unwrap();
-        let processor = rig
-            .client
-            .processor("orders")
-            .process_message(|_| async { Ok(()) });
+        let processor = rig.client.processor("orders").process_message(|_| async { Ok(()) });
         rig.drain(processor.build().unwrap()).await;
 
         for operation in [Operation::Send, Operation::Complete, Operation::Process] {
@@ -29,10 +26,7 @@ fn a_publisher_gets_each_operation_in_order_off_the_runtime() {
                 (operation, "orders", false)
             );
             assert_eq!((metrics.message_count(), metrics.error_type()), (1, None));
-            assert_eq!(
-                metrics.delivery_count(),
-                (operation == Operation::Process).then_some(1)
-            );
+            assert_eq!(metrics.delivery_count(), (operation == Operation::Process).then_some(1));
         }
         // The publisher is let go once nothing is left that could make metrics.
         drop(rig);
@@ -52,21 +46,11 @@ fn a_blocked_publisher_hinders_neither_processing_nor_closing() {
         };
         let builder = client_of(&rig.broker).metric_publisher(publisher);
         rig.client = build(builder.metric_queue_capacity(10), || ());
-        rig.client
-            .sender("orders")
-            .send_all(["order"; 500])
-            .await
-            .unwrap();
+        rig.client.sender("orders").send_all(["order"; 500]).await.unwrap();
         has_entered.recv().await;
 
         let processor = rig.client.processor("orders").max_concurrent_calls(8);
-        rig.drain(
-            processor
-                .process_message(|_| async { Ok(()) })
-                .build()
-                .unwrap(),
-        )
-        .await;
+        rig.drain(processor.process_message(|_| async { Ok(()) }).build().unwrap()).await;
         rig.client.close().await;
 
         assert_eq!(rig.orders.ledger().completed, 500);

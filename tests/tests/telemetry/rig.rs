@@ -52,9 +52,7 @@ pub fn with_each<const N: usize>(setups: [Setup; N], test: impl AsyncFn(Rig)) {
     for setup in setups {
         println!("with {setup:?}");
         let spans = InMemorySpanExporter::default();
-        let provider = SdkTracerProvider::builder()
-            .with_simple_exporter(spans.clone())
-            .build();
+        let provider = SdkTracerProvider::builder().with_simple_exporter(spans.clone()).build();
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
         let subscriber = match setup {
             Setup::Tracing | Setup::Both => tracing_subscriber::registry().with(layer).into(),
@@ -68,9 +66,7 @@ pub fn with_each<const N: usize>(setups: [Setup; N], test: impl AsyncFn(Rig)) {
             .build();
         runtime.unwrap().block_on(async {
             let test = test(Rig::new(setup, provider, spans).await);
-            tokio::time::timeout(Duration::from_secs(60), test)
-                .await
-                .expect("it never ended");
+            tokio::time::timeout(Duration::from_secs(60), test).await.expect("it never ended");
         });
     }
 }
@@ -83,9 +79,8 @@ impl Rig {
     ) -> Self {
         let broker = Broker::start().await.unwrap();
         let metrics = InMemoryMetricExporter::default();
-        let meter_provider = SdkMeterProvider::builder()
-            .with_periodic_exporter(metrics.clone())
-            .build();
+        let meter_provider =
+            SdkMeterProvider::builder().with_periodic_exporter(metrics.clone()).build();
         let client = build(client_of(&broker), || {
             if matches!(setup, Setup::Sdk | Setup::Both) {
                 global::set_tracer_provider(tracer_provider.clone());
@@ -115,13 +110,7 @@ impl Rig {
 
     /// Runs the processor until `orders` is empty.
     pub async fn drain(&self, processor: ProcessorAsyncClient) {
-        assert!(
-            processor
-                .run_until(self.orders.drained())
-                .await
-                .unwrap()
-                .is_clean()
-        );
+        assert!(processor.run_until(self.orders.drained()).await.unwrap().is_clean());
     }
 
     pub fn spans(&self) -> Vec<SpanData> {
@@ -129,10 +118,7 @@ impl Rig {
     }
 
     pub fn named(&self, name: &str) -> Vec<SpanData> {
-        self.spans()
-            .into_iter()
-            .filter(|span| span.name == name)
-            .collect()
+        self.spans().into_iter().filter(|span| span.name == name).collect()
     }
 
     #[track_caller]
@@ -148,12 +134,8 @@ impl Rig {
             span.parent_span_id == parent.span_context.span_id()
                 && span.span_context.trace_id() == parent.span_context.trace_id()
         };
-        let mut names: Vec<_> = self
-            .spans()
-            .into_iter()
-            .filter(is_child)
-            .map(|span| span.name.into_owned())
-            .collect();
+        let mut names: Vec<_> =
+            self.spans().into_iter().filter(is_child).map(|span| span.name.into_owned()).collect();
         names.sort();
         names
     }
@@ -186,11 +168,7 @@ pub fn traced(number: u64) -> Message {
 }
 
 pub fn traceparent(span: &SpanData) -> String {
-    format!(
-        "00-{}-{}-01",
-        span.span_context.trace_id(),
-        span.span_context.span_id()
-    )
+    format!("00-{}-{}-01", span.span_context.trace_id(), span.span_context.span_id())
 }
 
 /// The `traceparent` of a span's parent, if it has one.
@@ -200,19 +178,14 @@ pub fn parent_of(span: &SpanData) -> Option<String> {
 }
 
 pub fn links(span: &SpanData) -> Vec<SpanId> {
-    span.links
-        .iter()
-        .map(|link| link.span_context.span_id())
-        .collect()
+    span.links.iter().map(|link| link.span_context.span_id()).collect()
 }
 
 pub fn attribute<'a>(
     attributes: impl IntoIterator<Item = &'a KeyValue>,
     key: &str,
 ) -> Option<String> {
-    let mut values = attributes
-        .into_iter()
-        .filter(|pair| pair.key.as_str() == key);
+    let mut values = attributes.into_iter().filter(|pair| pair.key.as_str() == key);
     let value = values.next()?.value.to_string();
     assert!(values.next().is_none(), "{key} comes twice");
     Some(value)

@@ -55,15 +55,8 @@ fn an_invalid_traceparent_is_refused() {
 
 #[test]
 fn a_bad_tracestate_is_left_out_and_the_parent_kept() {
-    let state = |given| {
-        TraceContext::parse(PARENT, Some(given))
-            .unwrap()
-            .tracestate()
-    };
-    assert_eq!(
-        state("rojo=1, congo=t6").as_deref(),
-        Some("rojo=1,congo=t6")
-    );
+    let state = |given| TraceContext::parse(PARENT, Some(given)).unwrap().tracestate();
+    assert_eq!(state("rojo=1, congo=t6").as_deref(), Some("rojo=1,congo=t6"));
     for given in ["", "no pair", "UPPER=1", "rojo=a\r\nb", "rojo=a\0b"] {
         assert_eq!(state(given), None, "{given:?}");
     }
@@ -73,10 +66,7 @@ fn a_bad_tracestate_is_left_out_and_the_parent_kept() {
 fn stamping_writes_all_three_headers_of_the_current_trace() {
     let context = TraceContext::parse(PARENT, Some("rojo=1")).unwrap();
     let message = stamped_in(&context, Message::new("x"));
-    assert_eq!(
-        headers(&message),
-        [Some(PARENT), Some(PARENT), Some("rojo=1")]
-    );
+    assert_eq!(headers(&message), [Some(PARENT), Some(PARENT), Some("rojo=1")]);
 }
 
 #[test]
@@ -96,10 +86,7 @@ fn stamping_replaces_an_invalid_context_and_keeps_a_valid_one() {
 
     message.properties_mut().insert("Diagnostic-Id", OTHER);
     let kept = stamped_in(&context, message);
-    assert_eq!(
-        headers(&kept),
-        [Some("nonsense"), Some(OTHER), Some("rojo=1")]
-    );
+    assert_eq!(headers(&kept), [Some("nonsense"), Some(OTHER), Some("rojo=1")]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -108,15 +95,9 @@ async fn a_spawned_task_has_the_context_only_if_it_is_carried() {
     let handler = async {
         tokio::task::yield_now().await;
         let carried = tokio::spawn(in_current_trace(current()));
-        (
-            carried.await.unwrap(),
-            tokio::spawn(current()).await.unwrap(),
-        )
+        (carried.await.unwrap(), tokio::spawn(current()).await.unwrap())
     };
-    let seen = TraceContext::parse(PARENT, None)
-        .unwrap()
-        .scope(handler)
-        .await;
+    let seen = TraceContext::parse(PARENT, None).unwrap().scope(handler).await;
     assert_eq!(seen, (Some(PARENT.to_owned()), None));
     assert_eq!(current().await, None);
 }

@@ -16,9 +16,7 @@ struct Capture;
 
 impl io::Write for Capture {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        LINES
-            .lock()
-            .push(String::from_utf8_lossy(line).into_owned());
+        LINES.lock().push(String::from_utf8_lossy(line).into_owned());
         LOGGED.notify_all();
         Ok(line.len())
     }
@@ -48,15 +46,12 @@ impl Log {
         let value = |word: &str| word.strip_prefix(field)?.strip_prefix('=')?.parse().ok();
         let lines = LINES.lock();
         let ours = lines.iter().filter(|line| line.contains(&self.0));
-        ours.filter_map(|line| line.split_whitespace().find_map(value))
-            .collect()
+        ours.filter_map(|line| line.split_whitespace().find_map(value)).collect()
     }
 
     pub fn wait_for(&self, text: &str) {
         let missing = |lines: &mut Vec<String>| {
-            !lines
-                .iter()
-                .any(|line| line.contains(&self.0) && line.contains(text))
+            !lines.iter().any(|line| line.contains(&self.0) && line.contains(text))
         };
         let waited = LOGGED.wait_while_for(&mut LINES.lock(), missing, PATIENCE);
         assert!(!waited.timed_out(), "never logged: {text}");

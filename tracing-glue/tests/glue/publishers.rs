@@ -23,17 +23,12 @@ impl Client {
         let log = Log::of(namespace);
         let telemetry = Telemetry::new(namespace, 5671, publishers, capacity);
         let orders = telemetry.entity(&Entity::queue("orders"));
-        Self {
-            telemetry,
-            orders,
-            log,
-        }
+        Self { telemetry, orders, log }
     }
 
     fn submit(&self, numbers: impl IntoIterator<Item = u64>) {
         for number in numbers {
-            self.orders
-                .measure(Operation::Send, Duration::from_secs(number), None);
+            self.orders.measure(Operation::Send, Duration::from_secs(number), None);
         }
     }
 
@@ -48,11 +43,7 @@ struct Recorder(Mutex<Vec<MetricCollection>>);
 
 impl Recorder {
     fn numbers(&self) -> Vec<u64> {
-        self.0
-            .lock()
-            .iter()
-            .map(|metrics| metrics.duration().as_secs())
-            .collect()
+        self.0.lock().iter().map(|metrics| metrics.duration().as_secs()).collect()
     }
 }
 
@@ -80,11 +71,7 @@ fn blocked(namespace: &str, capacity: usize) -> (Client, Gate, Arc<Recorder>) {
         Ok(())
     };
     let recorder = Arc::new(Recorder::default());
-    let client = Client::new(
-        namespace,
-        capacity,
-        vec![Arc::new(blocker), recorder.clone()],
-    );
+    let client = Client::new(namespace, capacity, vec![Arc::new(blocker), recorder.clone()]);
     let gate = Gate { entered, _held };
     client.submit([0]);
     gate.entered.recv_timeout(PATIENCE).unwrap();
@@ -101,18 +88,13 @@ async fn publishers_run_outside_the_runtime_and_get_the_figures() {
     let client = Client::new("outside", 8, vec![Arc::new(publisher)]);
 
     let call = async { Ok(()) };
-    let observed = client
-        .orders
-        .observe(Operation::CancelScheduled, Subject::Count(3), call);
+    let observed = client.orders.observe(Operation::CancelScheduled, Subject::Count(3), call);
     tokio::spawn(observed).await.unwrap().unwrap();
 
     let (on_runtime, metrics) = told.recv_timeout(PATIENCE).unwrap();
     assert!(!on_runtime);
     assert_eq!(metrics.operation(), Operation::CancelScheduled);
-    assert_eq!(
-        (metrics.namespace(), metrics.entity_path()),
-        ("outside", "orders")
-    );
+    assert_eq!((metrics.namespace(), metrics.entity_path()), ("outside", "orders"));
     assert_eq!((metrics.message_count(), metrics.error_type()), (3, None));
 }
 
@@ -120,11 +102,7 @@ async fn publishers_run_outside_the_runtime_and_get_the_figures() {
 fn a_call_that_is_dropped_is_published_as_cancelled() {
     let recorder = Arc::new(Recorder::default());
     let client = Client::new("cancelled", 8, vec![recorder.clone()]);
-    drop(
-        client
-            .orders
-            .observe(Operation::Peek, Subject::Entity, async {}),
-    );
+    drop(client.orders.observe(Operation::Peek, Subject::Entity, async {}));
     client.close_and_drain();
     assert_eq!(recorder.0.lock()[0].error_type(), Some("cancelled"));
 }
@@ -135,9 +113,7 @@ fn collections_and_publishers_keep_their_order() {
     let named = |name: char| -> Arc<dyn MetricPublisher> {
         let calls = Arc::clone(&calls);
         Arc::new(move |metrics: &MetricCollection| -> Published {
-            calls
-                .lock()
-                .push(format!("{name}{}", metrics.duration().as_secs()));
+            calls.lock().push(format!("{name}{}", metrics.duration().as_secs()));
             Ok(())
         })
     };
@@ -164,11 +140,8 @@ fn a_failing_or_panicking_publisher_costs_only_its_own_call() {
     let failing = |_: &MetricCollection| -> Published { Err("the disk is full".into()) };
     let panicking = |_: &MetricCollection| -> Published { panic!("a publisher's bug") };
     let recorder = Arc::new(Recorder::default());
-    let client = Client::new(
-        "faulty",
-        8,
-        vec![Arc::new(failing), Arc::new(panicking), recorder.clone()],
-    );
+    let client =
+        Client::new("faulty", 8, vec![Arc::new(failing), Arc::new(panicking), recorder.clone()]);
     client.submit(1..=4);
     client.close_and_drain();
 
@@ -219,11 +192,7 @@ fn a_collection_after_close_is_dropped_and_counted() {
 #[test]
 fn the_queue_stays_open_until_no_more_metrics_can_come() {
     let recorder = Arc::new(Recorder::default());
-    let Client {
-        telemetry,
-        orders,
-        log,
-    } = Client::new("dropped", 8, vec![recorder.clone()]);
+    let Client { telemetry, orders, log } = Client::new("dropped", 8, vec![recorder.clone()]);
     drop(telemetry);
     orders.measure(Operation::Send, Duration::from_secs(7), None);
     drop(orders);

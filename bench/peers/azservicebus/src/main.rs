@@ -21,9 +21,7 @@ async fn main() -> Result<()> {
     let connection_string = env::var("SERVICEBUS_CONNECTION_STRING")?;
     let field = |prefix| {
         let mut pairs = connection_string.split(';');
-        pairs
-            .find_map(|pair| pair.strip_prefix(prefix))
-            .ok_or(prefix)
+        pairs.find_map(|pair| pair.strip_prefix(prefix)).ok_or(prefix)
     };
     let host = field("Endpoint=sb://")?.trim_end_matches('/');
     let key =

@@ -37,13 +37,7 @@ struct Member {
 impl Crew {
     pub async fn hire(seats: usize, logs: &Path, arguments: Vec<String>) -> Result<Self, BoxError> {
         let logs = logs.to_owned();
-        let mut crew = Self {
-            arguments,
-            logs,
-            hired: 0,
-            seats: Vec::new(),
-            bad_exits: Vec::new(),
-        };
+        let mut crew = Self { arguments, logs, hired: 0, seats: Vec::new(), bad_exits: Vec::new() };
         for seat in 0..seats {
             let member = crew.start(seat).await?;
             crew.seats.push(member);
@@ -63,19 +57,9 @@ impl Crew {
             .stderr(File::create(self.logs.join(format!("{name}.errors")))?)
             .kill_on_drop(true)
             .spawn()?;
-        let (orders, answers) = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .ok_or("no pipes")?;
+        let (orders, answers) = child.stdin.take().zip(child.stdout.take()).ok_or("no pipes")?;
         let answers = BufReader::new(answers).lines();
-        let mut member = Member {
-            name,
-            child,
-            orders,
-            answers,
-            signalled: None,
-        };
+        let mut member = Member { name, child, orders, answers, signalled: None };
         // Until it has said something, it may not be listening for SIGTERM.
         member.answer().await?;
         Ok(member)
@@ -148,11 +132,7 @@ impl Member {
     }
 
     async fn answer(&mut self) -> Result<String, BoxError> {
-        Ok(self
-            .answers
-            .next_line()
-            .await?
-            .ok_or_else(|| self.has_died())?)
+        Ok(self.answers.next_line().await?.ok_or_else(|| self.has_died())?)
     }
 
     fn has_died(&self) -> String {
@@ -160,15 +140,9 @@ impl Member {
     }
 
     fn signal(&mut self, signal: Signal) -> Result<(), BoxError> {
-        let id = self
-            .child
-            .id()
-            .and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        let id = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
         kill_process(id.ok_or_else(|| self.has_died())?, signal)?;
-        self.signalled = self
-            .signalled
-            .filter(|first| *first == Signal::KILL)
-            .or(Some(signal));
+        self.signalled = self.signalled.filter(|first| *first == Signal::KILL).or(Some(signal));
         Ok(())
     }
 

@@ -40,10 +40,7 @@ impl Endurance {
         let arguments = vec![broker.connection_string().to_owned(), "--brisk".to_owned()];
         let mut crew = Crew::hire(1, logs.path(), arguments).await?;
 
-        let mut haul = Haul {
-            broker: &broker,
-            sent: 0,
-        };
+        let mut haul = Haul { broker: &broker, sent: 0 };
         haul.reconnect(WARM_UP_ROUNDS).await?;
         let before = haul.rest(&mut crew).await?;
         let connections = broker.traffic().connections;
@@ -57,21 +54,12 @@ impl Endurance {
         let verdicts = [
             ("tasks", before.tasks, after.tasks, 0),
             ("links", before.links, after.links, 0),
-            (
-                "locks still being renewed",
-                0,
-                before.renewals + after.renewals,
-                0,
-            ),
+            ("locks still being renewed", 0, before.renewals + after.renewals, 0),
             ("heap bytes", before.heap, after.heap, HEAP_SLACK),
         ]
         .map(|(what, before, after, slack)| {
             let faults = Vec::from_iter((after > before + slack).then(|| "it grew".to_owned()));
-            Finding {
-                figures: format!("{before} before, {after} after"),
-                faults,
-            }
-            .print(what)
+            Finding { figures: format!("{before} before, {after} after"), faults }.print(what)
         });
         Ok(!verdicts.contains(&false))
     }
@@ -125,17 +113,10 @@ impl Haul<'_> {
         let [tasks, links, heap] =
             [0, 1, 2].map(|column| median(looks.iter().map(|look| look[column])));
         let renewals = (self.broker.traffic().requests - requests) as usize;
-        Ok(AtRest {
-            tasks,
-            links,
-            renewals,
-            heap,
-        })
+        Ok(AtRest { tasks, links, renewals, heap })
     }
 }
 
 async fn in_time<T>(round: impl Future<Output = T>) -> Result<T, &'static str> {
-    timeout(PATIENCE, round)
-        .await
-        .map_err(|_| "the worker has stalled")
+    timeout(PATIENCE, round).await.map_err(|_| "the worker has stalled")
 }

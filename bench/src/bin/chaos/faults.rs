@@ -60,15 +60,7 @@ pub fn shuffled_deck(rng: &mut Rng) -> Vec<Kind> {
         Operation::Request,
         Detach,
     ];
-    let effects = [
-        Busy,
-        Refused,
-        Ignored,
-        Delayed,
-        Held,
-        AnsweredLate,
-        Unanswered,
-    ];
+    let effects = [Busy, Refused, Ignored, Delayed, Held, AnsweredLate, Unanswered];
     let mut deck = [
         Kind::Request(KeepLink, Refused),
         Cut,
@@ -106,11 +98,7 @@ pub struct Weather<'a> {
 
 impl<'a> Weather<'a> {
     pub fn new(broker: &'a Broker) -> Self {
-        Self {
-            broker,
-            active: Vec::new(),
-            skipped_time: Duration::ZERO,
-        }
+        Self { broker, active: Vec::new(), skipped_time: Duration::ZERO }
     }
 
     pub async fn strike(
@@ -174,29 +162,18 @@ impl<'a> Weather<'a> {
         self.broker.set_latency(Duration::ZERO);
         self.broker.set_clock_behind(self.skipped_time);
         for lane in Lane::ALL {
-            self.broker
-                .entity(lane.queue())?
-                .set_status(Status::Active)?;
+            self.broker.entity(lane.queue())?.set_status(Status::Active)?;
         }
         crew.resume().await?;
         let hit = |(_, handle): &(_, Option<FaultHandle>)| {
             handle.as_ref().is_none_or(|handle| handle.hits() > 0)
         };
-        Ok(self
-            .active
-            .drain(..)
-            .filter(hit)
-            .map(|(kind, _)| format!("{kind:?}"))
-            .collect())
+        Ok(self.active.drain(..).filter(hit).map(|(kind, _)| format!("{kind:?}")).collect())
     }
 }
 
 fn fault(operation: Operation, effect: Effect, rng: &mut Rng) -> Fault {
-    let refusals = [
-        Condition::InternalError,
-        Condition::Timeout,
-        Condition::Unauthorized,
-    ];
+    let refusals = [Condition::InternalError, Condition::Timeout, Condition::Unauthorized];
     let delay = Duration::from_millis(rng.u64(20..1500));
     match effect {
         Effect::Busy => Fault::refuse(operation, Condition::ServerBusy),

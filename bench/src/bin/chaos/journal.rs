@@ -16,9 +16,7 @@ pub const STORM_LOG: &str = "storm.log";
 pub type Micros = u64;
 
 pub fn micros(time: SystemTime) -> Micros {
-    time.duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
-        .as_micros() as Micros
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Micros
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,11 +102,7 @@ pub struct Journal(File);
 
 impl Journal {
     pub fn create(path: &Path) -> io::Result<Self> {
-        File::options()
-            .append(true)
-            .create_new(true)
-            .open(path)
-            .map(Self)
+        File::options().append(true).create_new(true).open(path).map(Self)
     }
 
     pub fn note(&self, entry: impl Serialize) {
@@ -121,19 +115,14 @@ impl Journal {
             serde_json::to_writer(&mut lines, &entry).expect("an entry is plain data");
             lines.push(b'\n');
         }
-        (&self.0)
-            .write_all(&lines)
-            .expect("a run without its log shows nothing");
+        (&self.0).write_all(&lines).expect("a run without its log shows nothing");
     }
 }
 
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Vec<(Micros, T)>, BoxError> {
     let in_file = |error: io::Error| format!("{}: {error}", path.display());
     let mut entries = Vec::new();
-    let (mut file, mut line) = (
-        BufReader::new(File::open(path).map_err(in_file)?),
-        String::new(),
-    );
+    let (mut file, mut line) = (BufReader::new(File::open(path).map_err(in_file)?), String::new());
     // SIGKILL can cut the last line short.
     while file.read_line(&mut line).map_err(in_file)? > 0 && line.ends_with('\n') {
         entries.push(serde_json::from_str(&line).map_err(|error| in_file(error.into()))?);

@@ -42,9 +42,5 @@ async fn main() -> Result<ExitCode, BoxError> {
         Command::Endure(endurance) => endurance.run().await?,
         Command::Worker(worker) => worker.run().await.map(|()| true)?,
     };
-    Ok(if passed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -69,18 +69,11 @@ impl Storm {
 
     async fn write_logs(&self, logs: &Path) -> Result<(), BoxError> {
         let broker = start_broker(1 << 20).await?;
-        let (ledger, journal) = (
-            Journal::create(&logs.join(BROKER_LOG))?,
-            Journal::create(&logs.join(STORM_LOG))?,
-        );
-        let mut arguments = vec![
-            broker.connection_string().to_owned(),
-            format!("--seed={}", self.seed),
-        ];
-        arguments.extend(
-            self.plant
-                .map(|bug| format!("--plant={bug:?}").to_lowercase()),
-        );
+        let (ledger, journal) =
+            (Journal::create(&logs.join(BROKER_LOG))?, Journal::create(&logs.join(STORM_LOG))?);
+        let mut arguments =
+            vec![broker.connection_string().to_owned(), format!("--seed={}", self.seed)];
+        arguments.extend(self.plant.map(|bug| format!("--plant={bug:?}").to_lowercase()));
         let mut crew = Crew::hire(3, logs, arguments).await?;
 
         let (sent, enough) = (watch::Sender::new(0), CancellationToken::new());
@@ -133,19 +126,14 @@ impl Storm {
             let kinds =
                 deck.split_off(deck.len().saturating_sub(rng.usize(1..=self.overlap.get())));
             struck += kinds.len();
-            journal.note(StormEntry::Struck(
-                kinds.iter().map(|kind| format!("{kind:?}")).collect(),
-            ));
+            journal
+                .note(StormEntry::Struck(kinds.iter().map(|kind| format!("{kind:?}")).collect()));
             for kind in kinds {
                 weather.strike(kind, crew, &mut rng).await?;
                 sleep(Duration::from_millis(rng.u64(..20))).await;
             }
             // One round in eight outlasts the locks.
-            let length = if rng.u8(..8) == 0 {
-                2000..3000
-            } else {
-                100..500
-            };
+            let length = if rng.u8(..8) == 0 { 2000..3000 } else { 100..500 };
             sleep(Duration::from_millis(rng.u64(length))).await;
 
             let hit = weather.clear(crew).await?;
@@ -163,17 +151,10 @@ impl Storm {
 pub async fn start_broker(event_capacity: usize) -> Result<Broker, BoxError> {
     let queue = |lane: Lane| {
         let queue = Queue::new(lane.queue()).lock_duration(LOCK_DURATION);
-        queue
-            .max_delivery_count(1000)
-            .duplicate_detection(Duration::from_secs(600))
+        queue.max_delivery_count(1000).duplicate_detection(Duration::from_secs(600))
     };
-    let builder = Broker::builder()
-        .event_capacity(event_capacity)
-        .queue(queue(Lane::Plain));
-    Ok(builder
-        .queue(queue(Lane::Sessions).requires_session())
-        .start()
-        .await?)
+    let builder = Broker::builder().event_capacity(event_capacity).queue(queue(Lane::Plain));
+    Ok(builder.queue(queue(Lane::Sessions).requires_session()).start().await?)
 }
 
 pub async fn both_drained(broker: &Broker) -> Result<(), BoxError> {

@@ -93,10 +93,8 @@ impl Worker {
                 renew_next: AtomicBool::new(false),
             })
         });
-        let processors = (handlers
-            .iter()
-            .map(|handler| self.processor(&client, handler.clone())))
-        .collect::<Result<Vec<_>, _>>()?;
+        let processors = (handlers.iter().map(|handler| self.processor(&client, handler.clone())))
+            .collect::<Result<Vec<_>, _>>()?;
         try_join_all(processors.iter().map(|processor| processor.start())).await?;
         println!("ready");
 
@@ -145,9 +143,7 @@ impl Worker {
     ) -> Result<(), BoxError> {
         let (lines, mut orders) = mpsc::channel(16);
         std::thread::spawn(move || {
-            std::io::stdin()
-                .lines()
-                .try_for_each(|line| lines.blocking_send(line))
+            std::io::stdin().lines().try_for_each(|line| lines.blocking_send(line))
         });
         let mut unanswered_roll_call = false;
         loop {
@@ -161,9 +157,7 @@ impl Worker {
             };
             let Some(line) = line else { return Ok(()) };
             match serde_json::from_str(&line)? {
-                Order::Stop => processors
-                    .iter()
-                    .for_each(ProcessorAsyncClient::request_stop),
+                Order::Stop => processors.iter().for_each(ProcessorAsyncClient::request_stop),
                 Order::Start => {
                     drop(try_join_all(processors.iter().map(|processor| processor.start())).await?)
                 }
@@ -177,22 +171,15 @@ impl Worker {
                     unanswered_roll_call = true;
                     for handler in handlers {
                         let passes = handler.lane.most_held(self.seat) + 1;
-                        handler
-                            .slots
-                            .send_modify(|slots| slots.roll_call = Some(passes));
+                        handler.slots.send_modify(|slots| slots.roll_call = Some(passes));
                     }
                 }
                 Order::Disperse => handlers
                     .iter()
                     .for_each(|handler| handler.slots.send_modify(|slots| slots.roll_call = None)),
                 Order::Census => {
-                    let tasks = tokio::runtime::Handle::current()
-                        .metrics()
-                        .num_alive_tasks();
-                    let census = Census {
-                        heap: crate::HEAP.allocated(),
-                        tasks,
-                    };
+                    let tasks = tokio::runtime::Handle::current().metrics().num_alive_tasks();
+                    let census = Census { heap: crate::HEAP.allocated(), tasks };
                     journal.note(WorkerEntry::Census(census));
                     println!("{}", serde_json::to_string(&census)?);
                 }
@@ -228,12 +215,7 @@ struct Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        let Handler {
-            lane,
-            journal,
-            slots,
-            ..
-        } = self.handler;
+        let Handler { lane, journal, slots, .. } = self.handler;
         slots.send_modify(|slots| {
             slots.running -= 1;
             journal.note(WorkerEntry::End(*lane, self.delivery, self.succeeded));
@@ -244,10 +226,8 @@ impl Drop for Running<'_> {
 impl Handler {
     async fn handle(self: Arc<Self>, context: MessageContext) -> Result<(), BoxError> {
         let message = context.message();
-        let delivery = Delivery(
-            message.message_id().unwrap_or_default().parse()?,
-            message.delivery_count(),
-        );
+        let delivery =
+            Delivery(message.message_id().unwrap_or_default().parse()?, message.delivery_count());
         let mut rng =
             Rng::with_seed(self.seed ^ (delivery.0 as u64) << 16 ^ u64::from(delivery.1) << 54);
         if self.bug == Some(Bug::Reorder) && self.lane == Lane::Sessions && rng.u8(..100) == 0 {
@@ -280,10 +260,7 @@ impl Handler {
         rng: &mut Rng,
     ) -> Result<(), BoxError> {
         let mut running = self.start(delivery);
-        self.slots
-            .subscribe()
-            .wait_for(|slots| slots.roll_call != Some(0))
-            .await?;
+        self.slots.subscribe().wait_for(|slots| slots.roll_call != Some(0)).await?;
         if self.renew_next.swap(false, Ordering::Relaxed) {
             context.renew_lock().await?;
         }
@@ -304,11 +281,7 @@ impl Handler {
             slots.roll_call = slots.roll_call.map(|passes| passes.saturating_sub(1));
             self.journal.note(WorkerEntry::Start(self.lane, delivery));
         });
-        Running {
-            handler: self,
-            delivery,
-            succeeded: false,
-        }
+        Running { handler: self, delivery, succeeded: false }
     }
 
     async fn full(&self) {

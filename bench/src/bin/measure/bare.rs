@@ -15,11 +15,8 @@ pub async fn run(load: Load) -> Result<(), BoxError> {
         return Err("the bare loop runs no handlers".into());
     }
     let text = connection_string()?;
-    let value = |key: &'static str| {
-        text.split(';')
-            .find_map(|pair| pair.strip_prefix(key))
-            .ok_or(key)
-    };
+    let value =
+        |key: &'static str| text.split(';').find_map(|pair| pair.strip_prefix(key)).ok_or(key);
     let socket = TcpStream::connect(value("Endpoint=sb://")?).await?;
     socket.set_nodelay(true)?;
     let mut connection = Connection::builder()

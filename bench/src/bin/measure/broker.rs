@@ -43,11 +43,7 @@ pub fn run(options: &Options, runtime: &Runtime) -> Result<(), BoxError> {
     println!("{}", broker.connection_string());
 
     let queue = broker.entity(QUEUE)?;
-    let mut feed = Feed {
-        queue: queue.clone(),
-        sessions: options.sessions,
-        sent: 0,
-    };
+    let mut feed = Feed { queue: queue.clone(), sessions: options.sessions, sent: 0 };
     let started = Instant::now();
     while let Some(line) = next_line() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {

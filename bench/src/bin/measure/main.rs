@@ -64,9 +64,7 @@ fn next_line() -> Option<String> {
 
 /// A time that processes on one machine can compare.
 fn wall_clock() -> Duration {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 fn percentile_ms(times: &mut [Duration], percent: usize) -> f64 {

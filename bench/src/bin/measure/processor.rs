@@ -35,9 +35,7 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
     }
     let (client, concurrency) = (client.build()?, options.load.concurrency as usize);
     let builder = match options.sessions {
-        true => client
-            .session_processor(QUEUE)
-            .max_concurrent_sessions(concurrency),
+        true => client.session_processor(QUEUE).max_concurrent_sessions(concurrency),
         false => client.processor(QUEUE),
     };
     let (delays, recorded) = mpsc::channel();
@@ -61,9 +59,7 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
             Ok(())
         })
         .build()?;
-    processor
-        .run_until(tokio::task::spawn_blocking(next_line))
-        .await?;
+    processor.run_until(tokio::task::spawn_blocking(next_line)).await?;
 
     let mut delays: Vec<_> = recorded.try_iter().collect();
     let figures = json!({

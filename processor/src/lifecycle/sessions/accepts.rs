@@ -38,10 +38,7 @@ impl Accepts {
             Some(_) => Wanted::Named(BTreeMap::new(), 0),
             None => Wanted::Any { not_before: now },
         };
-        let mut accepts = Self {
-            pending: HashMap::new(),
-            wanted,
-        };
+        let mut accepts = Self { pending: HashMap::new(), wanted };
         for name in names.unwrap_or_default() {
             accepts.ask_again(Target::Session(name.clone()), now);
         }
@@ -74,10 +71,7 @@ impl Accepts {
     fn has_room<M>(&self, step: &Step<M>) -> bool {
         match step.recovery.is_sound(step.now) {
             true => self.pending.len() < MAX_PENDING,
-            false => !self
-                .pending
-                .keys()
-                .any(|link| step.recovery.is_current(*link)),
+            false => !self.pending.keys().any(|link| step.recovery.is_current(*link)),
         }
     }
 
@@ -98,11 +92,7 @@ impl Accepts {
     }
 
     pub(super) fn given_up(&mut self, name: String, after_refusal: bool, now: Instant) {
-        let time = if after_refusal {
-            now + REFUSAL_PAUSE
-        } else {
-            now
-        };
+        let time = if after_refusal { now + REFUSAL_PAUSE } else { now };
         self.ask_again(Target::Session(name), time);
     }
 

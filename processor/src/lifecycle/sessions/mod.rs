@@ -79,20 +79,12 @@ impl<M> SessionIntake<M> {
 
     fn steer_one(&mut self, link: LinkId, demand: &Demand, step: &mut Step<M>) {
         let all_slots_taken = self.held.len() >= step.options.max_concurrent_sessions();
-        let Some(Entry {
-            session,
-            timer,
-            place,
-        }) = self.held.get_mut(&link)
-        else {
+        let Some(Entry { session, timer, place }) = self.held.get_mut(&link) else {
             return;
         };
         let holdings = self.holdings_by_name.get(&session.name);
         let first_of_its_name = holdings.and_then(VecDeque::front) == Some(&link);
-        let standing = Standing {
-            first_of_its_name,
-            all_slots_taken,
-        };
+        let standing = Standing { first_of_its_name, all_slots_taken };
         let next_timer = session.steer(&standing, demand, step);
         refile(&mut self.timers, link, timer, next_timer);
         refile(&mut self.line, link, place, session.next_in_line());
@@ -125,19 +117,9 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
             Ok(name) => {
                 let name = name.unwrap_or_default();
                 self.accepts.granted(link);
-                self.holdings_by_name
-                    .entry(name.clone())
-                    .or_default()
-                    .push_back(link);
+                self.holdings_by_name.entry(name.clone()).or_default().push_back(link);
                 let session = Session::new(name, link, step.now);
-                self.held.insert(
-                    link,
-                    Entry {
-                        session,
-                        timer: None,
-                        place: None,
-                    },
-                );
+                self.held.insert(link, Entry { session, timer: None, place: None });
                 self.touched.insert(link);
                 step.link_works(link);
             }
@@ -214,9 +196,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
             Demand { probing: true, .. } => 1,
             _ => step.options.max_concurrent_sessions(),
         };
-        let accept = self
-            .accepts
-            .ask(wanted.saturating_sub(self.held.len()), step);
+        let accept = self.accepts.ask(wanted.saturating_sub(self.held.len()), step);
         earliest([accept, self.timers.first().map(|(time, _)| *time)])
     }
 

@@ -109,11 +109,7 @@ impl<M> Session<M> {
     /// Tells whether it was the opening hook that ended.
     pub(super) fn hook_ended(&mut self, succeeded: bool) -> bool {
         let opening = self.stage == Stage::InHook(Hook::SessionOpened);
-        self.stage = if opening && succeeded {
-            Stage::Serving
-        } else {
-            Stage::Leaving
-        };
+        self.stage = if opening && succeeded { Stage::Serving } else { Stage::Leaving };
         opening
     }
 
@@ -169,13 +165,10 @@ impl<M> Session<M> {
                 self.enter(Hook::SessionOpened, Stage::Serving, step);
             }
         }
-        let idle_due = (self.stage == Stage::Serving)
-            .then(|| self.serve(demand, step))
-            .flatten();
+        let idle_due = (self.stage == Stage::Serving).then(|| self.serve(demand, step)).flatten();
         if self.retiring && (step.options.is_peek_lock() || demand.cut_off) {
             let waiting = self.waiting.drain(..);
-            step.actions
-                .extend(waiting.map(|(_, message)| Action::Discard(message)));
+            step.actions.extend(waiting.map(|(_, message)| Action::Discard(message)));
         }
         let attached = self.link == Link::Attached;
         // Deleted messages may be on their way, and only a drain shows that the last has come.

@@ -62,9 +62,7 @@ impl Origin for Fake {
             source: self,
             schedule: Box::new(move |message, time| {
                 let delay = time.duration_since(SystemTime::now()).unwrap_or_default();
-                world
-                    .lock()
-                    .call(format!("schedule {}", message.body().text().unwrap()));
+                world.lock().call(format!("schedule {}", message.body().text().unwrap()));
                 world.lock().enqueue(message, delay);
                 async { Ok(()) }.boxed()
             }),
@@ -150,11 +148,7 @@ impl Link for Attached {
     async fn probe(&self) -> Result<(), Error> {
         self.world.lock().call("probe");
         if self.world.lock().links[self.link].silent {
-            return after(
-                PROBE_DEADLINE,
-                Err(Error::new(ErrorKind::Timeout, "no answer")),
-            )
-            .await;
+            return after(PROBE_DEADLINE, Err(Error::new(ErrorKind::Timeout, "no answer"))).await;
         }
         Ok(())
     }
@@ -174,9 +168,7 @@ impl Link for Attached {
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        self.world
-            .lock()
-            .end_link(self.link, Error::new(ErrorKind::Closed, "dropped"));
+        self.world.lock().end_link(self.link, Error::new(ErrorKind::Closed, "dropped"));
     }
 }
 
@@ -211,12 +203,7 @@ impl Settler for Attached {
     }
 
     async fn session_state(&self) -> Result<Option<Bytes>, Error> {
-        self.world
-            .lock()
-            .faults
-            .state
-            .pop_front()
-            .map_or(Ok(Some("state".into())), Err)
+        self.world.lock().faults.state.pop_front().map_or(Ok(Some("state".into())), Err)
     }
 
     async fn set_session_state(&self, _: Option<Bytes>) -> Result<(), Error> {

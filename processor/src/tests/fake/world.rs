@@ -101,26 +101,14 @@ impl World {
 
     /// The wall clock is not paused, so the broker's time is given as an offset from it.
     pub fn wall(&self, at: Instant) -> SystemTime {
-        let (now, skew) = (
-            Instant::now(),
-            Duration::from_secs(self.skew.unsigned_abs()),
-        );
+        let (now, skew) = (Instant::now(), Duration::from_secs(self.skew.unsigned_abs()));
         let time = SystemTime::now() + (at - now) - (now - at);
-        if self.skew < 0 {
-            time - skew
-        } else {
-            time + skew
-        }
+        if self.skew < 0 { time - skew } else { time + skew }
     }
 
     pub fn enqueue(&mut self, message: Message, delay: Duration) {
         self.next_sequence += 1;
-        let stored = Stored {
-            message,
-            charged: 0,
-            enqueued: Instant::now() + delay,
-            holder: None,
-        };
+        let stored = Stored { message, charged: 0, enqueued: Instant::now() + delay, holder: None };
         self.messages.insert(self.next_sequence, stored);
         self.pump();
     }
@@ -144,13 +132,8 @@ impl World {
                         .iter()
                         .rposition(|link| link.session.as_ref().is_some_and(|held| held.0 == *id))
                 };
-                let ids = self
-                    .messages
-                    .values()
-                    .filter_map(|stored| stored.message.session_id());
-                ids.filter(|id| !is_held(id))
-                    .min_by_key(last_turn)
-                    .map(|id| Some(id.to_owned()))
+                let ids = self.messages.values().filter_map(|stored| stored.message.session_id());
+                ids.filter(|id| !is_held(id)).min_by_key(last_turn).map(|id| Some(id.to_owned()))
             }
         })
     }
@@ -178,11 +161,7 @@ impl World {
         self.links[link].credit = 0;
         if self.links[link].session.is_some() || !self.is_service_bus {
             for stored in self.messages.values_mut() {
-                if stored
-                    .holder
-                    .take_if(|holder| self.sent[*holder].link == link)
-                    .is_some()
-                {
+                if stored.holder.take_if(|holder| self.sent[*holder].link == link).is_some() {
                     stored.charged += u32::from(cause.kind() == ErrorKind::SessionLockLost);
                 }
             }
@@ -230,16 +209,9 @@ impl World {
         self.pump();
         let until = Instant::now() + self.lock;
         match &mut self.links[link] {
-            FakeLink {
-                open: true,
-                session: Some(session),
-                ..
-            } => session.1 = until,
+            FakeLink { open: true, session: Some(session), .. } => session.1 = until,
             _ => {
-                return Err(Error::new(
-                    ErrorKind::SessionLockLost,
-                    "the session is gone",
-                ));
+                return Err(Error::new(ErrorKind::SessionLockLost, "the session is gone"));
             }
         }
         Ok(self.wall(until))
@@ -258,10 +230,7 @@ impl World {
         }
         for link in 0..self.links.len() {
             if self.links[link].open
-                && self.links[link]
-                    .session
-                    .as_ref()
-                    .is_some_and(|(_, until)| *until <= now)
+                && self.links[link].session.as_ref().is_some_and(|(_, until)| *until <= now)
             {
                 self.end_link(
                     link,
@@ -295,21 +264,14 @@ impl World {
     fn locked_by(&mut self, delivery: usize) -> Result<usize, Error> {
         self.pump();
         let sequence = self.sent[delivery].sequence;
-        let holds = self
-            .messages
-            .get(&sequence)
-            .is_some_and(|stored| stored.holder == Some(delivery));
-        holds
-            .then_some(sequence)
-            .ok_or_else(|| Error::new(ErrorKind::LockLost, "the lock is gone"))
+        let holds =
+            self.messages.get(&sequence).is_some_and(|stored| stored.holder == Some(delivery));
+        holds.then_some(sequence).ok_or_else(|| Error::new(ErrorKind::LockLost, "the lock is gone"))
     }
 
     fn deliver(&mut self, link: usize) -> Option<()> {
         let (now, id, receiver) = (Instant::now(), self.sent.len(), &self.links[link]);
-        let credit = receiver
-            .credit
-            .checked_sub(1)
-            .filter(|_| !receiver.silent)?;
+        let credit = receiver.credit.checked_sub(1).filter(|_| !receiver.silent)?;
         let session = receiver.session.as_ref().map(|(id, _)| id.as_str());
         let is_next = |stored: &Stored| {
             stored.holder.is_none()
@@ -318,26 +280,16 @@ impl World {
         };
         let (&sequence, stored) = self.messages.iter().find(|(_, stored)| is_next(stored))?;
         let (mut message, until) = (stored.message.clone(), now + self.lock);
-        message
-            .annotations_mut()
-            .insert(names::ENQUEUED_TIME, self.wall(stored.enqueued));
-        message
-            .annotations_mut()
-            .insert(names::LOCKED_UNTIL, self.wall(until));
+        message.annotations_mut().insert(names::ENQUEUED_TIME, self.wall(stored.enqueued));
+        message.annotations_mut().insert(names::LOCKED_UNTIL, self.wall(until));
         let text = message.body().text().unwrap().to_owned();
         // A header whose fifth field is the delivery count.
-        let header = [
-            &b"\x00\x53\x70\xc0\x0a\x05\x40\x40\x40\x40\x70"[..],
-            &stored.charged.to_be_bytes(),
-        ]
-        .concat();
+        let header =
+            [&b"\x00\x53\x70\xc0\x0a\x05\x40\x40\x40\x40\x70"[..], &stored.charged.to_be_bytes()]
+                .concat();
         let sections = Sections::split(message.encode().unwrap()).unwrap();
         let rest = &sections.bytes()[sections.raw(Section::Header).len()..];
-        let encoded = [
-            &header,
-            &rest[..rest.len() - usize::from(text == "malformed")],
-        ]
-        .concat();
+        let encoded = [&header, &rest[..rest.len() - usize::from(text == "malformed")]].concat();
         let lock_token =
             (!self.deletes && self.is_service_bus).then_some(Uuid::from_u128(id as u128));
         let message = ReceivedMessage::delivered(encoded.into(), lock_token);
@@ -345,22 +297,13 @@ impl World {
             true => drop(self.messages.remove(&sequence)),
             false => self.messages.get_mut(&sequence)?.holder = Some(id),
         }
-        self.sent.push(Sent {
-            text,
-            link,
-            held: false,
-            settlements: 0,
-            sequence,
-            until,
-        });
+        self.sent.push(Sent { text, link, held: false, settlements: 0, sequence, until });
         self.links[link].credit = credit;
-        self.links[link]
-            .wire
-            .push_back(LinkEvent::Delivery(Delivery {
-                id: id as u32,
-                lock_token,
-                message,
-            }));
+        self.links[link].wire.push_back(LinkEvent::Delivery(Delivery {
+            id: id as u32,
+            lock_token,
+            message,
+        }));
         Some(())
     }
 }

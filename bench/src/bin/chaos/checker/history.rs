@@ -59,9 +59,7 @@ impl History {
     }
 
     fn story(&mut self, number: usize) -> Result<&mut Story, String> {
-        self.stories
-            .get_mut(number)
-            .ok_or_else(|| format!("message {number} was never sent"))
+        self.stories.get_mut(number).ok_or_else(|| format!("message {number} was never sent"))
     }
 
     fn read_storm(&mut self, path: &Path) -> Result<(), BoxError> {
@@ -75,12 +73,7 @@ impl History {
                 StormEntry::Struck(kinds) => struck = kinds,
                 StormEntry::Calm { hit } => {
                     let after = std::mem::take(&mut struck);
-                    self.calms.push(Calm {
-                        after,
-                        hit,
-                        from: time,
-                        until: Micros::MAX,
-                    });
+                    self.calms.push(Calm { after, hit, from: time, until: Micros::MAX });
                 }
                 StormEntry::Sent(count) => self.stories.resize_with(count, Story::default),
                 StormEntry::BadExit(how) => self.bad_exits.push(how),
@@ -111,11 +104,7 @@ impl History {
     fn read_worker(&mut self, name: String, path: &Path) -> Result<(), BoxError> {
         let earliest =
             |first: &mut Option<Micros>, time| *first = Some(first.unwrap_or(time).min(time));
-        let mut log = WorkerLog {
-            name,
-            seat: 0,
-            entries: journal::read(path)?,
-        };
+        let mut log = WorkerLog { name, seat: 0, entries: journal::read(path)? };
         for &(time, ref entry) in &log.entries {
             match *entry {
                 WorkerEntry::Born { seat } => log.seat = seat,

@@ -10,18 +10,10 @@ use crate::journal::Micros;
 pub fn none_lost(history: &History) -> Finding {
     let fault = |story: &Story| match story.completions[..] {
         [] => Some("was never completed"),
-        [completed]
-            if story
-                .first_success
-                .is_none_or(|success| success > completed) =>
-        {
+        [completed] if story.first_success.is_none_or(|success| success > completed) => {
             Some("was completed before any handler had succeeded")
         }
-        [completed]
-            if story
-                .confirmed
-                .is_some_and(|confirmed| confirmed < completed) =>
-        {
+        [completed] if story.confirmed.is_some_and(|confirmed| confirmed < completed) => {
             Some("was reported as completed before the broker had done so")
         }
         [_] => None,
@@ -46,15 +38,10 @@ pub fn none_repeated(history: &History) -> Finding {
     for (number, story) in history.stories.iter().enumerate() {
         for &(count, start) in &story.starts {
             let so_far = |events: &[(u32, Micros)]| {
-                events
-                    .iter()
-                    .filter(|event| event.0 == count && event.1 <= start)
-                    .count()
+                events.iter().filter(|event| event.0 == count && event.1 <= start).count()
             };
-            let late_by = story
-                .completions
-                .first()
-                .and_then(|completed| start.checked_sub(*completed));
+            let late_by =
+                story.completions.first().and_then(|completed| start.checked_sub(*completed));
             if so_far(&story.starts) > so_far(&story.deliveries) {
                 faults.push(format!(
                     "message {number}, delivery {count}, was handled more often than delivered"
@@ -97,8 +84,5 @@ pub fn sessions_in_order(history: &History) -> Finding {
             ));
         }
     }
-    Finding {
-        figures: format!("{count} messages in {} sessions", previous.len()),
-        faults,
-    }
+    Finding { figures: format!("{count} messages in {} sessions", previous.len()), faults }
 }

@@ -26,10 +26,7 @@ pub fn concurrency_returns(history: &History) -> Finding {
     let mut recoveries: Vec<Micros> = Vec::new();
     for (calm, waits) in history.calms.iter().zip(waits) {
         for (seat, waits) in waits.iter().enumerate() {
-            for lane in Lane::ALL
-                .into_iter()
-                .filter(|lane| waits[*lane as usize].is_none())
-            {
+            for lane in Lane::ALL.into_iter().filter(|lane| waits[*lane as usize].is_none()) {
                 faults.push(format!(
                     "seat {seat} never filled its slots on {} after {:?}",
                     lane.queue(),
@@ -64,10 +61,7 @@ fn replay_slots(
             WorkerEntry::Start(of, _) if *of == lane => {
                 running += 1;
                 most = most.max(running);
-                if let Some(wait) = calms
-                    .get(round)
-                    .and_then(|calm| time.checked_sub(calm.from))
-                {
+                if let Some(wait) = calms.get(round).and_then(|calm| time.checked_sub(calm.from)) {
                     starts += 1;
                     if starts > lane.most_held(worker.seat) && running >= lane.concurrency() {
                         full(round, wait);
@@ -85,11 +79,7 @@ pub fn memory_is_flat(history: &History) -> Finding {
     /// What is in flight at a census varies by about this much.
     const SLACK: usize = 512 << 10;
 
-    let entries = history
-        .workers
-        .iter()
-        .take(1)
-        .flat_map(|worker| &worker.entries);
+    let entries = history.workers.iter().take(1).flat_map(|worker| &worker.entries);
     let heaps = Vec::from_iter(entries.filter_map(|(_, entry)| match entry {
         WorkerEntry::Census(census) => Some(census.heap),
         _ => None,
@@ -110,14 +100,8 @@ pub fn memory_is_flat(history: &History) -> Finding {
 }
 
 pub fn exits_are_clean(history: &History) -> Finding {
-    let count = |kind| {
-        history
-            .calms
-            .iter()
-            .flat_map(|calm| &calm.hit)
-            .filter(|hit| *hit == kind)
-            .count()
-    };
+    let count =
+        |kind| history.calms.iter().flat_map(|calm| &calm.hit).filter(|hit| *hit == kind).count();
     Finding {
         figures: format!(
             "{} SIGTERM and {} SIGKILL among the faults",
