@@ -167,3 +167,11 @@ async fn advice_shows_through_a_transparent_wrapper_and_keeps_the_causes_behind_
     let description = rig.world().dead_letters[0].description.clone();
     assert_eq!(description.unwrap(), "The failure is permanent: outer: not_allowed");
 }
+
+#[test]
+fn a_failure_reads_as_its_error_and_its_chain_tells_the_advice() {
+    let told =
+        |failure: Failure| format!("{failure}: {}", std::error::Error::source(&failure).unwrap());
+    assert_eq!(told(Failure::permanent("no stock")), "no stock: not to be retried");
+    assert_eq!(told(Failure::retry_after("busy", secs(5))), "busy: to be retried after 5s");
+}
