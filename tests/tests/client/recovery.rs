@@ -1,8 +1,11 @@
 //! Senders and receivers after a fault of the link or the connection.
 
-use futures::future::{join_all, try_join_all};
+use std::time::Duration;
+
+use futures::future::{join, join_all, try_join_all};
 use servicebus_broker::{Broker, Condition, Fault, Operation};
 use servicebus_processor::{DeadLetterOptions, ErrorKind};
+use tokio::task::unconstrained;
 
 use crate::setting::{PATIENCE, SHORT_DEADLINE, Setting, failure, next, soon};
 
@@ -69,12 +72,21 @@ async fn a_socket_that_swallows_everything_is_replaced_and_a_healthy_idle_one_is
 #[tokio::test]
 async fn a_refused_connection_is_tried_in_one_series_for_all_callers() {
     let setting = Setting::with_client(|client| client.max_retries(1)).await;
-    let refusal = setting.broker.inject(Fault::refuse(Operation::Connect, Condition::ServerBusy));
-    for sent in join_all((0..100).map(|_| setting.sender.send("no"))).await {
+    setting.broker.inject(Fault::refuse(Operation::Connect, Condition::ServerBusy).times(1));
+    // Only callers that overlap an attempt share it, so the retry is held until all have joined it.
+    let retry = setting.broker.inject(Fault::hold(Operation::Connect));
+    let sending = unconstrained(join_all((0..100).map(|_| setting.sender.send("no"))));
+    let refusing = async {
+        retry.wait_for_hits(1).await;
+        // A timer set after the callers' pauses ends no sooner than they do.
+        tokio::time::sleep(Duration::ZERO).await;
+        setting.broker.cut_connections();
+    };
+    for sent in soon(join(sending, refusing)).await.0 {
         assert!(failure(sent, ErrorKind::Connection).starts_with("can't connect to localhost:"));
     }
-    assert_eq!(refusal.hits(), 2);
-    refusal.clear();
+    assert_eq!(setting.broker.traffic().connections, 2);
+    retry.clear();
     setting.round_trip().await;
 }
 
