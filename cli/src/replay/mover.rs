@@ -99,11 +99,9 @@ impl<'a> Mover<'a> {
         let source = self.receiver.entity();
         let copies: Vec<_> = dead.iter().map(|message| copy_of(message, source)).collect();
         let mut rest = dead.into_iter();
-        let mut next = 0;
-        while next < copies.len() {
-            let result = outbox::send_in_order(self.sender, &copies[next..]).await;
-            let sent = result.as_ref().map_or_else(|stopped| stopped.sent, |()| rest.len());
-            next += sent + 1;
+        while let untried @ [_, ..] = &copies[copies.len() - rest.len()..] {
+            let result = outbox::send_in_order(self.sender, untried).await;
+            let sent = result.as_ref().map_or_else(|stopped| stopped.sent, |()| untried.len());
             self.replayed += sent;
             let mut fault = self.complete(rest.by_ref().take(sent).collect()).await.err();
             if let (Err(stopped), Some(unsent)) = (result, rest.next()) {
