@@ -1,1 +1,0 @@
-//! Benchmarks and the chaos run of servicebus-processor.
