@@ -2,3 +2,6 @@
 
 #[cfg(doctest)]
 mod manual;
+mod waits;
+
+pub use waits::{next_within, within};

@@ -90,8 +90,7 @@ async fn empty(receiver: &Receiver) {
 }
 
 pub async fn next(receiver: &Receiver) -> ReceivedMessage {
-    let received = receiver.receive(1, PATIENCE).await.unwrap();
-    received.into_iter().next().expect("no message came")
+    servicebus_tests::next_within(PATIENCE, receiver).await
 }
 
 pub async fn left_in(receiver: &Receiver) -> Vec<String> {

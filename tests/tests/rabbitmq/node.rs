@@ -92,13 +92,13 @@ fn spawn(folder: &Path, ports: [u16; 2]) -> Child {
         .unwrap()
 }
 
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it never happened")
+#[track_caller]
+pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    servicebus_tests::within(PATIENCE, future)
 }
 
 pub async fn next(receiver: &Receiver) -> ReceivedMessage {
-    let mut messages = receiver.receive(1, PATIENCE).await.unwrap();
-    messages.pop().expect("no message came")
+    servicebus_tests::next_within(PATIENCE, receiver).await
 }
 
 /// Sends one more message, and sees that nothing is ahead of it.

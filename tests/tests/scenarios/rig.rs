@@ -1,7 +1,6 @@
 //! A broker with one queue, a client, and a record of what handlers saw.
 
 use std::{
-    panic::Location,
     sync::{Arc, LazyLock, Mutex},
     thread::{self, ThreadId},
     time::Duration,
@@ -12,7 +11,7 @@ use servicebus_processor::{
     ClientBuilder, ErrorContext, ErrorKind, ErrorSource, Health, Message, MessageContext,
     ProcessorAsyncClient, ProcessorBuilder, ServiceBusClient,
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::sync::watch;
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
@@ -27,11 +26,7 @@ pub fn ms(milliseconds: u64) -> Duration {
 /// Fails the test instead of hanging it.
 #[track_caller]
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    let caller = Location::caller();
-    async move {
-        let result = timeout(Duration::from_secs(120), future).await;
-        result.unwrap_or_else(|_| panic!("the wait at {caller} never ended"))
-    }
+    servicebus_tests::within(Duration::from_secs(120), future)
 }
 
 pub struct Log<T>(watch::Sender<Vec<T>>);
