@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
@@ -22,6 +23,7 @@ use crate::ledger::{Event, Traffic};
 use crate::net::transport::Transport;
 use crate::net::{Driver, Shared};
 use crate::server::Server;
+use crate::server::auth::Rights;
 
 pub(crate) const KEY_NAME: &str = "RootManageSharedAccessKey";
 pub(crate) const KEY: &str = "SAS_KEY_VALUE";
@@ -126,6 +128,26 @@ impl Broker {
         (self.shared).update(|server| server.credentials.bearer_tokens.insert(token, expiry));
     }
 
+    /// Adds a key or replaces the one of that name, as regenerating it does on Azure.
+    ///
+    /// Tokens signed with the old key are refused from now on; those already accepted last until
+    /// they expire. The [connection string](Self::connection_string) keeps the key that it had.
+    pub fn set_shared_access_key(
+        &self,
+        name: impl Into<String>,
+        key: impl Into<String>,
+        rights: Rights,
+    ) {
+        let (name, key) = (name.into(), key.into());
+        self.shared.update(|server| server.credentials.keys.insert(name, (key, rights)));
+    }
+
+    /// Removes a key, and tells whether there was one. Tokens already accepted last until they
+    /// expire.
+    pub fn remove_shared_access_key(&self, name: &str) -> bool {
+        self.shared.update(|server| server.credentials.keys.remove(name).is_some())
+    }
+
     fn add(
         &self,
         add: impl FnOnce(&mut Namespace) -> Result<EntityId, Refusal>,
@@ -218,7 +240,19 @@ impl Broker {
 
     /// Adds this much to the round trip of every connection, half each way, from now on.
     pub fn set_latency(&self, round_trip: Duration) {
-        self.shared.latency.set(round_trip);
+        self.shared.network.conditions.lock().round_trip = round_trip;
+    }
+
+    /// Adds up to this much more to each round trip, at random. Bytes still arrive in order.
+    pub fn set_jitter(&self, jitter: Duration) {
+        self.shared.network.conditions.lock().jitter = jitter;
+    }
+
+    /// Limits every connection to this many bytes a second in each direction, from now on.
+    /// `None`, or 0, lifts the limit.
+    pub fn set_bandwidth(&self, bytes_per_second: impl Into<Option<u64>>) {
+        let limit = bytes_per_second.into().and_then(NonZeroU64::new);
+        self.shared.network.conditions.lock().bytes_per_second = limit;
     }
 
     /// Makes the times that clients see, and that tokens expire by, later than the true time.

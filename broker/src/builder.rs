@@ -1,17 +1,22 @@
 //! Setting up a broker.
 
 use std::fmt;
+use std::mem::take;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use tokio::runtime::Handle;
 
 use crate::broker::{Broker, KEY, KEY_NAME};
+use crate::clock::Clock;
 use crate::condition::Refusal;
 use crate::config;
 use crate::description::{Queue, Topic};
 use crate::entities::namespace::Namespace;
 use crate::error::{Error, ErrorKind};
+use crate::net::memory::Connector;
 use crate::net::transport::{Transport, tls_acceptor};
 use crate::net::{Driver, Shared};
 use crate::server::auth::{Credentials, Rights};
@@ -145,22 +150,40 @@ impl BrokerBuilder {
     }
 
     /// Starts the broker. It is listening when this returns.
-    pub async fn start(self) -> Result<Broker, Error> {
-        self.first_error.map_or(Ok(()), Err)?;
-        check(&self.settings)?;
-        let mut server = Server::new(self.settings, self.credentials);
-        add_entities(&mut server.namespace, self.queues, self.topics).map_err(Error::refused)?;
-
+    pub async fn start(mut self) -> Result<Broker, Error> {
+        let shared = self.build(Clock::real())?;
         let cannot_listen = |error| {
             let text = format!("cannot listen on {}: {error}", self.address);
             Error::new(ErrorKind::Io, text)
         };
         let listener = TcpListener::bind(self.address).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        let shared = Arc::new(Shared::new(server));
         let driver = Driver::start(shared.clone(), listener, self.transport.clone());
         let driver = driver.await.map_err(cannot_listen)?;
         Ok(Broker::new(shared, driver, address, &self.transport))
+    }
+
+    /// Starts the broker as tasks on the caller's runtime, with no thread and no socket.
+    ///
+    /// Its clock shows `now` and then follows tokio's, paused or not. Its randomness comes from
+    /// `fastrand`'s generator for the thread, so on one thread a seed repeats a run.
+    #[doc(hidden)]
+    pub fn start_in_memory(mut self, now: SystemTime) -> Result<(Broker, Connector), Error> {
+        let runtime = Handle::try_current().map_err(|error| Error::config(error.to_string()))?;
+        let shared = self.build(Clock::following(runtime.clone(), now))?;
+        let (driver, connector) = Connector::start(shared.clone(), self.transport.clone(), runtime);
+        // Nothing can listen on port 0, so a client that dials it reaches no other server.
+        let address = (Ipv4Addr::LOCALHOST, 0).into();
+        Ok((Broker::new(shared, driver, address, &self.transport), connector))
+    }
+
+    fn build(&mut self, clock: Clock) -> Result<Arc<Shared>, Error> {
+        self.first_error.take().map_or(Ok(()), Err)?;
+        check(&self.settings)?;
+        let mut server = Server::new(self.settings.clone(), take(&mut self.credentials), clock);
+        add_entities(&mut server.namespace, take(&mut self.queues), take(&mut self.topics))
+            .map_err(Error::refused)?;
+        Ok(Arc::new(Shared::new(server)))
     }
 
     fn add_config(mut self, config: Result<config::Entities, Error>) -> Self {

@@ -1,6 +1,8 @@
 //! The broker's idea of time.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use tokio::runtime::Handle;
 
 /// Milliseconds since 1970, on a clock that never goes back.
 pub(crate) type Millis = i64;
@@ -24,23 +26,58 @@ pub(crate) fn ticks(time: Millis) -> i64 {
     shown(time, 0) * 10_000 + 621_355_968_000_000_000
 }
 
-/// Wall time as of the start, carried on by the monotonic clock.
+/// Wall time as of the start, carried on by a monotonic clock.
+#[derive(Clone)]
 pub(crate) struct Clock {
+    /// The runtime whose time this follows, in place of the machine's.
+    runtime: Option<Handle>,
     started: Instant,
     at_start: Duration,
+    skipped: Duration,
 }
 
 impl Clock {
-    pub fn start() -> Self {
-        Self { started: Instant::now(), at_start: UNIX_EPOCH.elapsed().unwrap_or_default() }
+    pub fn real() -> Self {
+        Self::start(None, SystemTime::now())
+    }
+
+    pub fn following(runtime: Handle, at_start: SystemTime) -> Self {
+        Self::start(Some(runtime), at_start)
+    }
+
+    fn start(runtime: Option<Handle>, at_start: SystemTime) -> Self {
+        let started = instant(runtime.as_ref());
+        let at_start = at_start.duration_since(UNIX_EPOCH).unwrap_or_default();
+        Self { runtime, started, at_start, skipped: Duration::ZERO }
+    }
+
+    pub fn is_real(&self) -> bool {
+        self.runtime.is_none()
     }
 
     pub fn now(&self) -> Millis {
-        let now = self.at_start.saturating_add(self.started.elapsed());
+        let now = self.since_1970().saturating_add(self.skipped);
         now.as_millis().min(END_OF_TIME as u128) as Millis
     }
 
+    /// The time as clients' own clocks show it, which no jump moves.
+    pub fn outside(&self) -> SystemTime {
+        if self.is_real() { SystemTime::now() } else { UNIX_EPOCH + self.since_1970() }
+    }
+
     pub fn jump(&mut self, by: Duration) {
-        self.at_start = self.at_start.saturating_add(by);
+        self.skipped = self.skipped.saturating_add(by);
+    }
+
+    fn since_1970(&self) -> Duration {
+        self.at_start + instant(self.runtime.as_ref()).duration_since(self.started)
+    }
+}
+
+/// A handle may be used from any thread, so the runtime is entered to read its clock.
+fn instant(runtime: Option<&Handle>) -> Instant {
+    match runtime.map(Handle::enter) {
+        Some(_context) => tokio::time::Instant::now().into_std(),
+        None => Instant::now(),
     }
 }

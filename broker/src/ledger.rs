@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use crate::clock::Clock;
+
 /// How many messages an entity holds now, by state.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -235,11 +237,12 @@ pub(crate) struct EventLog {
     pub events: VecDeque<Event>,
     pub dropped: u64,
     capacity: usize,
+    clock: Clock,
 }
 
 impl EventLog {
-    pub fn new(capacity: usize) -> Self {
-        Self { events: VecDeque::new(), dropped: 0, capacity }
+    pub fn new(capacity: usize, clock: Clock) -> Self {
+        Self { events: VecDeque::new(), dropped: 0, capacity, clock }
     }
 
     /// Records an event, to which `describe` adds the details only if it will be kept.
@@ -250,8 +253,13 @@ impl EventLog {
                 return;
             }
         }
-        let mut event =
-            Event { time: SystemTime::now(), kind, entity: None, session_id: None, message: None };
+        let mut event = Event {
+            time: self.clock.outside(),
+            kind,
+            entity: None,
+            session_id: None,
+            message: None,
+        };
         describe(&mut event);
         self.events.push_back(event);
     }

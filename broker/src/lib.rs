@@ -48,6 +48,8 @@ pub use error::{Error, ErrorKind};
 pub use fault::{Fault, Operation};
 pub use handle::EntityHandle;
 pub use ledger::{Counts, Event, EventKind, Ledger, Traffic};
+#[doc(hidden)]
+pub use net::memory::Connector;
 pub use rule::{CorrelationFilter, Rule};
 pub use server::auth::Rights;
 pub use servicebus_message::{Entity, Message, ReceivedMessage, Value};

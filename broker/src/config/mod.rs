@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
+use crate::clock::Clock;
 use crate::condition::Refusal;
 use crate::description::{Options, Queue, Subscription, Topic};
 use crate::entities::namespace::Namespace;
@@ -49,7 +50,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
     };
     let [_, queues, topics] = namespace.members(["Name", "Queues", "Topics"])?;
 
-    let mut reader = Reader { trial: Namespace::new(0, 0), forwards: Vec::new() };
+    let mut reader = Reader { trial: Namespace::new(&Clock::real(), 0), forwards: Vec::new() };
     let mut entities = Entities::default();
     for queue in queues.items()? {
         entities.queues.push(reader.queue(&queue)?);

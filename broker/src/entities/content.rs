@@ -142,7 +142,7 @@ impl Content {
     }
 
     fn assign_id(&mut self) {
-        let id = Uuid::new_v4().simple().to_string();
+        let id = random_uuid().simple().to_string();
         self.set_property(slot::MESSAGE_ID, &encoded(|writer| _ = writer.string(&id)));
     }
 
@@ -229,6 +229,11 @@ impl Content {
         }
         writer.list(|list| values.iter().for_each(|value| _ = list.raw(value)));
     }
+}
+
+/// From the generator that a simulation seeds, so that a run repeats.
+pub(crate) fn random_uuid() -> Uuid {
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid()
 }
 
 /// A message id of any type as text. Empty if there is none.

@@ -7,7 +7,7 @@ use super::duplicates::SeenIds;
 use super::rules::Rules;
 use super::store::Store;
 use super::{Effects, EntityId};
-use crate::clock::Millis;
+use crate::clock::{Clock, Millis};
 use crate::condition::{Condition, Refusal};
 use crate::description::{Options, Queue, Status, Subscription, Topic};
 use crate::ledger::{Counts, EventLog};
@@ -58,11 +58,11 @@ fn invalid(text: String) -> Refusal {
 }
 
 impl Namespace {
-    pub fn new(now: Millis, event_capacity: usize) -> Self {
+    pub fn new(clock: &Clock, event_capacity: usize) -> Self {
         Self {
             effects: Effects {
-                now,
-                log: EventLog::new(event_capacity),
+                now: clock.now(),
+                log: EventLog::new(event_capacity, clock.clone()),
                 fed: Vec::new(),
                 evicted: Vec::new(),
                 changed: Vec::new(),

@@ -9,6 +9,7 @@ use crate::amqp::field::code;
 use crate::amqp::frame::{AMQP_HEADER, SASL_HEADER, write_frame};
 use crate::amqp::sections::Sections;
 use crate::amqp::writer::{Writer, encoded};
+use crate::clock::Clock;
 use crate::entities::content::View;
 use crate::server::auth::Credentials;
 use crate::server::{ConnectionId, Server, Settings};
@@ -125,7 +126,7 @@ fn credentials() -> Credentials {
 fn server() -> Server {
     let rule = Rule::sql("r", "n > 0 OR t LIKE 'a%' OR sys.Label = 'l'").action("SET n = n + 1");
     let topic = Topic::new("t").subscription(Subscription::new("a").rule(rule));
-    let mut server = Server::new(Settings::default(), credentials());
+    let mut server = Server::new(Settings::default(), credentials(), Clock::real());
     let namespace = &mut server.namespace;
     namespace.add_queue(Queue::new("q").max_delivery_count(2)).expect("a valid queue");
     namespace.add_queue(Queue::new("s").requires_session()).expect("a valid queue");

@@ -1,9 +1,11 @@
 //! The sockets and timers around the server, on a thread of the broker's own.
 //!
 //! With its own thread the broker keeps serving while a test blocks or pauses its runtime, and
-//! its tasks do not show up in that runtime's counts.
+//! its tasks do not show up in that runtime's counts. [`memory`] does without the thread.
 
-mod latency;
+mod alarms;
+pub(crate) mod line;
+pub(crate) mod memory;
 mod socket;
 pub(crate) mod transport;
 #[cfg(feature = "websockets")]
@@ -23,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::clock::Millis;
 use crate::ledger::Event;
 use crate::server::Server;
-use latency::Latency;
+use line::Network;
 use transport::Transport;
 
 const LONGEST_SLEEP: Millis = 3_600_000;
@@ -32,7 +34,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 /// The server, as the broker's thread and the test's handles share it.
 pub(crate) struct Shared {
     server: Mutex<Server>,
-    pub latency: Latency,
+    pub network: Network,
     changed: Notify,
     /// When the timer task next wakes by itself.
     timer_due: AtomicI64,
@@ -42,8 +44,8 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn new(server: Server) -> Self {
         Self {
+            network: Network::new(server.clock.is_real()),
             server: Mutex::new(server),
-            latency: Latency::default(),
             changed: Notify::new(),
             timer_due: AtomicI64::new(Millis::MAX),
             wake_timer: Notify::new(),
@@ -97,7 +99,7 @@ impl Shared {
     }
 }
 
-/// The broker's thread. Dropping this ends it, and closes every socket.
+/// The broker's thread or tasks. Dropping this ends them, and closes every socket.
 pub(crate) struct Driver {
     stop: CancellationToken,
     thread: Option<JoinHandle<()>>,

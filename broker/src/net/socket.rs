@@ -4,24 +4,46 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::Shared;
-use super::latency::DelayLine;
-use super::transport::Transport;
+use super::line::DelayLine;
+use super::transport::{Stream, Transport};
 use crate::server::{Admission, ConnectionId, Output, Server};
 
 const READ_SIZE: usize = 64 * 1024;
 /// A client that takes no bytes for this long loses its connection.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub(super) async fn serve(shared: Arc<Shared>, mut stream: TcpStream, transport: Transport) {
+/// The broker's end of a connection, over TCP or in memory.
+pub(super) trait Socket: Stream {
+    fn send_without_delay(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Has the client see a reset, where there is such a thing, and not an orderly end.
+    fn reset_on_drop(&self) {}
+}
+
+impl Socket for DuplexStream {}
+
+impl Socket for TcpStream {
+    fn send_without_delay(&self) -> io::Result<()> {
+        self.set_nodelay(true)
+    }
+
+    fn reset_on_drop(&self) {
+        let _ = self.set_zero_linger();
+    }
+}
+
+pub(super) async fn serve(shared: Arc<Shared>, mut stream: impl Socket, transport: Transport) {
     let Admission { id, admitted, has_output, cut } = shared.update(Server::connect);
     let talk = async {
-        stream.set_nodelay(true)?;
+        stream.send_without_delay()?;
         if admitted.await.is_err() {
             return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
         }
@@ -39,7 +61,7 @@ pub(super) async fn serve(shared: Arc<Shared>, mut stream: TcpStream, transport:
     };
     if let Err(error) = result {
         tracing::debug!(connection = id, %error, "the connection broke");
-        let _ = stream.set_zero_linger();
+        stream.reset_on_drop();
     }
     shared.update(|server| server.disconnect(id));
 }
@@ -50,18 +72,19 @@ async fn read_loop(
     id: ConnectionId,
     mut reader: impl AsyncRead + Unpin,
 ) -> io::Result<()> {
-    let mut line = DelayLine::new(&shared.latency, Arc::default());
+    let mut line = DelayLine::new(&shared.network, Arc::default());
     let mut buffer = Vec::new();
     let mut end = None;
     loop {
         let start = buffer.len();
         buffer.reserve(READ_SIZE);
         tokio::select! {
+            biased;
             read = reader.read_buf(&mut buffer), if end.is_none() && !line.is_full() => match read {
                 Ok(1..) => line.hold(&mut buffer, start),
                 ended => end = Some(ended.map(drop)),
             },
-            () = line.wake.notified(), if !line.is_empty() => {}
+            () = line.wait(), if !line.is_empty() => {}
         }
         line.release(&mut buffer);
         if buffer.len() > start {
@@ -84,11 +107,11 @@ async fn write_loop(
     mut writer: impl AsyncWrite + Unpin,
     has_output: Arc<Notify>,
 ) -> io::Result<()> {
-    let mut line = DelayLine::new(&shared.latency, has_output);
+    let mut line = DelayLine::new(&shared.network, has_output);
     let mut buffer = Vec::new();
     let mut output = Output::More;
     while output == Output::More || !line.is_empty() {
-        line.wake.notified().await;
+        line.wait().await;
         let was_full = line.is_full();
         if !was_full {
             output = shared.update(|server| server.take_output(id, &mut buffer));

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -25,7 +24,7 @@ pub(crate) struct Transport {
 impl Transport {
     pub(super) async fn accept<'a>(
         &self,
-        tcp: &'a mut TcpStream,
+        tcp: &'a mut impl Stream,
     ) -> io::Result<Box<dyn Stream + 'a>> {
         let stream: Box<dyn Stream> = match &self.tls {
             Some(acceptor) => Box::new(acceptor.accept(tcp).await?),

@@ -82,10 +82,9 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub fn new(settings: Settings, credentials: Credentials) -> Self {
-        let clock = Clock::start();
+    pub fn new(settings: Settings, credentials: Credentials, clock: Clock) -> Self {
         Self {
-            namespace: Namespace::new(clock.now(), settings.event_capacity),
+            namespace: Namespace::new(&clock, settings.event_capacity),
             settings,
             credentials,
             clock,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
-use uuid::Uuid;
 
 use super::like::like;
 use super::{Expression, Operator, Property, Scalar, Statement};
 use crate::amqp::writer::encoded;
 use crate::clock::millis;
+use crate::entities::content::random_uuid;
 use crate::entities::content::{PropertyChange, slot};
 use crate::entities::store::Stored;
 
@@ -21,7 +21,7 @@ impl Expression {
             Self::Constant(value) => value.clone(),
             Self::Property(property) => property.read(message).unwrap_or(Scalar::Null),
             Self::Lookup(name) => look_up(name.evaluate(message)?, message)?,
-            Self::NewId => Scalar::Uuid(Uuid::new_v4()),
+            Self::NewId => Scalar::Uuid(random_uuid()),
             Self::Exists(property) => Scalar::Boolean(property.read(message).is_some()),
             Self::Not(inner) => {
                 Scalar::from_truth(inner.evaluate(message)?.truth().map(|truth| !truth))

@@ -7,6 +7,8 @@ mod faults;
 mod limits;
 mod messages;
 mod model;
+mod network;
+mod paused;
 mod peer;
 mod sessions;
 mod settlement;

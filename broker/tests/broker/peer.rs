@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use servicebus_broker::{Broker, Message, ReceivedMessage, Value};
+use servicebus_broker::{Message, ReceivedMessage, Value};
 use servicebus_message::Body;
 use uuid::Uuid;
 
@@ -104,17 +104,17 @@ pub struct Peer {
 
 impl Peer {
     /// Connects with every right.
-    pub fn connect(broker: &Broker) -> Self {
+    pub fn connect(broker: &impl Dial) -> Self {
         Self::with_sasl(broker, "PLAIN", ROOT_KEY)
     }
 
-    pub fn with_sasl(broker: &Broker, mechanism: &str, response: &[u8]) -> Self {
+    pub fn with_sasl(broker: &impl Dial, mechanism: &str, response: &[u8]) -> Self {
         let mut wire = Wire::connect(broker);
         assert_eq!(wire.authenticate(mechanism, response), Value::U8(0));
         Self::open(wire, composite![OPEN, "peer"], WINDOW)
     }
 
-    pub fn with_limits(broker: &Broker, open: Value, window: u32) -> Self {
+    pub fn with_limits(broker: &impl Dial, open: Value, window: u32) -> Self {
         let mut wire = Wire::connect(broker);
         wire.authenticate("PLAIN", ROOT_KEY);
         Self::open(wire, open, window)

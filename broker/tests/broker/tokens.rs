@@ -123,3 +123,16 @@ fn a_connection_without_a_token_is_closed_after_20_seconds() {
     broker.fast_forward(Duration::from_secs(20));
     assert_eq!(without_sasl.closed(), UNAUTHORIZED);
 }
+
+#[test]
+fn a_changed_key_refuses_new_tokens_and_leaves_accepted_ones() {
+    let (broker, _queue) = with_queue("q");
+    let (mut peer, later) = (anonymous(&broker), SystemTime::now() + HOUR);
+    assert_eq!(put(&mut peer, SAS, "q", &sign(ROOT, "q", later)), 202);
+    broker.set_shared_access_key(ROOT.0, "new", Rights::Manage);
+    assert_eq!(put(&mut peer, SAS, "q", &sign(ROOT, "q", later)), 401);
+    peer.sender("q");
+    assert_eq!(put(&mut peer, SAS, "q", &sign((ROOT.0, "new"), "q", later)), 202);
+    assert!(broker.remove_shared_access_key(ROOT.0));
+    assert_eq!(put(&mut peer, SAS, "q", &sign((ROOT.0, "new"), "q", later)), 401);
+}

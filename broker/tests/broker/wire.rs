@@ -96,15 +96,29 @@ pub struct Frame {
     pub payload: Vec<u8>,
 }
 
-pub struct Wire(TcpStream);
+pub trait Stream: Read + Write {}
 
-impl Wire {
-    pub fn connect(broker: &Broker) -> Self {
-        let stream = TcpStream::connect(broker.address()).unwrap();
+impl<S: Read + Write> Stream for S {}
+
+pub trait Dial {
+    fn dial(&self) -> Box<dyn Stream>;
+}
+
+impl Dial for Broker {
+    fn dial(&self) -> Box<dyn Stream> {
+        let stream = TcpStream::connect(self.address()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
-        Self(stream)
+        Box::new(stream)
+    }
+}
+
+pub struct Wire(Box<dyn Stream>);
+
+impl Wire {
+    pub fn connect(broker: &impl Dial) -> Self {
+        Self(broker.dial())
     }
 
     /// Tells whether the broker still takes bytes.

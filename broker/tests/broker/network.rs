@@ -1,0 +1,59 @@
+use std::time::{Duration, UNIX_EPOCH};
+
+use servicebus_broker::{Broker, EventKind, Message};
+
+use crate::paused::{Paused, START};
+use crate::peer::*;
+use crate::{HOUR, LOCK};
+
+fn with_queue() -> Paused {
+    Paused::start(Broker::builder().queue("q").max_message_size(8 << 20))
+}
+
+#[test]
+fn locks_and_schedules_follow_a_paused_clock() {
+    let broker = with_queue();
+    let queue = broker.entity("q").unwrap();
+    let due = UNIX_EPOCH + START + 24 * HOUR;
+    queue.send(Message::new("a").with_scheduled_enqueue_time(due)).unwrap();
+    broker.sleep(25 * HOUR);
+    assert_eq!((queue.events()[0].kind(), queue.events()[0].time()), (EventKind::Enqueued, due));
+
+    let mut peer = Peer::connect(&broker);
+    let mut link = peer.receiver("q");
+    peer.receive(&mut link);
+    assert_eq!(broker.time(|| peer.receive(&mut link)), LOCK.as_millis());
+}
+
+#[test]
+fn jitter_adds_to_the_latency_and_repeats_for_a_seed() {
+    let run = |seed| {
+        fastrand::seed(seed);
+        let broker = with_queue();
+        broker.set_latency(Duration::from_millis(100));
+        broker.set_jitter(Duration::from_millis(50));
+        broker.entity("q").unwrap().send("a").unwrap();
+        let mut peer = Peer::connect(&broker);
+        let round_trips: Vec<u128> = (0..20).map(|_| broker.time(|| peer.catch_up())).collect();
+        let mut link = peer.receiver("q");
+        (round_trips, peer.receive(&mut link).bytes)
+    };
+    let (round_trips, _) = run(1);
+    assert!(round_trips.iter().all(|time| (100..=150).contains(time)), "{round_trips:?}");
+    assert_eq!(run(1), run(1));
+    assert_ne!(round_trips, run(2).0);
+}
+
+#[test]
+fn bandwidth_limits_each_direction() {
+    let broker = with_queue();
+    broker.set_bandwidth(100_000);
+    let mut peer = Peer::connect(&broker);
+    let (sender, mut receiver) = (peer.sender("q"), peer.receiver("q"));
+    let up = broker.time(|| peer.send(&sender, vec![0; 1_000_000]).unwrap());
+    let down = broker.time(|| peer.receive(&mut receiver));
+    assert!([up, down].iter().all(|time| (10_000..10_100).contains(time)), "{up}, {down}");
+
+    broker.set_bandwidth(None);
+    assert_eq!(broker.time(|| peer.send(&sender, vec![0; 1_000_000]).unwrap()), 0);
+}
