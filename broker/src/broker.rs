@@ -26,7 +26,6 @@ use crate::server::Server;
 use crate::server::auth::Rights;
 
 pub(crate) const KEY_NAME: &str = "RootManageSharedAccessKey";
-pub(crate) const KEY: &str = "SAS_KEY_VALUE";
 
 /// A Service Bus namespace in memory, on a local port. It stops when it is dropped.
 ///
@@ -40,6 +39,9 @@ pub struct Broker {
 
 /// Setting up.
 impl Broker {
+    /// The secret of the default key. It is the one of Microsoft's emulator, so anyone knows it.
+    pub const DEFAULT_KEY: &str = "SAS_KEY_VALUE";
+
     /// Starts a broker with no entities on a free loopback port.
     pub async fn start() -> Result<Self, Error> {
         Self::builder().start().await
@@ -55,6 +57,7 @@ impl Broker {
         driver: Driver,
         address: SocketAddr,
         transport: &Transport,
+        key_name: &str,
     ) -> Self {
         let endpoint = match address.ip() {
             ip if ip == Ipv4Addr::LOCALHOST || ip.is_unspecified() => {
@@ -62,15 +65,15 @@ impl Broker {
             }
             _ => address.to_string(),
         };
-        let key = shared.read(|server| server.credentials.keys.get(KEY_NAME).cloned());
+        let key = shared.read(|server| server.credentials.keys.get(key_name).cloned());
         let key = key.map(|(key, _)| key).unwrap_or_default();
         let mut connection_string = format!(
-            "Endpoint=sb://{endpoint};SharedAccessKeyName={KEY_NAME};SharedAccessKey={key};"
+            "Endpoint=sb://{endpoint};SharedAccessKeyName={key_name};SharedAccessKey={key};"
         );
-        if transport.tls.is_none() {
+        if !transport.requires_tls {
             connection_string += "UseDevelopmentEmulator=true;";
         }
-        if transport.websockets {
+        if transport.requires_websockets {
             connection_string += "TransportType=AmqpWebSockets;";
         }
         Self { shared, address, connection_string, _driver: driver }

@@ -1,7 +1,7 @@
 //! Setting up a broker.
 
 use std::fmt;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use tokio::runtime::Handle;
 
-use crate::broker::{Broker, KEY, KEY_NAME};
+use crate::broker::{Broker, KEY_NAME};
 use crate::clock::Clock;
 use crate::condition::Refusal;
 use crate::config;
@@ -32,6 +32,7 @@ pub struct BrokerBuilder {
     topics: Vec<Topic>,
     settings: Settings,
     credentials: Credentials,
+    root_key_name: String,
     transport: Transport,
     first_error: Option<Error>,
 }
@@ -44,10 +45,11 @@ impl BrokerBuilder {
             topics: Vec::new(),
             settings: Settings::default(),
             credentials: Credentials::default(),
+            root_key_name: String::new(),
             transport: Transport::default(),
             first_error: None,
         };
-        builder.shared_access_key(KEY_NAME, KEY, Rights::Manage)
+        builder.root_key(KEY_NAME, Broker::DEFAULT_KEY)
     }
 
     /// Adds a queue, by name or by description.
@@ -86,19 +88,29 @@ impl BrokerBuilder {
         self
     }
 
-    /// Speaks TLS, with a certificate chain and a private key in PEM form.
+    /// Speaks only TLS, with a certificate chain and a private key in PEM form.
     ///
     /// The connection string then names `localhost`, which the certificate has to cover.
     pub fn tls(mut self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        self.transport.requires_tls = true;
+        self.optional_tls(certificates, key)
+    }
+
+    /// Speaks [TLS](Self::tls) to the clients that begin with it, and goes on serving the others.
+    ///
+    /// The connection string stays that of a broker without TLS. The administration clients of
+    /// some SDKs use TLS whatever it says.
+    pub fn optional_tls(mut self, certificates: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         let acceptor = tls_acceptor(certificates.as_ref(), key.as_ref());
         self.transport.tls = self.keep_error(acceptor);
         self
     }
 
-    /// Speaks AMQP over WebSockets, at `/$servicebus/websocket`. It combines with [`tls`](Self::tls).
+    /// Speaks AMQP only over WebSockets, and says so in the connection string. It combines with
+    /// [`tls`](Self::tls). Without this option, `/$servicebus/websocket` is served beside bare AMQP.
     #[cfg(feature = "websockets")]
     pub fn websockets(mut self) -> Self {
-        self.transport.websockets = true;
+        self.transport.requires_websockets = true;
         self
     }
 
@@ -111,6 +123,14 @@ impl BrokerBuilder {
     ) -> Self {
         self.credentials.keys.insert(name.into(), (key.into(), rights));
         self
+    }
+
+    /// Replaces the default key, name and all. It has every right, and the connection string holds it.
+    pub fn root_key(mut self, name: impl Into<String>, key: impl Into<String>) -> Self {
+        let name = name.into();
+        let old_name = replace(&mut self.root_key_name, name.clone());
+        self.credentials.keys.remove(&old_name);
+        self.shared_access_key(name, key, Rights::Manage)
     }
 
     /// The largest encoded message, up to 100 MiB. Default: 256 KiB, as on the Standard tier.
@@ -160,7 +180,7 @@ impl BrokerBuilder {
         let address = listener.local_addr().map_err(cannot_listen)?;
         let driver = Driver::start(shared.clone(), listener, self.transport.clone());
         let driver = driver.await.map_err(cannot_listen)?;
-        Ok(Broker::new(shared, driver, address, &self.transport))
+        Ok(Broker::new(shared, driver, address, &self.transport, &self.root_key_name))
     }
 
     /// Starts the broker as tasks on the caller's runtime, with no thread and no socket.
@@ -174,7 +194,7 @@ impl BrokerBuilder {
         let (driver, connector) = Connector::start(shared.clone(), self.transport.clone(), runtime);
         // Nothing can listen on port 0, so a client that dials it reaches no other server.
         let address = (Ipv4Addr::LOCALHOST, 0).into();
-        Ok((Broker::new(shared, driver, address, &self.transport), connector))
+        Ok((Broker::new(shared, driver, address, &self.transport, &self.root_key_name), connector))
     }
 
     fn build(&mut self, clock: Clock) -> Result<Arc<Shared>, Error> {

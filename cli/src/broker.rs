@@ -1,19 +1,29 @@
 //! `servicebus broker`.
 
+use std::fs;
 use std::io::{self, Write};
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use clap::Args;
-use servicebus_broker::Queue;
+use clap::builder::NonEmptyStringValueParser;
+use servicebus_broker::{BrokerBuilder, Queue, Rights};
 use servicebus_message::BoxError;
 use tokio_util::sync::CancellationToken;
 
+use crate::certificate::Certificate;
 use crate::terminal::say;
 
+const TOKEN_LIFETIME: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
 #[derive(Args)]
-#[command(
-    after_help = "It listens on loopback only. Once it does, it prints the connection string."
-)]
+#[command(after_help = "\
+Example:
+  servicebus broker --queue orders --write-certificate broker.pem
+
+Its one port serves AMQP, WebSockets and the administration API, each with or without TLS. Once it
+listens, it prints the connection string.")]
 pub struct Broker {
     /// Entities to create, in the Config.json format of Microsoft's emulator
     #[arg(long, value_name = "FILE")]
@@ -23,6 +33,10 @@ pub struct Broker {
     #[arg(long, value_name = "N", default_value_t = 5672)]
     port: u16,
 
+    /// The IP address to listen on. Beyond loopback it needs --key or --allow-default-key
+    #[arg(long, value_name = "ADDRESS", default_value_t = Ipv4Addr::LOCALHOST.into())]
+    bind: IpAddr,
+
     /// A queue to create; may be repeated
     #[arg(long, value_name = "NAME")]
     queue: Vec<String>,
@@ -30,20 +44,40 @@ pub struct Broker {
     /// A queue with sessions to create; may be repeated
     #[arg(long, value_name = "NAME")]
     session_queue: Vec<String>,
+
+    /// A key with every right, in place of the default one; may be repeated. The connection string
+    /// holds the first. Other users can see an argument, so prefer the variable
+    #[arg(long, value_name = "NAME=SECRET", env = "SERVICEBUS_BROKER_KEY", hide_env_values = true)]
+    key: Vec<String>,
+
+    /// Listen beyond loopback with the default key, which anyone knows
+    #[arg(long)]
+    allow_default_key: bool,
+
+    /// A bearer token to accept in place of one from Entra ID, with every right; may be repeated
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    accept_token: Vec<String>,
+
+    /// Where to write the certificate that TLS clients should trust. Each start makes a new one
+    #[arg(long, value_name = "FILE")]
+    write_certificate: Option<PathBuf>,
 }
 
 impl Broker {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
-        let mut builder = servicebus_broker::Broker::builder().port(self.port);
-        if let Some(file) = &self.config {
-            builder = builder.config_file(file);
+        let certificate = Certificate::generate(self.bind)
+            .map_err(|error| format!("cannot make a certificate: {error}"))?;
+        let builder = servicebus_broker::Broker::builder().bind(self.bind).port(self.port);
+        let builder = builder.optional_tls(certificate.server, certificate.key);
+        let broker = self.with_entities(self.with_keys(builder)?).start().await?;
+        for token in &self.accept_token {
+            broker.accept_bearer_token(token, SystemTime::now() + TOKEN_LIFETIME);
         }
-        let with_sessions = |name| Queue::new(name).requires_session();
-        let plain = self.queue.into_iter().map(Queue::new);
-        for queue in plain.chain(self.session_queue.into_iter().map(with_sessions)) {
-            builder = builder.queue(queue);
+        // Not before the port is ours, or a second start would spoil the running broker's file.
+        if let Some(file) = &self.write_certificate {
+            fs::write(file, certificate.authority)
+                .map_err(|error| format!("cannot write {}: {error}", file.display()))?;
         }
-        let broker = builder.start().await?;
 
         writeln!(io::stdout(), "{}", broker.connection_string())
             .map_err(|error| format!("cannot print the connection string: {error}"))?;
@@ -54,5 +88,52 @@ impl Broker {
         say(format!("listening on {} with {entities}", broker.address()));
         interrupted.cancelled().await;
         Ok(())
+    }
+
+    fn with_entities(&self, mut builder: BrokerBuilder) -> BrokerBuilder {
+        if let Some(file) = &self.config {
+            builder = builder.config_file(file);
+        }
+        let with_sessions =
+            self.session_queue.iter().map(|name| Queue::new(name).requires_session());
+        self.queue.iter().map(Queue::new).chain(with_sessions).fold(builder, BrokerBuilder::queue)
+    }
+
+    fn with_keys(&self, mut builder: BrokerBuilder) -> Result<BrokerBuilder, BoxError> {
+        let keys = self.key.iter().map(|text| parse_key(text)).collect::<Result<Vec<_>, _>>()?;
+        let is_default =
+            |&(_, secret): &(&str, &str)| secret == servicebus_broker::Broker::DEFAULT_KEY;
+        let has_default_key = keys.is_empty() || keys.iter().any(is_default);
+        if has_default_key && !self.allow_default_key && !self.bind.to_canonical().is_loopback() {
+            return Err(format!(
+                "anyone who can reach {} could use the broker, since its default key is no secret: \
+                 give --key NAME=SECRET, or --allow-default-key",
+                self.bind
+            )
+            .into());
+        }
+        for (position, &(name, secret)) in keys.iter().enumerate() {
+            builder = match &keys[..position] {
+                [] => builder.root_key(name, secret),
+                earlier if earlier.iter().any(|&(other, _)| other == name) => {
+                    return Err(format!("--key names {name} twice").into());
+                }
+                _ => builder.shared_access_key(name, secret, Rights::Manage),
+            };
+        }
+        Ok(builder)
+    }
+}
+
+/// Not a parser for clap, whose errors would repeat the secret.
+fn parse_key(text: &str) -> Result<(&str, &str), &'static str> {
+    let key = text.split_once('=').map(|(name, secret)| (name.trim(), secret.trim()));
+    // A secret in base64 that was given alone splits at its padding.
+    match key.filter(|(name, secret)| !name.is_empty() && !secret.trim_matches('=').is_empty()) {
+        None => Err("--key needs a name and a secret, as NAME=SECRET"),
+        Some(_) if text.contains(';') => {
+            Err("--key has a `;`, which a connection string can't hold")
+        }
+        Some(key) => Ok(key),
     }
 }

@@ -1,6 +1,7 @@
 //! The `servicebus` command.
 
 mod broker;
+mod certificate;
 mod consume;
 mod outbox;
 mod output;

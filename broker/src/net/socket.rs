@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::Shared;
 use super::line::DelayLine;
-use super::transport::{Stream, Transport};
+use super::transport::{Accepted, Stream, Transport};
 use crate::server::{Admission, ConnectionId, Output, Server};
 
 const READ_SIZE: usize = 64 * 1024;
@@ -47,11 +47,14 @@ pub(super) async fn serve(shared: Arc<Shared>, mut stream: impl Socket, transpor
         if admitted.await.is_err() {
             return tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop);
         }
-        let (reader, writer) = tokio::io::split(transport.accept(&mut stream).await?);
-        tokio::select! {
+        let accepted = tokio::select! {
             biased;
-            result = read_loop(&shared, id, reader) => result,
-            Err(error) = write_loop(&shared, id, writer, has_output) => Err(error),
+            accepted = transport.accept(&mut stream) => accepted?,
+            // The server has given up on a client that has not yet said what it speaks.
+            () = has_output.notified() => return Ok(()),
+        };
+        match accepted {
+            Accepted::Amqp(stream) => serve_amqp(&shared, id, stream, has_output).await,
         }
     };
     let result = tokio::select! {
@@ -64,6 +67,20 @@ pub(super) async fn serve(shared: Arc<Shared>, mut stream: impl Socket, transpor
         stream.reset_on_drop();
     }
     shared.update(|server| server.disconnect(id));
+}
+
+async fn serve_amqp(
+    shared: &Shared,
+    id: ConnectionId,
+    stream: impl Stream,
+    has_output: Arc<Notify>,
+) -> io::Result<()> {
+    let (reader, writer) = tokio::io::split(stream);
+    tokio::select! {
+        biased;
+        result = read_loop(shared, id, reader) => result,
+        Err(error) = write_loop(shared, id, writer, has_output) => Err(error),
+    }
 }
 
 /// Ends when the client has closed its side, and all that it sent has been acted on.
@@ -121,15 +138,23 @@ async fn write_loop(
         if was_full && !line.is_full() {
             line.wake.notify_one();
         }
-        for chunk in buffer.chunks(4 * READ_SIZE) {
-            let write = async {
-                writer.write_all(chunk).await?;
-                writer.flush().await
-            };
-            timeout(WRITE_TIMEOUT, write).await??;
-        }
+        write_in_time(&mut writer, &buffer).await?;
         buffer.clear();
         buffer.shrink_to(8 * READ_SIZE);
     }
     writer.shutdown().await
+}
+
+pub(super) async fn write_in_time(
+    writer: &mut (impl AsyncWrite + Unpin),
+    bytes: &[u8],
+) -> io::Result<()> {
+    for chunk in bytes.chunks(4 * READ_SIZE) {
+        let write = async {
+            writer.write_all(chunk).await?;
+            writer.flush().await
+        };
+        timeout(WRITE_TIMEOUT, write).await??;
+    }
+    Ok(())
 }

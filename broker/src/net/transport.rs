@@ -1,15 +1,19 @@
-//! What lies between TCP and AMQP: TLS, WebSockets, both or neither.
+//! Telling TLS, AMQP, WebSockets and HTTP apart by a connection's first bytes.
 
 use std::io;
 use std::sync::Arc;
 
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{ServerConfig, crypto};
 
+#[cfg(feature = "websockets")]
+use super::websocket;
 use crate::error::Error;
+
+const TLS_HANDSHAKE: u8 = 0x16;
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -18,24 +22,49 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 #[derive(Clone, Default)]
 pub(crate) struct Transport {
     pub tls: Option<TlsAcceptor>,
-    pub websockets: bool,
+    pub requires_tls: bool,
+    pub requires_websockets: bool,
+}
+
+/// A connection without its TLS and WebSocket layers, and with none of its bytes used up.
+pub(super) enum Accepted<'a> {
+    Amqp(Box<dyn Stream + 'a>),
 }
 
 impl Transport {
-    pub(super) async fn accept<'a>(
-        &self,
-        tcp: &'a mut impl Stream,
-    ) -> io::Result<Box<dyn Stream + 'a>> {
-        let stream: Box<dyn Stream> = match &self.tls {
-            Some(acceptor) => Box::new(acceptor.accept(tcp).await?),
-            None => Box::new(tcp),
+    pub(super) async fn accept<'a>(&self, socket: &'a mut impl Stream) -> io::Result<Accepted<'a>> {
+        let (first, stream) = peek(socket).await?;
+        let tls = self.tls.as_ref().filter(|_| self.requires_tls || first == Some(TLS_HANDSHAKE));
+        let (first, stream) = match tls {
+            Some(acceptor) => peek(acceptor.accept(stream).await?).await?,
+            None => (first, stream),
         };
+        // An HTTP method is in capitals, and none that the broker knows begins as "AMQP" does.
+        let is_http = matches!(first, Some(b'B'..=b'Z'));
         #[cfg(feature = "websockets")]
-        if self.websockets {
-            return Ok(Box::new(super::websocket::accept(stream).await?));
+        let stream = match is_http {
+            true => match websocket::is_asked_for(stream).await? {
+                (true, stream) => return websocket::accept(stream).await.map(Accepted::Amqp),
+                (false, stream) => stream,
+            },
+            false => stream,
+        };
+        match is_http {
+            false if self.requires_websockets => {
+                Err(io::Error::other("this broker takes AMQP only over WebSockets"))
+            }
+            // The AMQP handshake tells a client of any other protocol that it is not served.
+            _ => Ok(Accepted::Amqp(stream)),
         }
-        Ok(stream)
     }
+}
+
+/// The first byte, if there is one, and a stream that still begins with it.
+async fn peek<'a>(stream: impl Stream + 'a) -> io::Result<(Option<u8>, Box<dyn Stream + 'a>)> {
+    // Later reads are larger than this buffer, and so go past it.
+    let mut stream = BufReader::with_capacity(1, stream);
+    let first = stream.fill_buf().await?.first().copied();
+    Ok((first, Box::new(stream)))
 }
 
 pub(crate) fn tls_acceptor(certificates: &[u8], key: &[u8]) -> Result<TlsAcceptor, Error> {

@@ -4,6 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt, future};
+use tokio::io::AsyncReadExt;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::server::{
     Callback, ErrorResponse, Request, Response,
@@ -18,7 +19,24 @@ const PATH: &str = "/$servicebus/websocket";
 const PROTOCOLS: [&str; 2] = ["AMQPWSB10", "amqp"];
 const MAX_MESSAGE_SIZE: usize = 16 * 1024 * 1024;
 
-pub(super) async fn accept(stream: impl Stream) -> io::Result<impl Stream> {
+/// Whether the first request is for the WebSocket's path, and a stream that still holds it.
+pub(super) async fn is_asked_for<'a>(
+    mut stream: impl Stream + 'a,
+) -> io::Result<(bool, Box<dyn Stream + 'a>)> {
+    let wanted = format!("GET {PATH}").into_bytes();
+    let mut seen = Vec::with_capacity(wanted.len());
+    while seen.len() < wanted.len() && seen.eq_ignore_ascii_case(&wanted[..seen.len()]) {
+        let missing = (wanted.len() - seen.len()) as u64;
+        if (&mut stream).take(missing).read_buf(&mut seen).await? == 0 {
+            break;
+        }
+    }
+    let is_wanted = seen.eq_ignore_ascii_case(&wanted);
+    let (reader, writer) = tokio::io::split(stream);
+    Ok((is_wanted, Box::new(tokio::io::join(io::Cursor::new(seen).chain(reader), writer))))
+}
+
+pub(super) async fn accept<'a>(stream: impl Stream + 'a) -> io::Result<Box<dyn Stream + 'a>> {
     let config = WebSocketConfig::default().max_message_size(Some(MAX_MESSAGE_SIZE));
     let socket = tokio_tungstenite::accept_hdr_async_with_config(stream, Upgrade, Some(config));
     let (sink, source) = socket.await.map_err(io::Error::other)?.split();
@@ -28,7 +46,7 @@ pub(super) async fn accept(stream: impl Stream) -> io::Result<impl Stream> {
     let sink = sink.sink_map_err(io::Error::other);
     let sink = sink.with(|bytes: Bytes| future::ok::<_, io::Error>(Message::Binary(bytes)));
     let writer = SinkWriter::new(CopyToBytes::new(sink));
-    Ok(tokio::io::join(StreamReader::new(source), writer))
+    Ok(Box::new(tokio::io::join(StreamReader::new(source), writer)))
 }
 
 /// Lets in only a request for Service Bus's path that offers an AMQP subprotocol.

@@ -2,7 +2,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::harness::servicebus;
+use crate::harness::{Ended, servicebus};
 
 const CONFIG: &str = r#"{"UserConfig": {"Namespaces": [{"Name": "local", "Topics": [
     {"Name": "events", "Subscriptions": [{"Name": "audit"}]}]}]}}"#;
@@ -40,4 +40,64 @@ async fn a_port_in_use_or_a_missing_file_is_named() {
 
     let ended = servicebus("broker --port 0 --config absent.json").run().await;
     ended.failed_with(&["absent.json"]);
+}
+
+async fn send_with(connection_string: &str) -> Ended {
+    servicebus("send --queue a one")
+        .env("SERVICEBUS_CONNECTION_STRING", connection_string)
+        .run()
+        .await
+}
+
+#[tokio::test]
+async fn the_certificate_that_it_writes_is_good_for_both_names_of_its_one_port() {
+    let certificate = tempfile::NamedTempFile::new().unwrap();
+    let command = servicebus("broker --port 0 --queue a --write-certificate");
+    let mut broker = command.arg(certificate.path()).start();
+    let plain = broker.line().await;
+    let secure = plain.replace("UseDevelopmentEmulator=true;", "");
+    let mut ways = vec![plain.clone(), secure.replace("localhost", "127.0.0.1"), secure.clone()];
+    if cfg!(feature = "websockets") {
+        ways.extend([&plain, &secure].map(|way| format!("{way}TransportType=AmqpWebSockets")));
+    }
+    for way in ways {
+        let send = servicebus("send --queue a one --connection-string").arg(way);
+        send.env("SSL_CERT_FILE", certificate.path()).run().await.ok();
+    }
+}
+
+#[tokio::test]
+async fn keys_of_its_own_replace_the_default_one() {
+    let mut broker =
+        servicebus("broker --port 0 --queue a --key app=c2VjcmV0= --key ops=2").start();
+    let printed = broker.line().await;
+    let with_key = |name: &str, secret: &str| {
+        let key = format!("SharedAccessKeyName={name};SharedAccessKey={secret};");
+        printed.replace("SharedAccessKeyName=app;SharedAccessKey=c2VjcmV0=;", &key)
+    };
+    send_with(&printed).await.ok();
+    send_with(&with_key("ops", "2")).await.ok();
+    let default = with_key("RootManageSharedAccessKey", "SAS_KEY_VALUE");
+    send_with(&default).await.failed_with(&["the key is wrong"]);
+}
+
+#[tokio::test]
+async fn a_malformed_key_is_refused_without_being_shown() {
+    for key in ["hunter2", "hunter2==", "=hunter2", "app=hunter2;", "a=hunter2 --key a=hunter2"] {
+        let ended = servicebus(&format!("broker --port 0 --key {key}")).run().await;
+        assert!(!ended.failed_with(&["--key"]).stderr.contains("hunter2"), "{key}");
+    }
+}
+
+#[tokio::test]
+async fn it_refuses_to_listen_beyond_loopback_with_the_default_key() {
+    // The missing file ends each run before any port is bound, whether it is refused or not.
+    let run =
+        |words: &str| servicebus(&format!("broker --config absent.json --bind {words}")).run();
+    for refused in ["0.0.0.0", "::", "192.0.2.1", "0.0.0.0 --key a=b --key c=SAS_KEY_VALUE"] {
+        run(refused).await.failed_with(&["--key", "--allow-default-key"]);
+    }
+    for allowed in ["127.0.0.2", "::1", "0.0.0.0 --key a=b", "0.0.0.0 --allow-default-key"] {
+        run(allowed).await.failed_with(&["absent.json"]);
+    }
 }

@@ -55,7 +55,13 @@ pub fn servicebus(words: &str) -> Servicebus {
     let mut command = Command::new(env!("CARGO_BIN_EXE_servicebus"));
     command.args(words.split_whitespace()).process_group(0).kill_on_drop(true);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    for name in ["SERVICEBUS_CONNECTION_STRING", "RUST_LOG", "TRACEPARENT", "TRACESTATE"] {
+    for name in [
+        "SERVICEBUS_CONNECTION_STRING",
+        "SERVICEBUS_BROKER_KEY",
+        "RUST_LOG",
+        "TRACEPARENT",
+        "TRACESTATE",
+    ] {
         command.env_remove(name);
     }
     Servicebus(command)
