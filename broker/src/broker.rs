@@ -24,6 +24,7 @@ use crate::net::transport::Transport;
 use crate::net::{Driver, Shared};
 use crate::server::Server;
 use crate::server::auth::Rights;
+use crate::tier::Usage;
 
 pub(crate) const KEY_NAME: &str = "RootManageSharedAccessKey";
 
@@ -177,6 +178,11 @@ impl Broker {
         self.shared.read(Server::traffic)
     }
 
+    /// What clients have asked for, by kind, and what Azure would bill for it.
+    pub fn usage(&self) -> Usage {
+        self.shared.read(|server| server.usage)
+    }
+
     /// The latest events, oldest first.
     pub fn events(&self) -> Vec<Event> {
         (self.shared).read(|server| server.namespace.effects.log.events.iter().cloned().collect())
@@ -256,6 +262,7 @@ impl Broker {
     pub fn set_bandwidth(&self, bytes_per_second: impl Into<Option<u64>>) {
         let limit = bytes_per_second.into().and_then(NonZeroU64::new);
         self.shared.network.conditions.lock().bytes_per_second = limit;
+        self.shared.update(|server| server.set_bandwidth(limit));
     }
 
     /// Makes the times that clients see, and that tokens expire by, later than the true time.

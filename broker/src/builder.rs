@@ -21,7 +21,9 @@ use crate::net::transport::{Transport, tls_acceptor};
 use crate::net::{Driver, Shared};
 use crate::server::auth::{Credentials, Rights};
 use crate::server::{Server, Settings};
+use crate::tier::Tier;
 
+const PREMIUM_MESSAGE_SIZE: usize = 1024 * 1024;
 const MAX_MESSAGE_SIZE: usize = 100 * 1024 * 1024;
 
 /// Sets up a [`Broker`]. A mistake in any option is reported by [`start`](Self::start).
@@ -31,6 +33,7 @@ pub struct BrokerBuilder {
     queues: Vec<Queue>,
     topics: Vec<Topic>,
     settings: Settings,
+    max_message_size: Option<usize>,
     credentials: Credentials,
     root_key_name: String,
     transport: Transport,
@@ -44,6 +47,7 @@ impl BrokerBuilder {
             queues: Vec::new(),
             topics: Vec::new(),
             settings: Settings::default(),
+            max_message_size: None,
             credentials: Credentials::default(),
             root_key_name: String::new(),
             transport: Transport::default(),
@@ -133,9 +137,15 @@ impl BrokerBuilder {
         self.shared_access_key(name, key, Rights::Manage)
     }
 
-    /// The largest encoded message, up to 100 MiB. Default: 256 KiB, as on the Standard tier.
+    /// Keeps the limits of one of Azure's tiers, throttling among them. Default: none.
+    pub fn tier(mut self, tier: Tier) -> Self {
+        self.settings.tier = Some(tier);
+        self
+    }
+
+    /// The largest encoded message, up to 100 MiB. Default: 256 KiB, or 1 MiB on [`Tier::Premium`].
     pub fn max_message_size(mut self, bytes: usize) -> Self {
-        self.settings.max_message_size = bytes;
+        self.max_message_size = Some(bytes);
         self
     }
 
@@ -199,6 +209,10 @@ impl BrokerBuilder {
 
     fn build(&mut self, clock: Clock) -> Result<Arc<Shared>, Error> {
         self.first_error.take().map_or(Ok(()), Err)?;
+        let premium = (self.settings.tier == Some(Tier::Premium)).then_some(PREMIUM_MESSAGE_SIZE);
+        if let Some(size) = self.max_message_size.or(premium) {
+            self.settings.max_message_size = size;
+        }
         check(&self.settings)?;
         let mut server = Server::new(self.settings.clone(), take(&mut self.credentials), clock);
         add_entities(&mut server.namespace, take(&mut self.queues), take(&mut self.topics))

@@ -116,6 +116,13 @@ impl Refusal {
             .because(format!("Messaging entity '{path}' is currently disabled."))
     }
 
+    pub fn throttled() -> Self {
+        Condition::ServerBusy.because(
+            "The request was terminated because the entity is being throttled. \
+             Error code : 50009. Please wait 2 seconds and try again.",
+        )
+    }
+
     pub fn message_lock_lost() -> Self {
         Condition::MessageLockLost
             .because("The lock is invalid: it expired, or the message was already settled.")

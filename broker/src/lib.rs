@@ -39,6 +39,7 @@ mod net;
 mod rule;
 mod server;
 mod sql;
+mod tier;
 
 pub use broker::{Broker, FaultHandle};
 pub use builder::BrokerBuilder;
@@ -53,3 +54,4 @@ pub use net::memory::Connector;
 pub use rule::{CorrelationFilter, Rule};
 pub use server::auth::Rights;
 pub use servicebus_message::{Entity, Message, ReceivedMessage, Value};
+pub use tier::{Tier, Usage};

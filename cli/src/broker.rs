@@ -6,9 +6,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
-use servicebus_broker::{BrokerBuilder, Queue, Rights};
+use clap::{Args, ValueEnum};
+use servicebus_broker::{BrokerBuilder, Queue, Rights, Tier};
 use servicebus_message::BoxError;
 use tokio_util::sync::CancellationToken;
 
@@ -61,6 +61,30 @@ pub struct Broker {
     /// Where to write the certificate that TLS clients should trust. Each start makes a new one
     #[arg(long, value_name = "FILE")]
     write_certificate: Option<PathBuf>,
+
+    /// Keep the limits of one of Azure's tiers
+    #[arg(long, ignore_case = true)]
+    tier: Option<TierName>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TierName {
+    /// 1,000 credits a second, and no transactions
+    Basic,
+    /// 1,000 credits a second
+    Standard,
+    /// No throttling, and messages of 1 MiB
+    Premium,
+}
+
+impl From<TierName> for Tier {
+    fn from(name: TierName) -> Self {
+        match name {
+            TierName::Basic => Self::Basic,
+            TierName::Standard => Self::Standard,
+            TierName::Premium => Self::Premium,
+        }
+    }
 }
 
 impl Broker {
@@ -68,7 +92,10 @@ impl Broker {
         let certificate = Certificate::generate(self.bind)
             .map_err(|error| format!("cannot make a certificate: {error}"))?;
         let builder = servicebus_broker::Broker::builder().bind(self.bind).port(self.port);
-        let builder = builder.optional_tls(certificate.server, certificate.key);
+        let mut builder = builder.optional_tls(certificate.server, certificate.key);
+        if let Some(tier) = self.tier {
+            builder = builder.tier(tier.into());
+        }
         let broker = self.with_entities(self.with_keys(builder)?).start().await?;
         for token in &self.accept_token {
             broker.accept_bearer_token(token, SystemTime::now() + TOKEN_LIFETIME);

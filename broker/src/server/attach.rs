@@ -74,6 +74,7 @@ impl Server {
             credit_in_line: 0,
             drain: Drain::No,
             is_blocked: false,
+            is_starved: false,
             arriving: None,
             leaving: None,
             replies: VecDeque::new(),
@@ -93,6 +94,8 @@ impl Server {
         let operations: &[Operation] = match node {
             Node::Management | Node::Cbs => &[],
             _ if session_filter(&attach).is_some() => {
+                self.usage.session_accepts += 1;
+                self.usage.billed_operations += 1;
                 &[Operation::Attach, Operation::AcceptSession]
             }
             _ => &[Operation::Attach],
@@ -182,6 +185,7 @@ impl Server {
         reply: Reply,
     ) -> Result<(), Refusal> {
         self.namespace.check_receive(entity)?;
+        self.check_receiver_count(entity)?;
         let store = &self.namespace.get(entity)?.store;
         let filter = match (session_filter(attach), store.options.requires_session) {
             (Some(filter), true) => filter.described().map_or(filter, |(_, value)| value),

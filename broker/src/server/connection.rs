@@ -23,8 +23,8 @@ pub(super) const CHANNEL_MAX: u16 = 4999;
 pub(super) const HANDLE_MAX: u32 = 255;
 /// Clients are not held to a window: link credit bounds what they send.
 pub(super) const WINDOW: u32 = i32::MAX as u32;
-/// Deliveries pause while this much waits for the socket.
-const OUTBOX_HIGH_WATER: usize = 256 * 1024;
+/// Deliveries pause while this much waits for a socket, unless the line is slow.
+pub(super) const HIGH_WATER: usize = 256 * 1024;
 /// What a connection may make the broker hold, on top of a few messages of the largest size.
 const MAX_BUFFERED: usize = 32 * 1024 * 1024;
 /// How long a closed connection's socket may take to carry off the last bytes.
@@ -99,6 +99,7 @@ impl Numbers {
 pub(super) struct Outbox {
     bytes: Vec<u8>,
     pub max_frame_size: usize,
+    pub high_water: usize,
     wake: Arc<Notify>,
 }
 
@@ -116,7 +117,12 @@ impl Outbox {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= OUTBOX_HIGH_WATER
+        self.bytes.len() >= self.high_water
+    }
+
+    /// Replies may go on where deliveries pause, so that they never wait for a turn among them.
+    pub fn takes_replies(&self) -> bool {
+        self.bytes.len() < 2 * HIGH_WATER
     }
 }
 
@@ -145,6 +151,7 @@ impl Server {
             outbox: Outbox {
                 bytes: Vec::new(),
                 max_frame_size: MAX_FRAME_SIZE,
+                high_water: self.high_water,
                 wake: has_output.clone(),
             },
             sessions: BTreeMap::new(),

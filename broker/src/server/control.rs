@@ -1,5 +1,8 @@
 //! What a test does to a running broker from outside.
 
+use std::num::NonZeroU64;
+
+use super::connection::HIGH_WATER;
 use super::link::{Link, Node, Stage};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::Millis;
@@ -78,6 +81,15 @@ impl Server {
     pub fn black_hole_connections(&mut self) {
         for connection in self.connections.values_mut() {
             connection.is_black_hole = true;
+        }
+    }
+
+    /// Lets only a hundredth of a second's deliveries wait for each socket, ahead of replies.
+    pub fn set_bandwidth(&mut self, bytes_per_second: Option<NonZeroU64>) {
+        let slice = bytes_per_second.map_or(u64::MAX, |rate| rate.get().div_ceil(100));
+        self.high_water = slice.min(HIGH_WATER as u64) as usize;
+        for connection in self.connections.values_mut() {
+            connection.outbox.high_water = self.high_water;
         }
     }
 

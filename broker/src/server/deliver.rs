@@ -17,7 +17,7 @@ use crate::fault::Operation;
 pub(super) struct Waiting {
     credit: VecDeque<(LinkId, u32)>,
     /// Links that ask for the next free session.
-    acceptors: VecDeque<(LinkId, Reply)>,
+    pub acceptors: VecDeque<(LinkId, Reply)>,
 }
 
 /// What is left of `limit`, counted from the peer's `start`, at the broker's `position`.
@@ -67,6 +67,8 @@ impl Server {
             }
             link.drain = if drains { Drain::Asked } else { Drain::No };
         }
+        self.usage.drains += u64::from(drains);
+        self.usage.probes += u64::from(flow.echo && !drains);
         let path = drains.then(|| link.path.clone());
         self.pump(id);
         if let Some(path) = path {
@@ -138,7 +140,7 @@ impl Server {
         let Drain::Due(reply) = link.drain else {
             return;
         };
-        if link.is_blocked && link.credit > 0 {
+        if (link.is_blocked || link.is_starved) && link.credit > 0 {
             return;
         }
         link.drain = Drain::No;
@@ -158,7 +160,7 @@ impl Server {
 
     /// Sends a link its next message, and tells whether it could.
     fn deliver_next(&mut self, id: LinkId) -> bool {
-        let skew = self.skew;
+        let (skew, has_credit) = (self.skew, self.has_credit());
         let Some(mut port) = self.open_port(id).filter(|port| port.link.credit > 0) else {
             return false;
         };
@@ -173,6 +175,10 @@ impl Server {
         };
         if !port.has_room() {
             self.block(id);
+            return false;
+        }
+        if !has_credit {
+            self.starve(id);
             return false;
         }
         port.link.set_credit(port.link.credit - 1, port.namespace);
@@ -193,6 +199,8 @@ impl Server {
         if port.link.leaving.is_some() {
             self.block(id);
         }
+        self.spend(1);
+        self.usage.bill_message(message.content.size());
         true
     }
 
@@ -240,7 +248,7 @@ impl Server {
             if let Some(link) = self.links.get_mut(&id) {
                 link.credit_in_line -= 1;
             }
-            // A link that has no room gives way to the others, and rejoins when it has.
+            // A link that has to wait gives way to the others, and rejoins later.
             if !self.deliver_next(id) {
                 self.leave_line(id);
             }

@@ -42,10 +42,7 @@ impl Verdict {
     fn refuse(condition: Condition, path: &str) -> Self {
         let refusal = match condition {
             Condition::NotFound => Refusal::not_found(path),
-            Condition::ServerBusy => condition.because(
-                "The namespace is being throttled. Error code : 50009. \
-                 Please wait 2 seconds and try again.",
-            ),
+            Condition::ServerBusy => Refusal::throttled(),
             _ => condition.because(format!("Injected fault: {}.", condition.as_str())),
         };
         Self { permit: Err(refusal), reply: Reply::Now }

@@ -103,6 +103,7 @@ impl Server {
         } else if arrival.size > limit {
             self.answer_transfer(id, answer_to, Err(too_large(arrival.size, limit)));
         } else if let (Node::Entity, Some(entity)) = (node, entity) {
+            self.usage.sends += 1;
             self.intercept(&[Operation::Send], &path, move |server, verdict| {
                 let result = verdict.permit.and_then(|()| server.take_in(entity, arrival));
                 server.reply(verdict.reply, move |server| {
@@ -158,6 +159,8 @@ impl Server {
         entity: EntityId,
         messages: Vec<Bytes>,
     ) -> Result<Vec<i64>, Refusal> {
+        self.charge(messages.len() as u64 * self.cost_of_message(entity))?;
+        messages.iter().for_each(|message| self.usage.bill_message(message.len()));
         let read = |bytes: Bytes| self.check_size(&bytes).and_then(|()| Content::read(bytes));
         let contents = messages.into_iter().map(read).collect::<Result<_, _>>()?;
         self.namespace.send(entity, contents, self.skew)

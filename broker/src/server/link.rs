@@ -47,9 +47,12 @@ pub(super) struct Link {
     /// How much of the credit stands in the entity's line.
     pub credit_in_line: u32,
     pub drain: Drain,
+    /// It waits for room in the outbox or in its session's window.
     pub is_blocked: bool,
+    /// It waits for the tier's credits.
+    pub is_starved: bool,
     pub arriving: Option<Arrival>,
-    /// What is left of a delivery that ran out of window.
+    /// What is left of a delivery of many frames.
     pub leaving: Option<(Envelope, Bytes)>,
     pub replies: VecDeque<Vec<u8>>,
     pub last_used: Millis,
@@ -146,7 +149,15 @@ impl Port<'_> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.link.leaving.is_none() && self.session.window > 0 && !self.outbox.is_full()
+        self.link.leaving.is_none() && self.takes_frame()
+    }
+
+    fn takes_frame(&self) -> bool {
+        self.session.window > 0
+            && match self.link.node {
+                Node::Entity => !self.outbox.is_full(),
+                Node::Management | Node::Cbs => self.outbox.takes_replies(),
+            }
     }
 
     /// Sends the message that `payload` writes. The link has to have room, and to have paid.
@@ -179,15 +190,16 @@ impl Port<'_> {
         delivery_id
     }
 
-    /// Sends as much of a delivery of many frames as the window allows.
+    /// Sends as much of a delivery of many frames as the window and the outbox allow.
     pub fn continue_delivery(&mut self) {
-        while self.session.window > 0
+        while self.takes_frame()
             && let Some((envelope, mut rest)) = self.link.leaving.take()
         {
             let size = rest.len().min(self.outbox.max_frame_size - TRANSFER_OVERHEAD);
             let more = size < rest.len();
             self.write_transfer(envelope, more, |bytes| bytes.extend_from_slice(&rest[..size]));
             self.spend_window();
+            self.link.last_used = self.namespace.effects.now;
             rest.advance(size);
             self.link.leaving = more.then_some((envelope, rest));
         }

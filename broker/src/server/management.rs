@@ -10,6 +10,7 @@ use super::Server;
 use super::auth::Rights;
 use super::link::Link;
 use super::requests::{Request, Response};
+use super::throttle::ADMINISTRATION_COST;
 use crate::amqp::field::Field;
 use crate::amqp::writer::Writer;
 use crate::clock::{Millis, shown};
@@ -62,12 +63,22 @@ impl Server {
         if let Some(link) = self.associated_link(&request) {
             link.last_used = now;
         }
-        let operation = match request.operation().strip_prefix("com.microsoft:") {
-            Some("renew-lock" | "renew-session-lock") => Operation::Renew,
-            Some("update-disposition") => Operation::Settle,
-            Some("schedule-message") => Operation::Send,
-            _ => Operation::Request,
+        let usage = &mut self.usage;
+        let (operation, count) = match request.operation().strip_prefix("com.microsoft:") {
+            Some("renew-lock") => (Operation::Renew, &mut usage.lock_renewals),
+            Some("renew-session-lock") => (Operation::Renew, &mut usage.session_renewals),
+            Some("update-disposition") => (Operation::Settle, &mut usage.settlements_by_token),
+            Some("schedule-message") => (Operation::Send, &mut usage.schedulings),
+            Some("cancel-scheduled-message") => (Operation::Request, &mut usage.schedulings),
+            Some("peek-message") => (Operation::Request, &mut usage.peeks),
+            Some("get-session-state" | "set-session-state") => {
+                (Operation::Request, &mut usage.session_states)
+            }
+            _ => (Operation::Request, &mut usage.other_requests),
         };
+        *count += 1;
+        // Scheduled messages are billed by their size, as sent ones are.
+        usage.billed_operations += u64::from(operation != Operation::Send);
         let path = request.path.clone();
         self.intercept(&[Operation::Request, operation], &path, move |server, verdict| {
             let result = verdict.permit.and_then(|()| server.manage(&request));
@@ -93,6 +104,11 @@ impl Server {
         match is_sending {
             true => self.namespace.check_send(entity)?,
             false => self.namespace.check_readable(entity)?,
+        }
+        match name {
+            "renew-lock" | "renew-session-lock" | "update-disposition" | "schedule-message" => {}
+            "add-rule" | "remove-rule" | "enumerate-rules" => self.charge(ADMINISTRATION_COST)?,
+            _ => self.charge(1)?,
         }
         let body = request.body();
         match name {
@@ -249,7 +265,9 @@ impl Server {
         Ok(self.message_list(&messages, View::Delivery))
     }
 
-    fn message_list(&self, messages: &[Stored], view: View) -> Response {
+    fn message_list(&mut self, messages: &[Stored], view: View) -> Response {
+        // The request itself has paid for the first.
+        self.spend(messages.len().saturating_sub(1) as u64);
         let write_entry = |entry: &mut Writer, message: &Stored| {
             let mut bytes = Vec::new();
             message.encode(view, self.skew, &mut bytes);

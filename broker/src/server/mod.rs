@@ -15,6 +15,7 @@ mod management;
 mod requests;
 mod rule_operations;
 mod settle;
+pub(crate) mod throttle;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -25,12 +26,14 @@ use crate::clock::{Clock, Millis};
 use crate::entities::EntityId;
 use crate::entities::namespace::Namespace;
 use crate::ledger::Traffic;
+use crate::tier::{Tier, Usage};
 use auth::Credentials;
-use connection::Connection;
 pub(crate) use connection::{Admission, Output};
+use connection::{Connection, HIGH_WATER};
 use deliver::Waiting;
 use faults::Faults;
 use link::Link;
+use throttle::Credits;
 
 pub(crate) type ConnectionId = u64;
 type LinkId = u64;
@@ -42,6 +45,7 @@ type TimerKey = (Millis, u64);
 /// Limits and timers that hold for the whole broker.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    pub tier: Option<Tier>,
     pub max_message_size: usize,
     pub heartbeat_timeout: Duration,
     pub authorization_timeout: Duration,
@@ -53,6 +57,7 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            tier: None,
             max_message_size: 256 * 1024,
             heartbeat_timeout: Duration::from_secs(240),
             authorization_timeout: Duration::from_secs(20),
@@ -71,6 +76,10 @@ pub(crate) struct Server {
     /// How far the times that clients see are ahead of the true ones.
     pub skew: Millis,
     pub voids_locks_on_disconnect: bool,
+    pub usage: Usage,
+    credits: Credits,
+    /// Deliveries pause while this much waits for a socket.
+    high_water: usize,
     traffic: Traffic,
     faults: Faults,
     connections: BTreeMap<ConnectionId, Connection>,
@@ -90,6 +99,9 @@ impl Server {
             clock,
             skew: 0,
             voids_locks_on_disconnect: false,
+            usage: Usage::default(),
+            credits: Credits::default(),
+            high_water: HIGH_WATER,
             traffic: Traffic::default(),
             faults: Faults::default(),
             connections: BTreeMap::new(),

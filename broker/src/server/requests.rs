@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::link::{Node, Stage};
 use super::{ConnectionId, LinkId, Server};
 use crate::amqp::field::{Field, code};
 use crate::amqp::sections::Sections;
 use crate::amqp::writer::{Writer, encoded};
+use crate::clock::shown;
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
-use crate::entities::content::slot;
+use crate::entities::content::{random_uuid, slot};
 use crate::entities::store::{ReceiveMode, Token};
 
 /// A request, with the link that it came on.
@@ -107,6 +110,7 @@ impl Server {
             Node::Cbs => ["status-code", "status-description", "error-condition"],
             _ => ["statusCode", "statusDescription", "errorCondition"],
         };
+        let result = result.map_err(|refusal| self.tracked(refusal, &request.path));
         let reply = encoded(|writer| {
             writer.descriptor(code::PROPERTIES).list(|properties| {
                 properties.nulls(slot::CORRELATION_ID).raw(&request.message_id);
@@ -131,6 +135,15 @@ impl Server {
             port.link.replies.push_back(reply);
             self.pump(id);
         }
+    }
+
+    /// Ends a description as Azure does, with a time by which a client can measure its clock.
+    pub fn tracked(&self, mut refusal: Refusal, path: &str) -> Refusal {
+        let time = Timestamp::from_millisecond(shown(self.now(), self.skew));
+        let time = time.unwrap_or(Timestamp::MAX).strftime("%Y-%m-%dT%H:%M:%S");
+        let id = random_uuid();
+        refusal.description += &format!(" TrackingId:{id}, SystemTracker:{path}, Timestamp:{time}");
+        refusal
     }
 
     /// Each SDK names its reply link differently: by address, by link name, or not at all.

@@ -150,6 +150,8 @@ impl Server {
         };
         link.last_used = self.namespace.effects.now;
         let path = link.path.clone();
+        self.usage.settlements += 1;
+        self.usage.billed_operations += 1;
         let operations = [Operation::Settle, Operation::SettleOnLink];
         self.intercept(&operations, &path, move |server, verdict| {
             let result = server.namespace.update(delivery.entity, |store, effects| {

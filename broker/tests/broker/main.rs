@@ -13,6 +13,7 @@ mod peer;
 mod sessions;
 mod settlement;
 mod setup;
+mod throttling;
 mod tokens;
 mod topics;
 mod wire;

@@ -7,13 +7,7 @@ use crate::peer::*;
 use crate::wire::*;
 use crate::{HOUR, LOCK, bodies, start, with_queue};
 
-const BATCH: u32 = 0x8001_3700;
 const TOO_LARGE: &str = "amqp:link:message-size-exceeded";
-
-fn batch(messages: impl IntoIterator<Item = Message>) -> Vec<u8> {
-    let section = |message: Message| encode(&described(0x75, message.encode().unwrap().into()));
-    messages.into_iter().flat_map(section).collect()
-}
 
 #[test]
 fn a_batch_is_taken_whole_or_not_at_all() {

@@ -4,6 +4,7 @@ use servicebus_broker::{Broker, EventKind, Message};
 
 use crate::paused::{Paused, START};
 use crate::peer::*;
+use crate::wire::*;
 use crate::{HOUR, LOCK};
 
 fn with_queue() -> Paused {
@@ -56,4 +57,33 @@ fn bandwidth_limits_each_direction() {
 
     broker.set_bandwidth(None);
     assert_eq!(broker.time(|| peer.send(&sender, vec![0; 1_000_000]).unwrap()), 0);
+}
+
+#[test]
+fn replies_and_other_links_overtake_a_large_message() {
+    let broker = with_queue();
+    broker.entity("q").unwrap().send(vec![7; 4_000_000]).unwrap();
+    broker.add_queue("small").unwrap().send("a").unwrap();
+    broker.set_bandwidth(200_000);
+    let mut peer = Peer::connect(&broker);
+    let (mut large, mut small) = (peer.receiver("q"), peer.receiver("small"));
+    peer.flow(&large, 1, false);
+    let time = broker.time(|| {
+        let delivery = peer.receive(&mut small);
+        peer.renew("small", &delivery).unwrap();
+    });
+    assert!(time < 4000, "four round trips took {time} ms of the large message's 20 s");
+    assert_eq!(peer.delivery(&mut large).message().bytes().unwrap()[..], [7; 4_000_000]);
+}
+
+#[test]
+fn a_refused_request_tells_the_time_on_the_brokers_clock() {
+    let broker = with_queue();
+    broker.set_clock_ahead(HOUR);
+    let reply = Peer::connect(&broker).exchange("q/$management", request("renew-lock", NULL));
+    let description = reply.unwrap().property("statusDescription").unwrap().to_string();
+    assert!(
+        description.ends_with("SystemTracker:q, Timestamp:2027-01-15T09:00:00"),
+        "{description}"
+    );
 }

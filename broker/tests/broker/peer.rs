@@ -11,6 +11,7 @@ use crate::wire::*;
 pub const SESSION_FILTER: &str = "com.microsoft:session-filter";
 pub const WINDOW: u32 = 1 << 30;
 const ROOT_KEY: &[u8] = b"\0RootManageSharedAccessKey\0SAS_KEY_VALUE";
+pub const BATCH: u32 = 0x8001_3700;
 const CHUNK: usize = 60_000;
 
 /// Failure is the error's condition.
@@ -373,6 +374,11 @@ pub fn request(operation: &str, body: Value) -> Message {
     Message::new(Body::Value(body))
         .with_message_id("request")
         .with_property("operation", format!("com.microsoft:{operation}"))
+}
+
+pub fn batch(messages: impl IntoIterator<Item = Message>) -> Vec<u8> {
+    let section = |message: Message| encode(&described(0x75, message.encode().unwrap().into()));
+    messages.into_iter().flat_map(section).collect()
 }
 
 pub fn array(values: impl IntoIterator<Item = impl Into<Value>>) -> Value {

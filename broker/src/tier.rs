@@ -1,0 +1,60 @@
+//! Azure's pricing tiers, and the counts that a bill is made of.
+
+/// One of Azure's pricing tiers, whose limits a broker then keeps.
+///
+/// Under any tier it also follows Azure where it is otherwise lenient. The manual lists the cases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Tier {
+    /// Throttled as Standard is, and without transactions or send-via.
+    Basic,
+    /// Throttled to 1,000 credits a second.
+    Standard,
+    /// Not throttled. Messages may take 1 MiB.
+    Premium,
+}
+
+impl Tier {
+    pub(crate) fn is_throttled(self) -> bool {
+        self != Self::Premium
+    }
+}
+
+/// What clients have asked of the broker, by kind, with or without a tier.
+///
+/// A request counts when it arrives, even if it is then refused or never answered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The operations that Azure would bill: each 64 KiB of each message sent or delivered, each
+    /// settlement, each request to accept a session, and each other request.
+    pub billed_operations: u64,
+    /// The credits that the Standard tier would take.
+    pub credits: u64,
+    /// Requests refused as "server busy" for want of credit.
+    pub throttled: u64,
+    /// Sends of a message or a batch.
+    pub sends: u64,
+    /// Deliveries settled on their links.
+    pub settlements: u64,
+    /// Requests to drain a link.
+    pub drains: u64,
+    /// Other requests that a link show its state.
+    pub probes: u64,
+    /// Requests to accept a session.
+    pub session_accepts: u64,
+    /// Requests to renew message locks, however many each names.
+    pub lock_renewals: u64,
+    /// Requests to renew a session's lock.
+    pub session_renewals: u64,
+    /// Requests to settle by lock token.
+    pub settlements_by_token: u64,
+    /// Requests to peek.
+    pub peeks: u64,
+    /// Requests to schedule messages or cancel them.
+    pub schedulings: u64,
+    /// Requests to read or set a session's state.
+    pub session_states: u64,
+    /// All other requests to `$management`.
+    pub other_requests: u64,
+}
