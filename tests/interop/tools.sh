@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Installs Microsoft's SDKs and RabbitMQ, and builds programs against the SDKs.
-# Sourced by tests/interop/run, bench/run and .ci/run. Everything goes into $tools, which
+# Installs Microsoft's SDKs, RabbitMQ and ActiveMQ Artemis, and builds programs against the SDKs.
+# Sourced by tests/interop/run, bench/run and the scripts in .ci. Everything goes into $tools, which
 # SERVICEBUS_TOOLS can name; an install is repeated only when its manifest changes.
 
 interop=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
@@ -55,6 +55,33 @@ new_jars() {
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies
 }
 
+# from_maven ARTIFACT FOLDER
+from_maven() {
+  needs mvn
+  mvn --batch-mode --quiet -Dartifact="$1" -DoutputDirectory="$2" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy
+}
+
+new_dotnet() {
+  needs micromamba npm
+  # shellcheck source=tests/interop/dotnet/packages.sh
+  source "$interop/dotnet/packages.sh"
+  micromamba create --quiet --yes --prefix "$PWD/sdk" --channel conda-forge "$dotnet_package"
+  local archive files=("${assemblies[@]/%/.dll}")
+  archive=$(npm pack --silent "$assemblies_package")
+  mkdir assemblies
+  tar -xf "$archive" -C assemblies --strip-components 2 "${files[@]/#/package/dist/}"
+  rm "$archive"
+}
+
+# Installs .NET, and sets $dotnet to the command that runs an assembly.
+install_dotnet() {
+  once dotnet "$interop/dotnet/packages.sh" new_dotnet
+  dotnet_root=$tools/dotnet/sdk/lib/dotnet
+  dotnet=(env DOTNET_ROOT="$dotnet_root" DOTNET_CLI_TELEMETRY_OPTOUT=1 DOTNET_EnableDiagnostics=0
+    DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 "$dotnet_root/dotnet")
+}
+
 install_javascript() {
   once javascript "$interop/javascript/package-lock.json" new_node_modules
 }
@@ -65,7 +92,18 @@ install_rabbitmq() {
   micromamba create --quiet --yes --prefix "$tools/rabbitmq" --channel conda-forge rabbitmq-server=4.2
 }
 
-# build_LANGUAGE NAME SOURCE: makes the program $tools/bin/NAME from one source file.
+# Installs Artemis, and sets $artemis to its folder.
+install_artemis() {
+  local version=2.40.0
+  artemis=$tools/artemis/apache-artemis-$version
+  [ -d "$artemis" ] && return
+  from_maven "org.apache.activemq:apache-artemis:$version:tar.gz:bin" "$artemis.partial"
+  tar -xf "$artemis.partial"/*.tar.gz -C "$artemis.partial"
+  mv "$artemis.partial/apache-artemis-$version" "$artemis"
+  rm -r "$artemis.partial"
+}
+
+# build_LANGUAGE NAME SOURCE: makes the program $tools/bin/NAME. Java and C# take further sources.
 build_python() {
   once python "$interop/python/requirements.txt" new_virtualenv "$interop/python/requirements.txt"
   launcher "$1" "$tools/python/bin/python" "$2"
@@ -82,7 +120,7 @@ build_javascript() {
 build_java() {
   needs javac
   once java "$interop/java/pom.xml" new_jars
-  javac -Xlint:all,-classfile,-path -Werror -cp "$tools/java/jars/*" -d "$tools/java/$1" "$2"
+  javac -Xlint:all,-classfile,-path -Werror -cp "$tools/java/jars/*" -d "$tools/java/$1" "${@:2}"
   launcher "$1" java -Dorg.slf4j.simpleLogger.defaultLogLevel=warn \
     -cp "$tools/java/jars/*:$tools/java/$1" "$(basename "$2" .java)"
 }
@@ -90,4 +128,20 @@ build_java() {
 build_go() {
   needs go
   go build -C "$interop/go" -buildvcs=false -o "$tools/bin/$1" "$2"
+}
+
+build_dotnet() {
+  install_dotnet
+  local folder=$tools/dotnet/$1
+  mkdir -p "$folder"
+  cp "$tools"/dotnet/assemblies/*.dll "$folder"
+  local references=("$dotnet_root"/packs/Microsoft.NETCore.App.Ref/*/ref/*/*.dll
+    "$tools"/dotnet/assemblies/*.dll)
+  local analyzers=("$dotnet_root"/sdk/*/Sdks/Microsoft.NET.Sdk/analyzers/Microsoft.CodeAnalysis{,.CSharp}.NetAnalyzers.dll)
+  # 1701 says that the assemblies were built for an older runtime.
+  "${dotnet[@]}" "$dotnet_root"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize -nullable:enable \
+    -warn:9999 -warnaserror -nowarn:1701 "${analyzers[@]/#/-analyzer:}" \
+    "${references[@]/#/-reference:}" -out:"$folder/$1.dll" "${@:2}"
+  cp "$interop/dotnet/runtimeconfig.json" "$folder/$1.runtimeconfig.json"
+  launcher "$1" "${dotnet[@]}" "$folder/$1.dll"
 }

@@ -15,6 +15,7 @@ pub enum Sdk {
     JavaScript,
     Java,
     Go,
+    DotNet,
 }
 
 /// A broker with every entity that the drivers use.
@@ -33,6 +34,11 @@ pub async fn broker() -> Broker {
 }
 
 impl Sdk {
+    /// The name by which `tests/interop/run` knows it.
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     /// Runs a scenario to its end, and gives what it printed.
     pub async fn run(self, scenario: &str, broker: &Broker) -> String {
         finish(self.start(scenario, broker)).await
@@ -41,7 +47,7 @@ impl Sdk {
     pub fn start(self, scenario: &str, broker: &Broker) -> Child {
         let tools =
             std::env::var_os("SERVICEBUS_TOOLS").expect("run this through tests/interop/run");
-        let name = format!("bin/{self:?}-driver").to_lowercase();
+        let name = format!("bin/{}-driver", self.name());
         Command::new(PathBuf::from(tools).join(name))
             .arg(scenario)
             .env("SERVICEBUS_CONNECTION_STRING", broker.connection_string())

@@ -33,3 +33,4 @@ suite!(python, Python, sends_to_our_processor, gets_its_trace_back_from_a_forwar
 suite!(javascript, JavaScript);
 suite!(java, Java, shares_sessions_with_our_processor);
 suite!(go, Go);
+suite!(dotnet, DotNet, shares_sessions_with_our_processor);

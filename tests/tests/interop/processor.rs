@@ -130,5 +130,5 @@ pub async fn shares_sessions_with_our_processor(sdk: Sdk) {
         names.dedup();
         names.join(" ")
     });
-    assert_eq!(handlers, ["java rust", "java", "rust"]);
+    assert_eq!(handlers, [format!("{} rust", sdk.name()), sdk.name(), "rust".to_owned()]);
 }

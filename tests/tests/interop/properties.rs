@@ -40,7 +40,7 @@ fn typed_values() -> Vec<(&'static str, Value)> {
 fn unreadable(sdk: Sdk) -> &'static [&'static str] {
     match sdk {
         Sdk::Python | Sdk::Go => &["char", "decimal"],
-        Sdk::JavaScript | Sdk::Java => &[],
+        Sdk::JavaScript | Sdk::Java | Sdk::DotNet => &[],
     }
 }
 
@@ -51,6 +51,10 @@ fn writable(sdk: Sdk) -> Vec<&'static str> {
         Sdk::JavaScript => "null bool int long uint ulong double timestamp string",
         Sdk::Go => {
             "null bool byte short int long ubyte ushort uint ulong float double uuid timestamp string binary"
+        }
+        // It reads a decimal rightly, but writes one with a wrong exponent.
+        Sdk::DotNet => {
+            "null bool byte short int long ubyte ushort uint ulong float double char uuid timestamp string binary datetime-offset timespan uri"
         }
         Sdk::Java => return typed_values().into_iter().map(|(name, _)| name).collect(),
     };

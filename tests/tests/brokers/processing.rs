@@ -7,7 +7,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::{Semaphore, mpsc};
 
-use crate::node::{Node, assert_empty, next, soon};
+use crate::node::{Node, Product, assert_empty, next, soon};
 
 async fn seed(client: &ServiceBusClient, queue: &str, count: usize) {
     let numbers = (0..count).map(|number| number.to_string());
@@ -15,7 +15,7 @@ async fn seed(client: &ServiceBusClient, queue: &str, count: usize) {
 }
 
 fn worker(node: &Node, handled: mpsc::UnboundedSender<(usize, String)>, index: usize) -> Child {
-    let mut child = Command::new(env!("CARGO_BIN_EXE_rabbitmq-worker"))
+    let mut child = Command::new(env!("CARGO_BIN_EXE_competing-worker"))
         .args([&node.url(), "crashing"])
         .stdout(Stdio::piped())
         .kill_on_drop(true)
@@ -30,10 +30,11 @@ fn worker(node: &Node, handled: mpsc::UnboundedSender<(usize, String)>, index: u
     child
 }
 
-#[tokio::test]
-async fn three_processes_lose_nothing_though_one_is_killed_and_the_broker_crashes() {
+pub async fn three_processes_lose_nothing_though_one_is_killed_and_the_broker_crashes(
+    product: Product,
+) {
     const TOTAL: usize = 10_000;
-    let mut node = Node::start().await;
+    let mut node = Node::start(product).await;
     seed(&node.client(), "crashing", TOTAL).await;
     let (report, mut reports) = mpsc::unbounded_channel();
     let mut workers = [0, 1, 2].map(|index| worker(&node, report.clone(), index));
@@ -56,9 +57,8 @@ async fn three_processes_lose_nothing_though_one_is_killed_and_the_broker_crashe
     assert_eq!(handled, (0..TOTAL).map(|number| number.to_string()).collect());
 }
 
-#[tokio::test]
-async fn a_message_that_keeps_failing_is_dead_lettered_and_can_be_read_back() {
-    let node = Node::shared().await;
+pub async fn a_message_that_keeps_failing_is_dead_lettered_and_can_be_read_back(product: Product) {
+    let node = Node::shared(product).await;
     let client = node.client();
     seed(&client, "failing", 1).await;
     let processor = client
@@ -72,13 +72,17 @@ async fn a_message_that_keeps_failing_is_dead_lettered_and_can_be_read_back() {
         .build()
         .unwrap();
     processor.start().await.unwrap();
-    let dead = next(&client.receiver("dead-letters")).await;
+    let (dead_letters, origin) = match product {
+        Product::RabbitMq => ("dead-letters", "x-first-death-queue"),
+        Product::Artemis => ("DLQ", "x-opt-ORIG-QUEUE"),
+    };
+    let dead = next(&client.receiver(dead_letters)).await;
     processor.close().await;
 
     let health = processor.health();
     assert_eq!((health.abandoned, health.dead_lettered), (2, 1));
     assert_eq!(dead.text().unwrap(), "0");
-    assert_eq!(dead.annotations().get("x-first-death-queue"), Some(&"failing".into()));
+    assert_eq!(dead.annotations().get(origin), Some(&"failing".into()));
 }
 
 /// A processor whose four handlers have started, and wait at the gate. More messages are prefetched.
@@ -110,9 +114,10 @@ async fn until(condition: impl Fn() -> bool) {
     .await;
 }
 
-#[tokio::test]
-async fn a_stopped_processor_finishes_what_it_began_and_resumes_with_the_rest() {
-    let node = Node::shared().await;
+pub async fn a_stopped_processor_finishes_what_it_began_and_resumes_with_the_rest(
+    product: Product,
+) {
+    let node = Node::shared(product).await;
     let client = node.client();
     let (processor, gate) = gated(&client, "paused").await;
     processor.stop().await;
@@ -126,9 +131,8 @@ async fn a_stopped_processor_finishes_what_it_began_and_resumes_with_the_rest() 
     assert_empty(&client, "paused").await;
 }
 
-#[tokio::test]
-async fn closing_completes_what_it_began_and_leaves_the_rest_uncharged() {
-    let node = Node::shared().await;
+pub async fn closing_completes_what_it_began_and_leaves_the_rest_uncharged(product: Product) {
+    let node = Node::shared(product).await;
     let client = node.client();
     let (processor, gate) = gated(&client, "drained").await;
     let opening = async {

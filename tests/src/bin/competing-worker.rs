@@ -1,4 +1,5 @@
-//! A competing consumer that the RabbitMQ tests start and kill. It prints each body that it handles.
+//! A competing consumer that the tests on other brokers start and kill. It prints each body that it
+//! handles.
 //!
 //! Arguments: the broker's URL and the queue.
 
