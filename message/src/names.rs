@@ -55,3 +55,8 @@ pub const RETRY_ORIGINAL_MESSAGE_ID: &str = "retry-original-message-id";
 /// The application property of a rescheduled copy that names the entity whose attempts it counts,
 /// so that a message forwarded to another entity starts afresh there.
 pub const RETRY_ENTITY: &str = "retry-entity";
+
+/// The application property of a dead letter that says why it died, in a form that can be grouped.
+pub const FAILURE_KIND: &str = "failure-kind";
+/// The application property of a dead letter that counts the attempts made on it.
+pub const FAILURE_ATTEMPTS: &str = "failure-attempts";

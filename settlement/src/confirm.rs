@@ -1,96 +1,152 @@
+//! The one way to settle: on the message's link while that lives, and else by its lock token.
+
 use std::time::Duration;
 
 use servicebus_message::{Error, ErrorKind};
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::{AbandonOptions, Outcome, Settler, back_off};
+use crate::{Holder, Outcome, Settler, back_off};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// How often, and after what pauses, a settlement by lock token is tried again.
+#[derive(Clone, Copy, Debug)]
+pub struct Retries {
+    /// How many tries may follow the first.
+    pub max: u32,
+    /// The first pause, which then doubles.
+    pub first_pause: Duration,
+    /// Where the doubling ends.
+    pub longest_pause: Duration,
+    /// The shortest pause after the broker said that it is busy.
+    pub busy_pause: Duration,
+}
 
-/// The way to settle a message when its link could not: by its lock token.
-pub struct Fallback<'a> {
-    /// Where the request goes.
-    pub settler: &'a dyn Settler,
+impl Retries {
+    /// For a settlement that only the end of its lock bounds.
+    pub const WHILE_LOCKED: Self = Self {
+        max: u32::MAX,
+        first_pause: Duration::from_millis(100),
+        longest_pause: Duration::from_secs(2),
+        busy_pause: Duration::from_secs(2),
+    };
+
+    fn pause(&self, error: &Error, tries: u32) -> Duration {
+        let pause = || back_off(self.first_pause, self.longest_pause, tries);
+        match (error.kind(), tries) {
+            (ErrorKind::Busy, _) => pause().max(self.busy_pause),
+            (_, 0) => Duration::ZERO,
+            _ => pause(),
+        }
+    }
+}
+
+/// The settlement of one message, by a processor or a receiver.
+pub struct Settlement<'a> {
+    /// What holds the message.
+    pub holder: Holder,
     /// The message's lock token, if its broker gives any.
     pub token: Option<Uuid>,
-    /// Whether the message's lock is a session's, and so ends with the link.
-    pub in_session: bool,
+    /// Where a settlement by token goes.
+    pub settler: &'a dyn Settler,
+    /// How that is tried again.
+    pub retries: Retries,
+    /// Whether a release that its link could not make becomes an abandon. A token cannot release.
+    pub may_abandon: bool,
     /// Called each time the broker says that it is busy.
     pub throttled: &'a (dyn Fn() + Sync),
 }
 
-impl Fallback<'_> {
-    /// Takes over a settlement that failed on its link, and tries it until `lock_lost` resolves.
+impl Settlement<'_> {
+    /// Gives the outcome that the broker confirmed.
     ///
-    /// It gives the outcome that the broker confirmed. A token cannot release, so that becomes an
-    /// abandon: the delivery would be counted anyway once the lock ran out.
-    pub async fn take_over(
+    /// `on_link` is what the message's link answered, if a link still holds it. Where that is no
+    /// final answer the token is tried, until the retries are used up or `give_up` resolves.
+    pub async fn confirm<F: Future<Output = Error>>(
         &self,
         outcome: Outcome,
-        link_error: Error,
-        lock_lost: impl Future<Output = Error>,
+        on_link: Option<Result<(), Error>>,
+        give_up: impl FnOnce() -> F,
     ) -> Result<Outcome, Error> {
-        let link_is_gone = link_error.kind() == ErrorKind::Connection;
-        let can_retry = match self.in_session {
-            true => link_error.kind() == ErrorKind::Busy,
-            false => link_error.is_transient(),
-        };
-        let token = match self.token {
-            Some(token) if can_retry => token,
-            _ if link_is_gone => return Err(self.lost_with_link(&link_error)),
-            _ => return Err(link_error),
+        let Err(link_error) = on_link.map_or(Err(None), |answer| answer.map_err(Some)) else {
+            return Ok(outcome);
         };
         let outcome = match outcome {
-            Outcome::Release => Outcome::Abandon(AbandonOptions::new()),
+            Outcome::Release if self.may_abandon => Outcome::abandon(),
             other => other,
         };
-        let mut unanswered = left_unanswered(&link_error);
-        let result = tokio::select! {
-            biased;
-            lost = lock_lost => Err(lost),
-            result = self.retry(token, &outcome, link_error, &mut unanswered) => result,
-        };
-        // After an unanswered attempt, a lost lock may only mean that the attempt worked.
-        result.map(|()| outcome).map_err(|error| unanswered.unwrap_or(error))
+        let token = self.token_after(link_error.as_ref(), &outcome)?;
+        // Boxed, this rare way does not weigh on the future of every settlement.
+        Box::pin(async {
+            let mut unanswered = link_error.as_ref().and_then(left_unanswered);
+            let result = tokio::select! {
+                biased;
+                cause = give_up() => Err(cause),
+                result = self.by_token(token, &outcome, link_error, &mut unanswered) => result,
+            };
+            // After an unanswered try, a lost lock may only mean that the try worked.
+            result.map_err(|error| unanswered.unwrap_or(error))
+        })
+        .await?;
+        Ok(outcome)
     }
 
-    async fn retry(
+    /// The token to go on with, or why the settlement ends here.
+    fn token_after(&self, link_error: Option<&Error>, outcome: &Outcome) -> Result<Uuid, Error> {
+        let may_go_on = match (self.holder, link_error) {
+            (_, Some(_)) if *outcome == Outcome::Release => false,
+            (Holder::MessageLock, _) => link_error.is_none_or(Error::is_transient),
+            (Holder::SessionLock, Some(error)) => error.kind() == ErrorKind::Busy,
+            _ => false,
+        };
+        self.token.filter(|_| may_go_on).ok_or_else(|| match link_error {
+            None => self.holder.loss("the message is settled already, or went back with its link"),
+            Some(error)
+                if error.kind() == ErrorKind::Connection && self.holder.ends_with_link() =>
+            {
+                self.holder.loss(format!("the lock ended with its link: {error}"))
+            }
+            Some(error) => error.clone(),
+        })
+    }
+
+    /// A token settles once, so repeating a settlement that did arrive can only fail.
+    async fn by_token(
         &self,
         token: Uuid,
         outcome: &Outcome,
-        mut error: Error,
+        mut failure: Option<Error>,
         unanswered: &mut Option<Error>,
     ) -> Result<(), Error> {
-        let mut failures = 0;
-        while error.is_transient() {
-            let busy = error.kind() == ErrorKind::Busy;
-            if busy {
-                (self.throttled)();
+        let mut tries = 0;
+        loop {
+            if let Some(error) = failure {
+                if error.kind() == ErrorKind::Busy {
+                    (self.throttled)();
+                }
+                if !error.is_transient() || tries > self.retries.max {
+                    return Err(error);
+                }
+                let pause = self.retries.pause(&error, tries);
+                if !pause.is_zero() {
+                    sleep(pause).await;
+                }
             }
-            if busy || failures > 0 {
-                sleep(back_off(FIRST_PAUSE, LONGEST_PAUSE, failures)).await;
-            }
-            failures += 1;
-            // If the lock's end cuts this attempt short, nobody knows what became of it.
-            let before = unanswered.replace(unknown(&"the lock ran out before the answer came"));
-            error = match self.settler.settle(token, outcome).await {
-                Ok(()) => return Ok(()),
-                Err(error) => error,
+            tries = tries.saturating_add(1);
+            // If this try is cut short, nobody knows what became of it.
+            let before = unanswered.replace(unknown(&"the wait for its answer was cut short"));
+            let Err(error) = self.settler.settle(token, outcome).await else {
+                return Ok(());
             };
             *unanswered = before.or_else(|| left_unanswered(&error));
+            failure = Some(error);
         }
-        Err(error)
     }
+}
 
-    fn lost_with_link(&self, cause: &Error) -> Error {
-        let kind = match self.in_session {
-            true => ErrorKind::SessionLockLost,
-            false => ErrorKind::LockLost,
-        };
-        Error::new(kind, format!("the lock ended with its link: {cause}"))
-    }
+/// Whether a settlement was refused before it left, so that the message is still on its link.
+pub fn was_never_sent(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Unsupported)
+        && error.condition().is_none()
 }
 
 fn left_unanswered(error: &Error) -> Option<Error> {

@@ -1,6 +1,9 @@
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, iter, time::Duration};
 
-use servicebus_message::BoxError;
+use servicebus_message::{BoxError, ErrorKind};
+
+/// A chain of causes can be a loop.
+const MAX_CAUSES: usize = 32;
 
 /// A handler's error, with advice on what to do about it.
 ///
@@ -20,9 +23,10 @@ pub struct Failure(Advised);
 /// The advice is a link of its own in the chain of causes. A transparent wrapper, such as
 /// `anyhow::Error`, hides the error that it wraps, but not that error's source.
 #[derive(Debug)]
-pub(crate) struct Advised {
+struct Advised {
     error: BoxError,
-    pub(crate) advice: Advice,
+    advice: Advice,
+    reason: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,20 +38,72 @@ pub(crate) enum Advice {
 impl Failure {
     /// Trying again cannot help, so the message is dead-lettered now with `error` as the reason.
     pub fn permanent(error: impl Into<BoxError>) -> Self {
-        Self(Advised { error: error.into(), advice: Advice::Permanent })
+        Self(Advised { error: error.into(), advice: Advice::Permanent, reason: None })
     }
 
     /// The next attempt should come after `delay`, instead of the retry policy's own.
     ///
     /// Without a retry policy, the message is held for that long and then abandoned.
     pub fn retry_after(error: impl Into<BoxError>, delay: Duration) -> Self {
-        Self(Advised { error: error.into(), advice: Advice::RetryAfter(delay) })
+        Self(Advised { error: error.into(), advice: Advice::RetryAfter(delay), reason: None })
+    }
+
+    /// Names the failure. If the message is dead-lettered for it, `reason` is the dead letter's
+    /// reason and its `failure-kind`, so that its like can be counted and selected together.
+    ///
+    /// ```
+    /// # use servicebus_settlement::Failure;
+    /// let failure = Failure::permanent("no customer has the id 17").with_reason("UnknownCustomer");
+    /// ```
+    #[must_use]
+    pub fn with_reason(mut self, reason: impl Into<String>) -> Self {
+        self.0.reason = Some(reason.into());
+        self
     }
 
     /// The error that this wraps.
     pub fn get_ref(&self) -> &(dyn Error + Send + Sync + 'static) {
         &*self.0.error
     }
+
+    /// Whether `error` says that the message is at fault, and not what the handler depends on.
+    #[doc(hidden)]
+    pub fn is_permanent(error: &(dyn Error + 'static)) -> bool {
+        matches!(advice(error), Some(Advice::Permanent))
+    }
+
+    /// `error` and its causes in one line. A cause that its effect already quotes is not repeated.
+    #[doc(hidden)]
+    pub fn chain(error: &(dyn Error + 'static)) -> String {
+        let mut line = error.to_string();
+        for cause in causes(error).skip(1).filter(|cause| !cause.is::<Advised>()) {
+            let text = cause.to_string();
+            if !line.ends_with(&text) {
+                line = format!("{line}: {text}");
+            }
+        }
+        line
+    }
+}
+
+pub(crate) fn advice(error: &(dyn Error + 'static)) -> Option<Advice> {
+    causes(error).find_map(|cause| Some(cause.downcast_ref::<Advised>()?.advice))
+}
+
+pub(crate) fn reason<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a str> {
+    causes(error).find_map(|cause| cause.downcast_ref::<Advised>()?.reason.as_deref())
+}
+
+/// Whether the body was not the text, bytes or JSON that the handler asked for.
+pub(crate) fn is_about_body(error: &(dyn Error + 'static)) -> bool {
+    causes(error)
+        .map(|cause| cause.downcast_ref::<Advised>().map_or(cause, |advised| &*advised.error))
+        .filter_map(|cause| cause.downcast_ref::<servicebus_message::Error>())
+        .any(|own| own.kind() == ErrorKind::InvalidBody)
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source()).take(MAX_CAUSES)
 }
 
 impl fmt::Display for Failure {

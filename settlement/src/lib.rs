@@ -3,16 +3,19 @@
 //! This is an inner crate of `servicebus-processor`, which re-exports what its users need.
 
 mod confirm;
+mod decide;
 mod failure;
+mod holder;
 mod lock;
 mod outcome;
 mod retry;
 mod source;
 mod timing;
-mod verdict;
 
-pub use confirm::Fallback;
+pub use confirm::{Retries, Settlement, was_never_sent};
+pub use decide::{Decision, Ending, Rules};
 pub use failure::Failure;
+pub use holder::Holder;
 pub use lock::{Lock, LockKeeper, Renew};
 pub use outcome::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
 pub use retry::RetryPolicy;
@@ -21,4 +24,3 @@ pub use source::{
     Target,
 };
 pub use timing::{back_off, later};
-pub use verdict::{Rules, Verdict};

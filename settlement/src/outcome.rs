@@ -1,4 +1,4 @@
-use servicebus_message::{Properties, Value};
+use servicebus_message::{Error, Properties, Value, names};
 
 /// Service Bus takes no more in a dead letter's reason or description. It counts UTF-16 units.
 const MAX_DEAD_LETTER_TEXT: usize = 4096;
@@ -16,6 +16,18 @@ pub enum Outcome {
     DeadLetter(DeadLetterOptions),
     /// It is available again, and its delivery count stays. Only its own link can do this.
     Release,
+}
+
+impl Outcome {
+    /// An abandon that changes nothing about the message.
+    pub fn abandon() -> Self {
+        Self::Abandon(AbandonOptions::new())
+    }
+
+    /// Whether a message with this outcome is out of the way of those behind it.
+    pub fn removes(&self) -> bool {
+        !matches!(self, Self::Abandon(_) | Self::Release)
+    }
 }
 
 /// How to abandon a message.
@@ -84,6 +96,15 @@ impl DeadLetterOptions {
     pub fn with_description(mut self, description: impl Into<String>) -> Self {
         self.description = Some(shorten(description.into()));
         self
+    }
+
+    /// For a message whose encoding is invalid, and which no handler has seen.
+    #[doc(hidden)]
+    pub fn malformed(error: &Error) -> Self {
+        Self::from("MalformedMessage")
+            .with_description(error.to_string())
+            .with_property(names::FAILURE_KIND, "Malformed")
+            .with_property(names::FAILURE_ATTEMPTS, 0_i64)
     }
 }
 

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
-    DeadLetterOptions, Delivery, Link, OpenLink, Outcome, ReceiveMode, Source, Target,
+    DeadLetterOptions, Delivery, Holder, Link, OpenLink, Outcome, ReceiveMode, Source, Target,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
 use tokio::time::Instant;
@@ -163,7 +163,7 @@ impl Receiver {
     /// Why the link has ended, once it holds no message that is still worth handing over.
     fn spent(&self, intake: &mut Intake) -> Option<Error> {
         let cause = intake.ended()?;
-        if self.0.mode == ReceiveMode::PeekLock && !self.locks_outlive_links() {
+        if self.holder().ends_with_link() {
             intake.arrived.clear();
         }
         intake.arrived.is_empty().then(|| match self.0.holds_session {
@@ -177,7 +177,12 @@ impl Receiver {
         let error = match message {
             Ok(message) => {
                 if let Some(token) = lock_token {
-                    self.0.held.lock().insert(token, link, id, self.locks_outlive_links());
+                    self.0.held.lock().insert(
+                        token,
+                        link,
+                        id,
+                        self.holder() == Holder::MessageLock,
+                    );
                 }
                 return Some(message);
             }
@@ -187,10 +192,7 @@ impl Receiver {
         if self.0.entity.is_dead_letter_queue() {
             link.forget(id);
         } else if lock_token.is_some() {
-            let options = DeadLetterOptions::from("MalformedMessage");
-            drop(
-                link.settle(id, &Outcome::DeadLetter(options.with_description(error.to_string()))),
-            );
+            drop(link.settle(id, &Outcome::DeadLetter(DeadLetterOptions::malformed(&error))));
         }
         None
     }
@@ -268,12 +270,9 @@ impl Receiver {
         Ok(self.0.management.lock().get_or_insert_with(|| source.management()).clone())
     }
 
-    pub(super) fn is_service_bus(&self) -> bool {
-        self.0.source.as_ref().is_ok_and(|source| source.is_service_bus())
-    }
-
-    pub(super) fn locks_outlive_links(&self) -> bool {
-        self.is_service_bus() && !self.0.holds_session
+    pub(super) fn holder(&self) -> Holder {
+        let is_service_bus = self.0.source.as_ref().is_ok_and(|source| source.is_service_bus());
+        Holder::of(self.0.mode, self.0.holds_session, is_service_bus)
     }
 }
 
@@ -311,7 +310,7 @@ fn closed() -> Error {
 }
 
 /// A session's lock ends with its link.
-pub(super) fn session_lock_lost(cause: Error) -> Error {
+fn session_lock_lost(cause: Error) -> Error {
     match cause.kind() {
         ErrorKind::SessionLockLost | ErrorKind::Closed => cause,
         _ => Error::new(ErrorKind::SessionLockLost, format!("the session is lost: {cause}")),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use servicebus_message::{Error, ErrorKind};
+use servicebus_settlement::Retries;
 use tokio::time::sleep;
 
 use super::wiring::Namespace;
@@ -21,6 +22,16 @@ pub(super) struct Retry {
 impl Retry {
     pub(super) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
         Self { namespace, max_retries, delay }
+    }
+
+    /// The same settings, for a settlement by lock token.
+    pub(super) fn for_settling(&self) -> Retries {
+        Retries {
+            max: self.max_retries,
+            first_pause: self.delay,
+            longest_pause: LONGEST_PAUSE,
+            busy_pause: self.delay.saturating_mul(3).min(LONGEST_PAUSE),
+        }
     }
 
     /// For what may be repeated even though it may have taken effect.
@@ -92,7 +103,7 @@ impl Retry {
 }
 
 /// A later attempt that failed must not hide an earlier one that may have worked.
-pub(super) fn keeping_doubt(doubt: Option<Error>, error: Error) -> Error {
+fn keeping_doubt(doubt: Option<Error>, error: Error) -> Error {
     match doubt {
         Some(doubt) if !is_in_doubt(&error) => {
             let text = format!("{doubt}; trying again failed: {error}");
@@ -102,6 +113,6 @@ pub(super) fn keeping_doubt(doubt: Option<Error>, error: Error) -> Error {
     }
 }
 
-pub(super) fn is_in_doubt(error: &Error) -> bool {
+fn is_in_doubt(error: &Error) -> bool {
     error.kind() == ErrorKind::OutcomeUnknown
 }

@@ -1,20 +1,22 @@
 //! How a receiver settles: on the message's link while that lives, and else by lock token.
 
 use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use servicebus_message::{Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
-    AbandonOptions, DeadLetterOptions, DeferOptions, DeliveryId, Link, Outcome, Settler,
+    AbandonOptions, DeadLetterOptions, DeferOptions, DeliveryId, Holder, Link, Outcome, Settlement,
+    Settler, was_never_sent,
 };
 use servicebus_tracing_glue::{Operation, Subject};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Receiver;
-use super::receiver::session_lock_lost;
-use super::retry::{is_in_doubt, keeping_doubt};
+use crate::pipeline::operation_of;
 
 /// Twice the longest lock. A message that is still locked after this is settled by its token.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
@@ -73,7 +75,7 @@ impl OnLink {
 impl Receiver {
     /// Removes the message.
     pub async fn complete(&self, message: &ReceivedMessage) -> Result<(), Error> {
-        self.settle(message, Operation::Complete, Outcome::Complete).await
+        self.settle(message, Outcome::Complete).await
     }
 
     /// Makes the message available again, and raises its delivery count.
@@ -87,7 +89,7 @@ impl Receiver {
         message: &ReceivedMessage,
         options: AbandonOptions,
     ) -> Result<(), Error> {
-        self.settle(message, Operation::Abandon, Outcome::Abandon(options)).await
+        self.settle(message, Outcome::Abandon(options)).await
     }
 
     /// Sets the message aside, for [`receive_deferred`](Self::receive_deferred) alone to get.
@@ -101,7 +103,7 @@ impl Receiver {
         message: &ReceivedMessage,
         options: DeferOptions,
     ) -> Result<(), Error> {
-        self.settle(message, Operation::Defer, Outcome::Defer(options)).await
+        self.settle(message, Outcome::Defer(options)).await
     }
 
     /// Moves the message to the dead-letter queue. A string is taken as the reason.
@@ -110,14 +112,14 @@ impl Receiver {
         message: &ReceivedMessage,
         options: impl Into<DeadLetterOptions>,
     ) -> Result<(), Error> {
-        self.settle(message, Operation::DeadLetter, Outcome::DeadLetter(options.into())).await
+        self.settle(message, Outcome::DeadLetter(options.into())).await
     }
 
     /// Makes the message available again, and leaves its delivery count as it is.
     ///
     /// This works only while the link that delivered the message lives.
     pub async fn release(&self, message: &ReceivedMessage) -> Result<(), Error> {
-        self.settle(message, Operation::Release, Outcome::Release).await
+        self.settle(message, Outcome::Release).await
     }
 
     /// Extends the message's lock, and gives its new end by the broker's clock.
@@ -133,33 +135,26 @@ impl Receiver {
         self.0.telemetry.observe(Operation::RenewMessageLock, subject, renewing).await
     }
 
-    async fn settle(
-        &self,
-        message: &ReceivedMessage,
-        operation: Operation,
-        outcome: Outcome,
-    ) -> Result<(), Error> {
+    async fn settle(&self, message: &ReceivedMessage, outcome: Outcome) -> Result<(), Error> {
         let (token, management) = (lock_token(message)?, self.management()?);
+        let (client, operation) = (&self.0.client, operation_of(&outcome));
+        let is_fetched = self.0.held.lock().fetched.contains(&token);
+        let settlement = Settlement {
+            holder: if is_fetched { Holder::MessageLock } else { self.holder() },
+            token: Some(token),
+            settler: &*management,
+            retries: client.retry.for_settling(),
+            may_abandon: false,
+            throttled: &|| {},
+        };
+        let closed = || async {
+            let Err(closed) =
+                client.namespace.unless_closed(pending::<Result<Infallible, _>>()).await;
+            closed
+        };
         let settling = async {
-            let doubt = match self.settle_on_link(token, &outcome).await {
-                Some(Ok(())) => return Ok(()),
-                Some(Err(error)) if !self.may_use_token_after(&error, &outcome) => {
-                    return Err(self.explain(error));
-                }
-                Some(Err(error)) => Some(error).filter(is_in_doubt),
-                None if self.0.holds_session && !self.0.held.lock().fetched.contains(&token) => {
-                    let text = "the message is settled already, or has gone back with its session";
-                    return Err(Error::new(ErrorKind::SessionLockLost, text));
-                }
-                None => None,
-            };
-            if !self.is_service_bus() {
-                let text = "the message is settled already, or has gone back with its link";
-                return Err(Error::new(ErrorKind::LockLost, text));
-            }
-            // A token settles once, so repeating a settlement that did arrive can only fail.
-            let by_token = self.0.client.retry.run(|| management.settle(token, &outcome));
-            by_token.await.map_err(|error| keeping_doubt(doubt, error))?;
+            let on_link = self.settle_on_link(token, &outcome).await;
+            settlement.confirm(outcome, on_link, closed).await?;
             self.0.held.lock().fetched.remove(&token);
             Ok(())
         };
@@ -171,33 +166,10 @@ impl Receiver {
         let delivery = self.0.held.lock().deliveries.remove(&token)?;
         let answer = delivery.link.upgrade()?.settle(delivery.id, outcome);
         let result = answer.await;
-        let was_refused_here = |error: &Error| {
-            matches!(error.kind(), ErrorKind::InvalidArgument | ErrorKind::Unsupported)
-                && error.condition().is_none()
-        };
-        if result.as_ref().is_err_and(was_refused_here) {
+        if result.as_ref().is_err_and(was_never_sent) {
             self.0.held.lock().deliveries.insert(token, delivery);
         }
         Some(result)
-    }
-
-    fn may_use_token_after(&self, error: &Error, outcome: &Outcome) -> bool {
-        *outcome != Outcome::Release
-            && match error.kind() {
-                ErrorKind::Busy => true,
-                ErrorKind::Connection | ErrorKind::OutcomeUnknown => self.locks_outlive_links(),
-                _ => false,
-            }
-    }
-
-    fn explain(&self, error: Error) -> Error {
-        match error.kind() {
-            ErrorKind::Connection if self.0.holds_session => session_lock_lost(error),
-            ErrorKind::Connection if !self.is_service_bus() => {
-                Error::new(ErrorKind::LockLost, error.to_string())
-            }
-            _ => error,
-        }
     }
 }
 

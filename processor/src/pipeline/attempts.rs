@@ -4,28 +4,22 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use servicebus_message::Error;
-use servicebus_settlement::{Rules, Verdict};
+use servicebus_settlement::{Decision, Ending, Failure, Outcome};
 use servicebus_tracing_glue::ProcessSpan;
 use tokio::time::{sleep, timeout};
 
-use super::user_code::{Ready, UserCode, error_type};
+use super::{
+    Held,
+    processing::{Processing, undecided},
+    user_code::{Ready, UserCode, error_type},
+};
 use crate::{
     ErrorContext, ErrorSource, HealthState, MessageContext,
     context::SharedError,
     lifecycle::{Event, JobId},
 };
 
-/// How a job's user code ended.
-pub(super) enum Conclusion {
-    /// The handler has run for the last time, and failed with this error or succeeded.
-    Ran(Option<SharedError>),
-    /// The wait for a retry, or for a tower service, was cut short.
-    Interrupted,
-    /// The circuit breaker's probe failed, which is no fault of the message.
-    ProbeFailed,
-    CutOff,
-}
-
+#[derive(Clone, Copy)]
 enum Waited {
     ToTheEnd,
     UntilStopped,
@@ -41,25 +35,25 @@ pub(super) struct Attempts<'a> {
 }
 
 impl Attempts<'_> {
-    /// Leaves in `contexts` the messages of the last attempt.
-    pub(super) async fn run(&self, contexts: &mut Vec<MessageContext>) -> Conclusion {
-        loop {
+    /// Runs the handler until the end of every message is decided.
+    pub(super) async fn run(&self, messages: &mut [Processing]) {
+        while undecided(messages).next().is_some() {
             let handler = tokio::select! {
                 biased;
                 handler = self.user_code.ready() => handler,
-                () = self.waited_too_long() => return Conclusion::Interrupted,
+                () = self.waited_too_long() => {
+                    return undecided(messages).for_each(|it| it.decide(Ending::Interrupted));
+                }
             };
-            contexts.retain(is_open);
+            undecided(messages).for_each(Processing::leave_unless_ours);
+            let contexts: Vec<_> = messages.iter().filter_map(Processing::context).collect();
             if contexts.is_empty() {
-                return Conclusion::Ran(None);
+                return;
             }
-            let Err(error) = self.attempt(handler, contexts).await else {
-                return Conclusion::Ran(None);
-            };
-            if let Some(conclusion) = Box::pin(self.failed(error, contexts)).await {
-                return conclusion;
+            match self.attempt(handler, &contexts).await {
+                Ok(()) => undecided(messages).for_each(|it| it.decide(Ending::Succeeded)),
+                Err(error) => Box::pin(self.failed(error, &contexts, messages)).await,
             }
-            contexts.iter_mut().for_each(|context| context.attempt += 1);
         }
     }
 
@@ -76,68 +70,71 @@ impl Attempts<'_> {
         let result = tokio::select! {
             biased;
             result = self.user_code.handle(handler, self.job, contexts) => result,
-            Some(loss) = all_lost(contexts), if cancels => {
+            Some(loss) = all_lost(contexts.iter().map(|it| &it.held)), if cancels => {
                 return Err(Arc::new(loss.context("cancelled")));
             }
         };
         if pipeline.options.circuit_breaker.is_some() {
-            let healthy = result.as_ref().err().is_none_or(|error| Rules::is_permanent(&**error));
+            let healthy = result.as_ref().err().is_none_or(|error| Failure::is_permanent(&**error));
             pipeline.tell(Event::Attempted { job: self.job, healthy });
         }
         result.map_err(SharedError::from)
     }
 
-    /// Reports the failure and waits out any delay. Without a conclusion, the handler runs again.
+    /// Reports the failure, decides what follows it for each message, and waits out any delay.
     async fn failed(
         &self,
         error: SharedError,
-        contexts: &mut Vec<MessageContext>,
-    ) -> Option<Conclusion> {
-        let pipeline = &self.user_code.pipeline;
-        let report = match contexts.as_slice() {
+        contexts: &[MessageContext],
+        messages: &mut [Processing],
+    ) {
+        let report = match contexts {
             [only] => only.held.error(only.held.source_of(&error), error.clone()),
-            _ => ErrorContext::shared(pipeline, ErrorSource::Handler, error.clone()),
+            _ => {
+                ErrorContext::shared(&self.user_code.pipeline, ErrorSource::Handler, error.clone())
+            }
         };
         let error_type = error_type(&report);
         self.user_code.report(report).await;
-        contexts.retain(is_open);
-        let first = contexts.first().filter(|_| pipeline.options.is_peek_lock());
-        let verdict = first.map(|first| pipeline.rules.judge(Some(&*error), first.attempt));
-        let failed_probe =
-            self.probe && pipeline.rules.auto_complete && !Rules::is_permanent(&*error);
-        let conclusion = match verdict {
-            Some(_) if failed_probe => Conclusion::ProbeFailed,
-            Some(Verdict::RunAgain(delay)) => match self.wait(delay, contexts).await {
-                Waited::ToTheEnd => return None,
-                Waited::UntilStopped => Conclusion::Interrupted,
-                // Released, a bad message would start again at 1 and open the breaker for ever.
-                Waited::UntilCircuitOpened | Waited::UntilLost => {
-                    Conclusion::Ran(Some(error.clone()))
-                }
-            },
-            Some(Verdict::AbandonAfter(delay)) => {
-                self.wait(delay, contexts).await;
-                Conclusion::Ran(Some(error.clone()))
-            }
-            _ => Conclusion::Ran(Some(error.clone())),
-        };
-        self.span.fail(error_type, &error);
-        Some(conclusion)
+        undecided(messages).for_each(Processing::leave_unless_ours);
+        for message in undecided(messages) {
+            let (attempt, probe) = (message.attempt, self.probe);
+            message.decide(Ending::Failed { error: &*error, attempt, probe });
+        }
+        self.wait(messages).await;
+        if undecided(messages).next().is_none() {
+            self.span.fail(error_type, &error);
+        }
     }
 
-    async fn wait(&self, delay: Duration, contexts: &mut Vec<MessageContext>) -> Waited {
-        contexts.iter().for_each(|context| context.held.keep_renewing());
+    /// Holds the messages whose decision has a delay, and then moves them on together.
+    async fn wait(&self, messages: &mut [Processing]) {
+        let Some(delay) = messages.iter().find_map(delay_of) else {
+            return;
+        };
+        let mut waiting: Vec<_> = messages.iter_mut().filter(|it| delay_of(it).is_some()).collect();
+        waiting.iter().for_each(|message| message.held.keep_renewing());
         let waited = tokio::select! {
             biased;
             state = self.paused() => match state {
                 HealthState::Stopped | HealthState::Closing => Waited::UntilStopped,
                 _ => Waited::UntilCircuitOpened,
             },
-            _ = all_lost(contexts) => Waited::UntilLost,
+            _ = all_lost(waiting.iter().map(|message| &message.held)) => Waited::UntilLost,
             () = sleep(delay) => Waited::ToTheEnd,
         };
-        contexts.retain(is_open);
-        waited
+        for message in &mut waiting {
+            match (message.decision.take(), waited) {
+                (Some(Decision::RunAgain(_)), Waited::ToTheEnd) => message.attempt += 1,
+                (Some(Decision::RunAgain(_)), Waited::UntilStopped) => {
+                    message.decide(Ending::Interrupted);
+                }
+                // Abandon it, so that its delivery count rises. A release would let a poison message
+                // reopen the breaker without end.
+                _ => message.decision = Some(Decision::Settle(Outcome::abandon())),
+            }
+            message.leave_unless_ours();
+        }
     }
 
     /// A message that waits for a tower service is handed back like one that waits for a slot.
@@ -156,11 +153,17 @@ impl Attempts<'_> {
     }
 }
 
-/// Whether the message is still ours to settle.
-fn is_open(context: &MessageContext) -> bool {
-    !context.held.is_claimed() && !context.held.is_forfeit()
+fn delay_of(message: &Processing) -> Option<Duration> {
+    match message.decision {
+        Some(Decision::RunAgain(delay) | Decision::AbandonAfter(delay)) => Some(delay),
+        _ => None,
+    }
 }
 
-async fn all_lost(contexts: &[MessageContext]) -> Option<Error> {
-    join_all(contexts.iter().map(|context| context.held.lost())).await.pop()
+async fn all_lost(messages: impl Iterator<Item = &Held>) -> Option<Error> {
+    let mut losses = Vec::new();
+    for held in messages {
+        losses.push(held.lost());
+    }
+    join_all(losses).await.pop()
 }

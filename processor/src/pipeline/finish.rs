@@ -1,4 +1,4 @@
-//! The end of a job: what becomes of each of its messages once user code has ended.
+//! The end of a job: it carries out what was decided about each message.
 
 use std::{
     sync::Arc,
@@ -7,164 +7,94 @@ use std::{
 
 use futures::future::join_all;
 use servicebus_message::Error;
-use servicebus_settlement::{AbandonOptions, Outcome, Verdict};
+use servicebus_settlement::{Decision, Ending, Holder, Outcome};
 use servicebus_tracing_glue::ProcessSpan;
 
 use super::{
-    Held, Pipeline,
-    attempts::Conclusion,
-    copies,
-    held::{Claim, closed_before_answer, removes},
+    Held, Pipeline, copies,
+    processing::Processing,
+    settle::{Claim, closed_before_answer},
     user_code::UserCode,
 };
 use crate::{
-    ErrorSource, MessageContext,
+    ErrorSource,
     lifecycle::{Event, Fate, JobId, Summary},
 };
 
 /// No calendar has trouble with this, and nobody waits for longer.
 const LONGEST_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// A message in a job. However the job ends, renewal ends too, unless the message is set aside.
-pub(super) struct Processing {
-    held: Held,
-    stays_locked: bool,
-}
-
-impl Processing {
-    pub(super) fn new(held: Held) -> Self {
-        Self { held, stays_locked: false }
-    }
-
-    fn set_aside(mut self) -> Held {
-        self.stays_locked = true;
-        self.held.clone()
-    }
-}
-
-impl Drop for Processing {
-    fn drop(&mut self) {
-        self.held.end_processing(self.stays_locked);
-    }
-}
-
-/// What is to be done with a message, unless its handler has settled it.
-enum Plan {
-    Settle(Outcome),
-    Reschedule(Duration),
-    Leave,
-    /// It stays locked, for the lifecycle to release.
-    SetAside,
-}
-
-/// What came of a message.
-enum Ended {
-    Confirmed(Outcome),
-    Unconfirmed,
-    Left,
-    SetAside(Held),
-}
-
 pub(super) struct Finish<'a> {
     pub(super) user_code: &'a UserCode,
     pub(super) job: JobId,
-    pub(super) conclusion: Conclusion,
+    /// Whether user code was cut off at the drain timeout.
+    pub(super) cut_off: bool,
     pub(super) span: Option<&'a ProcessSpan>,
 }
 
 impl Finish<'_> {
     /// Sends every settlement, lets credit follow them at once, and then waits for the answers.
-    ///
-    /// `last_attempt` has those of `messages` that the handler last ran on, in the same order.
-    pub(super) async fn run(
-        &self,
-        messages: Vec<Processing>,
-        last_attempt: &[MessageContext],
-    ) -> Summary<Held> {
-        let mut last_attempt = last_attempt.iter().peekable();
+    pub(super) async fn run(&self, messages: Vec<Processing>) -> Summary<Held> {
         let mut removing = true;
         let mut answers = Vec::with_capacity(messages.len());
         for message in messages {
-            let context = last_attempt.next_if(|context| context.held.is(&message.held));
-            let plan = self.plan(&message.held, context.map(MessageContext::attempt));
-            let (removes, answer) = self.begin(message, plan);
+            let (removes, answer) = self.begin(message);
             removing &= removes;
             answers.push(answer);
         }
-        let (job, cut_off) = (self.job, matches!(self.conclusion, Conclusion::CutOff));
+        let Self { job, cut_off, .. } = *self;
         self.pipeline().tell(Event::UserCodeEnded { job, removing, cut_off });
-        let mut summary = Summary::new(Fate::Removed);
-        let mut count = |ended| self.tally(&mut summary, ended);
         match answers.len() {
-            1 => count(answers.remove(0).await),
-            _ => join_all(answers).await.into_iter().for_each(count),
+            1 => answers.remove(0).await,
+            _ => join_all(answers).await.into_iter().fold(Summary::new(Fate::Removed), add),
         }
-        summary
     }
 
     fn pipeline(&self) -> &Pipeline {
         &self.user_code.pipeline
     }
 
-    /// `attempt` is missing for a message that was not in the handler's last call.
-    fn plan(&self, held: &Held, attempt: Option<u32>) -> Plan {
-        let Pipeline { rules, options, .. } = self.pipeline();
-        let verdict = match (&held.message, &self.conclusion, attempt) {
-            _ if !options.is_peek_lock() => Verdict::Leave,
-            (Err(error), ..) => rules.judge_malformed(error),
-            (_, _, None) => Verdict::Leave,
-            (_, Conclusion::Ran(error), Some(attempt)) => {
-                rules.judge(error.as_deref().map(|error| error as _), attempt)
-            }
-            (_, Conclusion::ProbeFailed, _) if options.sets_probes_aside() => {
-                return Plan::SetAside;
-            }
-            (_, Conclusion::ProbeFailed | Conclusion::Interrupted, _) => {
-                Verdict::Settle(Outcome::Release)
-            }
-            (_, Conclusion::CutOff, _) => Verdict::Settle(abandon()),
-        };
-        match verdict {
-            Verdict::Settle(outcome) => Plan::Settle(outcome),
-            Verdict::Reschedule(delay) => Plan::Reschedule(delay),
-            Verdict::Leave => Plan::Leave,
-            Verdict::RunAgain(_) | Verdict::AbandonAfter(_) => Plan::Settle(abandon()),
-        }
-    }
-
     /// Tells whether the message is on its way out of the entity, and gives the wait for its end.
-    fn begin(&self, message: Processing, plan: Plan) -> (bool, impl Future<Output = Ended>) {
-        let claim = message.held.take_claim(!matches!(plan, Plan::Leave));
-        let (removing, sent) = match (&claim, &plan) {
+    fn begin(&self, mut message: Processing) -> (bool, impl Future<Output = Summary<Held>>) {
+        let rules = &self.pipeline().rules;
+        let decision = match message.decision.take() {
+            // Only the cut-off ends a job while a handler runs or a retry waits.
+            None | Some(Decision::RunAgain(_) | Decision::AbandonAfter(_)) => {
+                rules.decide(Ending::CutOff)
+            }
+            Some(decision) => decision,
+        };
+        let claim = message.held.take_claim(decision != Decision::Leave);
+        let (removing, sent) = match (&claim, &decision) {
             (Claim::Handler { removing, .. }, _) => (*removing, None),
-            (Claim::Open, Plan::Settle(outcome)) => {
+            (Claim::Open, Decision::Settle(outcome)) => {
                 // Boxed, it is not copied along with every future that holds it.
                 let answer = Box::pin(message.held.settle(outcome.clone()));
-                (removes(outcome), Some((ErrorSource::of(outcome), answer)))
+                (outcome.removes(), Some((ErrorSource::of(outcome), answer)))
             }
-            _ => (!self.pipeline().options.is_peek_lock(), None),
+            _ => (rules.holder == Holder::Deleted, None),
         };
         let ended = async move {
-            let (source, result) = match (sent, claim, plan) {
+            let (source, result) = match (sent, claim, decision) {
                 (Some((source, answer)), ..) => (source, answer.await),
                 (_, Claim::Handler { answer, .. }, _) => {
                     let result = answer.await.unwrap_or_else(|_| Err(closed_before_answer()));
-                    return result.map_or(Ended::Unconfirmed, Ended::Confirmed);
+                    return self.settled(&result);
                 }
-                (_, _, Plan::Reschedule(delay)) => {
+                (_, _, Decision::Reschedule(delay)) => {
                     Box::pin(self.reschedule(&message.held, delay)).await
                 }
-                (_, _, Plan::SetAside) => return Ended::SetAside(message.set_aside()),
-                _ => return self.leave(&message.held),
-            };
-            match result {
-                Ok(outcome) => Ended::Confirmed(outcome),
-                Err(error) => {
-                    self.span.inspect(|span| span.fail(error.kind().as_str(), &error));
-                    Box::pin(self.report(&message.held, source, error)).await;
-                    Ended::Unconfirmed
+                (_, _, Decision::SetAside) => {
+                    let set_aside = vec![message.keep()];
+                    return Summary { set_aside, ..Summary::new(Fate::Unsettled) };
                 }
+                _ => return self.left(&message.held),
+            };
+            if let Err(error) = &result {
+                self.span.inspect(|span| span.fail(error.kind().as_str(), error));
+                Box::pin(self.report(&message.held, source, error.clone())).await;
             }
+            self.settled(&result)
         };
         (removing, ended)
     }
@@ -186,22 +116,10 @@ impl Finish<'_> {
             Err(error) => {
                 self.report(held, ErrorSource::Abandon, error.context("scheduling the retry"))
                     .await;
-                abandon()
+                Outcome::abandon()
             }
         };
         (ErrorSource::of(&outcome), held.settle(outcome).await)
-    }
-
-    fn leave(&self, held: &Held) -> Ended {
-        let is_lost = match self.pipeline().options.is_peek_lock() {
-            true => held.is_forfeit(),
-            false => held.message.is_err() || matches!(self.conclusion, Conclusion::CutOff),
-        };
-        if is_lost {
-            self.pipeline().counters.lost.raise();
-            return Ended::Unconfirmed;
-        }
-        Ended::Left
     }
 
     /// Past the drain timeout no more user code starts in a job, so the error takes the queue.
@@ -213,29 +131,46 @@ impl Finish<'_> {
         }
     }
 
-    fn tally(&self, summary: &mut Summary<Held>, ended: Ended) {
-        match (&self.conclusion, &ended) {
-            (Conclusion::CutOff, _) => summary.cut_off += 1,
-            (_, Ended::Confirmed(Outcome::Release)) => summary.released += 1,
-            (_, Ended::SetAside(_)) => {}
-            _ => summary.finished += 1,
-        }
-        let fate = match ended {
-            _ if !self.pipeline().options.is_peek_lock() => Fate::Removed,
-            Ended::Confirmed(Outcome::Abandon(_)) => Fate::Returned,
-            Ended::Confirmed(Outcome::Release) | Ended::Left => Fate::Unsettled,
-            Ended::Confirmed(_) => Fate::Removed,
-            Ended::Unconfirmed => Fate::Unconfirmed,
-            Ended::SetAside(held) => {
-                summary.set_aside.push(held);
-                Fate::Unsettled
+    fn settled(&self, answer: &Result<Outcome, Error>) -> Summary<Held> {
+        match answer {
+            Ok(Outcome::Release) if !self.cut_off => {
+                Summary { released: 1, ..Summary::new(Fate::Unsettled) }
             }
+            Ok(Outcome::Release) => self.ended(Fate::Unsettled),
+            Ok(Outcome::Abandon(_)) => self.ended(Fate::Returned),
+            Ok(_) => self.ended(Fate::Removed),
+            Err(_) => self.ended(Fate::Unconfirmed),
+        }
+    }
+
+    fn left(&self, held: &Held) -> Summary<Held> {
+        let (is_lost, fate) = match self.pipeline().rules.holder {
+            Holder::Deleted => (held.message.is_err() || self.cut_off, Fate::Removed),
+            _ if held.is_forfeit() => (true, Fate::Unconfirmed),
+            _ => (false, Fate::Unsettled),
         };
-        summary.unconfirmed += usize::from(fate == Fate::Unconfirmed);
-        summary.fate = summary.fate.max(fate);
+        if is_lost {
+            self.pipeline().counters.lost.raise();
+        }
+        self.ended(fate)
+    }
+
+    fn ended(&self, fate: Fate) -> Summary<Held> {
+        Summary {
+            finished: usize::from(!self.cut_off),
+            cut_off: usize::from(self.cut_off),
+            unconfirmed: usize::from(fate == Fate::Unconfirmed),
+            ..Summary::new(fate)
+        }
     }
 }
 
-fn abandon() -> Outcome {
-    Outcome::Abandon(AbandonOptions::new())
+fn add(mut sum: Summary<Held>, one: Summary<Held>) -> Summary<Held> {
+    sum.fate = sum.fate.max(one.fate);
+    sum.finished += one.finished;
+    sum.cut_off += one.cut_off;
+    sum.released += one.released;
+    sum.unconfirmed += one.unconfirmed;
+    sum.set_aside.extend(one.set_aside);
+    sum
 }

@@ -2,7 +2,7 @@
 //!
 //! In the order in which a message meets them: [`links`] reads it off a [`channel`] and makes it a
 //! [`held`] message under a [`renewal`]. The [`supervisor`] dispatches it as a [`job`], which makes
-//! [`attempts`] with the [`user_code`] and then settles it in [`finish`].
+//! [`attempts`] with the [`user_code`] and then, in [`finish`], has it [`settle`]d.
 
 mod attempts;
 mod channel;
@@ -13,7 +13,9 @@ mod held;
 mod job;
 mod links;
 mod origin;
+mod processing;
 mod renewal;
+mod settle;
 mod supervisor;
 mod user_code;
 
@@ -21,7 +23,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use servicebus_message::Entity;
-use servicebus_settlement::{Rules, Source};
+use servicebus_settlement::{Holder, Rules, Source};
 use servicebus_tracing_glue::EntityTelemetry;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +31,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use channel::Channel;
 pub(crate) use held::Held;
 pub(crate) use origin::{Origin, Schedule, Wiring};
+pub(crate) use settle::operation_of;
 
 use crate::{
     CloseReport, ErrorContext, Health, HealthState,
@@ -53,7 +56,7 @@ pub(crate) struct Pipeline {
     pub(crate) options: Options,
     /// Notified whenever the health may have changed, its counts too.
     pub(crate) progress: Notify,
-    rules: Rules,
+    pub(crate) rules: Rules,
     source: Arc<dyn Source>,
     schedule: Schedule,
     telemetry: EntityTelemetry,
@@ -103,10 +106,14 @@ impl Pipeline {
             namespace: wiring.namespace,
             progress: Notify::new(),
             rules: Rules {
+                holder: Holder::of(
+                    options.receive_mode,
+                    options.sessions,
+                    wiring.source.is_service_bus(),
+                ),
                 auto_complete: options.auto_complete,
-                link_holds_lock: options.sessions || !wiring.source.is_service_bus(),
                 in_dead_letter_queue: entity.is_dead_letter_queue(),
-                retry: options.retry,
+                retry: options.retry.into_iter().collect(),
             },
             options,
             source: wiring.source,

@@ -60,7 +60,7 @@ async fn a_throttled_settlement_is_retried_by_token_and_holds_intake_back() {
 
     rig.pass(secs(13)).await;
     let pauses = rig.times_of("complete 1");
-    assert!(pauses.windows(2).all(|pair| pair[1] - pair[0] >= ms(100)), "{pauses:?}");
+    assert!(pauses.windows(2).all(|pair| pair[1] - pair[0] >= secs(2)), "{pauses:?}");
     assert_eq!((processor.health().state, processor.health().completed), (HealthState::Running, 2));
     assert_eq!((rig.running(), rig.reported()), ("3".into(), vec![]));
 }
@@ -85,7 +85,7 @@ async fn a_lost_lock_after_an_unanswered_attempt_is_reported_as_unknown() {
         rig.world().faults.settle.extend(unanswered.into_iter().chain([LockLost]).map(error));
         rig.end("1", End::Ok).await;
 
-        rig.pass(secs(2)).await;
+        rig.pass(secs(4)).await;
         assert_eq!(rig.reported(), [(Source::Complete, OutcomeUnknown)]);
         assert_eq!((processor.health().completed, processor.health().lost), (0, 0));
     }
