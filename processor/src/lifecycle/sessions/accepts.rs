@@ -10,9 +10,12 @@ use tokio::time::Instant;
 
 use crate::lifecycle::{Action, LinkId, intake::Step};
 
-/// Enough waits at once to hide the round trips of many short sessions, and few enough for the
-/// service's limit on concurrent receives.
-const MAX_PENDING: usize = 16;
+/// How many accepts may wait at once while free sessions are scarce.
+const MIN_WINDOW: usize = 16;
+/// The service allows 5,000 concurrent receives on an entity, for all of its consumers together.
+const MAX_WINDOW: usize = 256;
+/// A session that is granted so soon was free already, and there may be more.
+const PROMPT_GRANT: Duration = Duration::from_secs(1);
 /// A broker that answers "none free" at once must not be asked in a tight loop.
 const NONE_FREE_PERIOD: Duration = Duration::from_millis(100);
 const HELD_ELSEWHERE_PAUSE: Duration = Duration::from_secs(1);
@@ -21,6 +24,9 @@ const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Accepts {
     pending: HashMap<LinkId, (Target, Instant)>,
+    /// How many accepts may be pending. Each prompt grant adds one, so it doubles with every round
+    /// trip through a backlog of sessions.
+    window: usize,
     wanted: Wanted,
 }
 
@@ -38,7 +44,7 @@ impl Accepts {
             Some(_) => Wanted::Named(BTreeMap::new(), 0),
             None => Wanted::Any { not_before: now },
         };
-        let mut accepts = Self { pending: HashMap::new(), wanted };
+        let mut accepts = Self { pending: HashMap::new(), window: MIN_WINDOW, wanted };
         for name in names.unwrap_or_default() {
             accepts.ask_again(Target::Session(name.clone()), now);
         }
@@ -67,16 +73,19 @@ impl Accepts {
         None
     }
 
-    /// After a fault one attempt at a time tests the way. Those from before it show nothing.
+    /// After a failure, allow one pending accept. Accepts that began before the failure do not count.
     fn has_room<M>(&self, step: &Step<M>) -> bool {
         match step.recovery.is_sound(step.now) {
-            true => self.pending.len() < MAX_PENDING,
+            true => self.pending.len() < self.window,
             false => !self.pending.keys().any(|link| step.recovery.is_current(*link)),
         }
     }
 
-    pub(super) fn granted(&mut self, link: LinkId) {
-        self.pending.remove(&link);
+    pub(super) fn granted(&mut self, link: LinkId, now: Instant) {
+        if let Some((_, asked)) = self.pending.remove(&link) {
+            let window = if now < asked + PROMPT_GRANT { self.window + 1 } else { self.window - 1 };
+            self.window = window.clamp(MIN_WINDOW, MAX_WINDOW);
+        }
     }
 
     pub(super) fn failed(&mut self, link: LinkId, now: Instant) {
@@ -97,6 +106,7 @@ impl Accepts {
     }
 
     fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {
+        self.window = MIN_WINDOW;
         if let Some((target, asked)) = self.pending.remove(&link) {
             self.ask_again(target, when(asked));
         }

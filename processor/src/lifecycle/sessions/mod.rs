@@ -6,7 +6,7 @@
 mod accepts;
 mod session;
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use servicebus_message::{Error, ErrorKind};
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ use session::{Session, Standing};
 
 pub(super) struct SessionIntake<M> {
     accepts: Accepts,
-    held: HashMap<LinkId, Entry<M>>,
+    held: BTreeMap<LinkId, Entry<M>>,
     /// A session that is lost can be granted again while its old handler still runs.
     holdings_by_name: HashMap<String, VecDeque<LinkId>>,
     touched: BTreeSet<LinkId>,
@@ -44,7 +44,7 @@ impl<M> SessionIntake<M> {
     pub(super) fn new(names: Option<&[String]>, now: Instant) -> Self {
         Self {
             accepts: Accepts::new(names, now),
-            held: HashMap::new(),
+            held: BTreeMap::new(),
             holdings_by_name: HashMap::new(),
             touched: BTreeSet::new(),
             lacking_credit: BTreeSet::new(),
@@ -116,7 +116,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
         match result {
             Ok(name) => {
                 let name = name.unwrap_or_default();
-                self.accepts.granted(link);
+                self.accepts.granted(link, step.now);
                 self.holdings_by_name.entry(name.clone()).or_default().push_back(link);
                 let session = Session::new(name, link, step.now);
                 self.held.insert(link, Entry { session, timer: None, place: None });
