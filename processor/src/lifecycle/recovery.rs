@@ -10,6 +10,8 @@ use tokio::time::Instant;
 use super::LinkId;
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
+/// The least rest after "server busy", as the service asks for.
+const BUSY_BACK_OFF: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub(super) enum Status {
@@ -102,6 +104,10 @@ impl Recovery {
         }
         let delay = match self.failures {
             _ if !error.is_transient() => self.monitor_interval,
+            failures if error.kind() == ErrorKind::Busy => {
+                let longest = self.monitor_interval.max(2 * BUSY_BACK_OFF);
+                back_off(BUSY_BACK_OFF, longest, failures.saturating_add(1))
+            }
             0 => Duration::ZERO,
             failures => back_off(FIRST_BACK_OFF, self.monitor_interval, failures),
         };
