@@ -111,7 +111,7 @@ impl Consumer {
             return Err(cause.as_str().into());
         }
         let report = report?;
-        if !report.is_clean() {
+        if report.cut_off + report.lost + report.unconfirmed > 0 {
             let (cut_off, unconfirmed) = (messages(report.cut_off), report.unconfirmed);
             say(format!("cut off {cut_off} and left {unconfirmed} unconfirmed; expect them again"));
         }
@@ -121,7 +121,7 @@ impl Consumer {
 
 fn report(error: &ErrorContext) {
     let is_outage = matches!(error.source(), ErrorSource::Receive | ErrorSource::AcceptSession)
-        && error.kind() != ErrorKind::InvalidEncoding;
+        && !matches!(error.kind(), ErrorKind::InvalidEncoding | ErrorKind::OutcomeUnknown);
     match error.message() {
         Some(message) if error.source() == ErrorSource::Handler => {
             let (id, delivery) =

@@ -24,23 +24,30 @@ pub struct CloseReport {
     pub lost: usize,
     /// The broker did not confirm their settlement or release, so they may be delivered again.
     pub unconfirmed: usize,
+    /// In receive-and-delete mode, the unused credit of links that ended before their drain did. Up
+    /// to so many messages may have been deleted without arriving.
+    pub possibly_lost: usize,
 }
 
 impl CloseReport {
-    /// Whether nothing was cut off, lost or left unconfirmed.
+    /// Whether nothing was cut off, lost, possibly lost or left unconfirmed.
     pub fn is_clean(&self) -> bool {
-        self.cut_off + self.lost + self.unconfirmed == 0
+        self.cut_off + self.lost + self.unconfirmed + self.possibly_lost == 0
     }
 }
 
 impl fmt::Display for CloseReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { finished, released, cut_off, lost, unconfirmed } = self;
+        let Self { finished, released, cut_off, lost, unconfirmed, possibly_lost } = self;
         write!(
             f,
             "{finished} finished, {released} released, {cut_off} cut off, {lost} lost, \
              {unconfirmed} unconfirmed"
-        )
+        )?;
+        if *possibly_lost > 0 {
+            write!(f, ", up to {possibly_lost} possibly lost")?;
+        }
+        Ok(())
     }
 }
 

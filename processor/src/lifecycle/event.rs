@@ -86,6 +86,11 @@ pub(crate) enum Action<M> {
     HandBack(M),
     /// Let go of a message without settling it. A session's returns when its link closes.
     Discard(M),
+    /// A link ended undrained, and up to so many deleted messages may have been on their way.
+    PossiblyLost {
+        messages: usize,
+        cause: Option<Error>,
+    },
     /// End all user code.
     CutOff,
     /// As many messages as were asked for have been processed.

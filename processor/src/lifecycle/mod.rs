@@ -169,6 +169,7 @@ impl<M: Send + 'static> Lifecycle<M> {
         if let Some((stage, _)) = stage {
             self.close(stage, now);
         }
+        self.count_possibly_lost();
         actions.append(&mut self.actions);
         let breaker_due = self.breaker.as_ref().and_then(Breaker::deadline);
         let stage_due = stage.and_then(|(_, end)| end);
@@ -316,6 +317,17 @@ impl<M: Send + 'static> Lifecycle<M> {
             true => report.released += discarded,
             false => report.lost += discarded,
         });
+    }
+
+    fn count_possibly_lost(&mut self) {
+        let Some(closing) = &mut self.closing else {
+            return;
+        };
+        for action in &self.actions {
+            if let Action::PossiblyLost { messages, .. } = action {
+                closing.report.possibly_lost += messages;
+            }
+        }
     }
 
     fn tally(&mut self, count: impl FnOnce(&mut CloseReport)) {

@@ -31,9 +31,9 @@ impl<M> PlainIntake<M> {
         Self { link: Link::Absent, links: 0, waiting: VecDeque::new() }
     }
 
-    fn close_link(&mut self, step: &mut Step<M>) {
+    fn close_link(&mut self, cause: Option<&Error>, step: &mut Step<M>) {
         if let Link::Open(credit) = &self.link {
-            step.actions.push(Action::Close(credit.link));
+            credit.close(cause, step);
             self.link = Link::Absent;
         }
     }
@@ -85,10 +85,10 @@ impl<M> PlainIntake<M> {
             credit.raise_to(demand.appetite.saturating_sub(waiting), step);
             let next = credit.watch(step);
             // Until credit is wanted again, the link is still the best way to settle and release.
-            if !credit.is_drain_ignored() || demand.room <= waiting {
+            if credit.is_flowing() || credit.is_draining() || demand.room <= waiting {
                 return next;
             }
-            self.close_link(step);
+            self.close_link(None, step);
         }
         if !demand.running || matches!(self.link, Link::Opening) {
             return None;
@@ -106,7 +106,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
     fn opened(&mut self, link: LinkId, result: Result<Option<String>, Error>, step: &mut Step<M>) {
         match result {
             Ok(_) => {
-                self.link = Link::Open(Credit::new(link, step.now));
+                self.link = Link::Open(Credit::new(link, step));
                 self.links += 1;
                 step.link_works(link);
             }
@@ -133,7 +133,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
             (LinkNews::Drained, Some(credit)) => credit.drained(),
             (LinkNews::ProbeAnswered, Some(credit)) => credit.probe_answered(step.now),
             (LinkNews::Failed(error), Some(_)) => {
-                self.close_link(step);
+                self.close_link(Some(&error), step);
                 step.link_failed(link, error);
             }
             (LinkNews::Closed, _) => {
@@ -179,7 +179,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
     }
 
     fn close_links(&mut self, step: &mut Step<M>) {
-        self.close_link(step);
+        self.close_link(None, step);
     }
 
     fn links(&self) -> usize {

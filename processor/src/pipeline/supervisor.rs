@@ -172,6 +172,7 @@ impl Supervisor {
             Action::Dispatch(job) => drop(self.dispatched.unbounded_send(job)),
             Action::HandBack(held) => self.links.hand_back(held),
             Action::Discard(held) => held.discard(),
+            Action::PossiblyLost { messages, cause } => self.possibly_lost(messages, cause),
             Action::CutOff => self.pipeline.cut_off.cancel(),
             Action::Exhausted => drop(self.pipeline.wish(Wish::Close)),
             Action::Fault { error, routine } => self.fault(error, routine),
@@ -182,6 +183,16 @@ impl Supervisor {
                 tracing::info!(entity = self.pipeline.entity_path, "receiving again");
             }
         }
+    }
+
+    fn possibly_lost(&self, messages: usize, cause: Option<Error>) {
+        let why = match cause {
+            Some(cause) => format!("their link failed: {cause}"),
+            None => "the broker did not answer the drain of their link in time".to_owned(),
+        };
+        let text = format!("up to {messages} messages may have been deleted and lost, since {why}");
+        let error = Error::new(ErrorKind::OutcomeUnknown, text);
+        self.pipeline.report(ErrorContext::new(&self.pipeline, ErrorSource::Receive, error));
     }
 
     /// The service closes idle links and moves entities between nodes all the time, so the first

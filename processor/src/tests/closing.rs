@@ -9,7 +9,7 @@ fn report(
     lost: usize,
     unconfirmed: usize,
 ) -> CloseReport {
-    CloseReport { finished, released, cut_off, lost, unconfirmed }
+    CloseReport { finished, released, cut_off, lost, unconfirmed, possibly_lost: 0 }
 }
 
 #[tokio::test(start_paused = true)]

@@ -118,7 +118,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
                 let name = name.unwrap_or_default();
                 self.accepts.granted(link, step.now);
                 self.holdings_by_name.entry(name.clone()).or_default().push_back(link);
-                let session = Session::new(name, link, step.now);
+                let session = Session::new(name, link, step);
                 self.held.insert(link, Entry { session, timer: None, place: None });
                 self.touched.insert(link);
                 step.link_works(link);
@@ -155,7 +155,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
             LinkNews::ProbeAnswered => session.credit.probe_answered(step.now),
             LinkNews::Failed(error) => {
                 // One session's lost lock says nothing about the entity or the connection.
-                if session.link_failed(step) && error.kind() != ErrorKind::SessionLockLost {
+                if session.link_failed(&error, step) && error.kind() != ErrorKind::SessionLockLost {
                     step.link_failed(link, error);
                 }
             }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use servicebus_message::Error;
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
@@ -63,10 +64,10 @@ pub(super) struct Standing {
 }
 
 impl<M> Session<M> {
-    pub(super) fn new(name: String, link: LinkId, now: Instant) -> Self {
+    pub(super) fn new(name: String, link: LinkId, step: &Step<M>) -> Self {
         Self {
             name,
-            credit: Credit::new(link, now),
+            credit: Credit::new(link, step),
             waiting: VecDeque::new(),
             retiring: false,
             refused: false,
@@ -114,11 +115,11 @@ impl<M> Session<M> {
     }
 
     /// Tells whether the failure is news, and not the end of a link that we are closing.
-    pub(super) fn link_failed(&mut self, step: &mut Step<M>) -> bool {
+    pub(super) fn link_failed(&mut self, cause: &Error, step: &mut Step<M>) -> bool {
         let news = self.link == Link::Attached;
         if news {
-            self.detach(step);
-            self.link = Link::Failed;
+            self.credit.close(Some(cause), step);
+            (self.link, self.retiring) = (Link::Failed, true);
         }
         news
     }
@@ -131,7 +132,7 @@ impl<M> Session<M> {
         self.retiring = true;
         if self.link == Link::Attached {
             self.link = Link::Detaching;
-            step.actions.push(Action::Close(self.credit.link));
+            self.credit.close(None, step);
         }
     }
 
