@@ -54,14 +54,16 @@ impl Credit {
         self.status == Status::Flowing
     }
 
-    /// Whether a drain is still worth waiting for. A late one is only if it may bring messages that
-    /// the broker has deleted: locked ones come again.
+    /// Whether a drain is still worth waiting for. A late one is not for locked messages, which
+    /// come again.
     pub(super) fn is_draining(&self) -> bool {
-        match self.status {
-            Status::Draining => true,
-            Status::DrainLate => self.deletes && self.outstanding > 0,
-            Status::Flowing | Status::DrainIgnored => false,
-        }
+        self.status == Status::Draining || self.awaits_deleted()
+    }
+
+    /// Whether a drain may still bring messages that the broker has deleted.
+    pub(super) fn awaits_deleted(&self) -> bool {
+        let unanswered = matches!(self.status, Status::Draining | Status::DrainLate);
+        unanswered && self.deletes && self.outstanding > 0
     }
 
     pub(super) fn is_drain_ignored(&self) -> bool {

@@ -41,6 +41,14 @@ enum Link {
     Closed,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Idle {
+    No,
+    Since(Instant),
+    /// Silence may be a slow network or a large message. Only a drain shows that nothing is coming.
+    Draining,
+}
+
 pub(super) struct Session<M> {
     pub(super) name: String,
     pub(super) credit: Credit,
@@ -54,7 +62,7 @@ pub(super) struct Session<M> {
     work: Work,
     link: Link,
     turn: usize,
-    idle_since: Option<Instant>,
+    idle: Idle,
 }
 
 /// Where a session stands among the others.
@@ -75,7 +83,7 @@ impl<M> Session<M> {
             work: Work::None,
             link: Link::Attached,
             turn: 0,
-            idle_since: None,
+            idle: Idle::No,
         }
     }
 
@@ -137,7 +145,7 @@ impl<M> Session<M> {
     }
 
     pub(super) fn is_withdrawing(&self) -> bool {
-        self.link == Link::Detaching || self.link == Link::Attached && self.credit.is_draining()
+        self.link == Link::Detaching || self.link == Link::Attached && self.credit.awaits_deleted()
     }
 
     pub(super) fn is_finished(&self) -> bool {
@@ -201,19 +209,31 @@ impl<M> Session<M> {
         }
     }
 
-    /// Keeps up the credit, and gives the time at which the session counts as idle.
+    /// Keeps up the credit, and gives the time at which a silent session is drained.
     fn serve(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
-        if !self.retiring && demand.appetite > 0 {
-            self.credit.raise_to(self.wanted_credit(step), step);
+        if !self.has_no_work() {
+            self.idle = Idle::No;
         }
-        if self.retiring || !self.has_no_work() || self.credit.outstanding() == 0 {
-            self.idle_since = None;
+        let is_empty = self.idle == Idle::Draining && self.credit.is_flowing();
+        self.retiring |= is_empty || self.credit.is_drain_ignored();
+        if self.retiring || !self.credit.is_flowing() {
             return None;
         }
-        let since = *self.idle_since.get_or_insert(step.now);
+        if demand.appetite > 0 {
+            self.credit.raise_to(self.wanted_credit(step), step);
+        }
+        if !self.has_no_work() || self.credit.outstanding() == 0 {
+            return None;
+        }
+        let since = if let Idle::Since(since) = self.idle { since } else { step.now };
         let due = later(since, step.options.session_idle_timeout());
-        self.retiring = step.now >= due;
-        (!self.retiring).then_some(due)
+        if step.now < due {
+            self.idle = Idle::Since(since);
+            return Some(due);
+        }
+        self.idle = Idle::Draining;
+        self.credit.withdraw(step);
+        None
     }
 
     fn wanted_credit(&self, step: &Step<M>) -> usize {
