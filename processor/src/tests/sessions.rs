@@ -223,6 +223,6 @@ async fn a_named_session_is_taken_again_after_it_was_given_up() {
     let _processor = rig.start(rig.sessions().session_ids(["a"])).await;
     rig.pass(secs(5)).await;
     rig.send("a1");
-    rig.pass(secs(1)).await;
+    rig.pass(secs(10)).await;
     assert_eq!(rig.running(), "a1");
 }

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use servicebus_settlement::Target;
+use servicebus_settlement::{Target, back_off, later};
 use tokio::time::Instant;
 
 use crate::lifecycle::{Action, LinkId, intake::Step};
@@ -21,6 +21,18 @@ const NONE_FREE_PERIOD: Duration = Duration::from_millis(100);
 const HELD_ELSEWHERE_PAUSE: Duration = Duration::from_secs(1);
 /// A session's message returns uncharged after a refused settlement, so nothing else ends that loop.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
+/// The broker grants a named session whether it has messages or not, and bills for it.
+const FIRST_EMPTY_PAUSE: Duration = Duration::from_secs(1);
+
+/// How the holding of a session went, as far as the next accept is concerned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Holding {
+    Ordinary,
+    /// It ran dry without a single message.
+    Empty,
+    /// A settlement failed on a sound link, and so may well fail again.
+    Refused,
+}
 
 pub(super) struct Accepts {
     pending: HashMap<LinkId, (Target, Instant)>,
@@ -28,6 +40,8 @@ pub(super) struct Accepts {
     /// trip through a backlog of sessions.
     window: usize,
     wanted: Wanted,
+    /// How many holdings in a row have been empty, for each named session whose last one was.
+    empty_holdings: HashMap<String, u32>,
 }
 
 enum Wanted {
@@ -44,7 +58,12 @@ impl Accepts {
             Some(_) => Wanted::Named(BTreeMap::new(), 0),
             None => Wanted::Any { not_before: now },
         };
-        let mut accepts = Self { pending: HashMap::new(), window: MIN_WINDOW, wanted };
+        let mut accepts = Self {
+            pending: HashMap::new(),
+            window: MIN_WINDOW,
+            wanted,
+            empty_holdings: HashMap::new(),
+        };
         for name in names.unwrap_or_default() {
             accepts.ask_again(Target::Session(name.clone()), now);
         }
@@ -100,9 +119,18 @@ impl Accepts {
         self.retry(link, |_| now + HELD_ELSEWHERE_PAUSE);
     }
 
-    pub(super) fn given_up(&mut self, name: String, after_refusal: bool, now: Instant) {
-        let time = if after_refusal { now + REFUSAL_PAUSE } else { now };
-        self.ask_again(Target::Session(name), time);
+    pub(super) fn given_up<M>(&mut self, name: String, holding: Holding, step: &Step<M>) {
+        let empty_before = self.empty_holdings.remove(&name).unwrap_or(0);
+        let pause = match (holding, &self.wanted) {
+            (Holding::Refused, _) => REFUSAL_PAUSE,
+            (Holding::Empty, Wanted::Named(..)) => {
+                let empty = empty_before.saturating_add(1);
+                self.empty_holdings.insert(name.clone(), empty);
+                back_off(FIRST_EMPTY_PAUSE, step.options.monitor_interval, empty)
+            }
+            _ => Duration::ZERO,
+        };
+        self.ask_again(Target::Session(name), later(step.now, pause));
     }
 
     fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {

@@ -92,11 +92,11 @@ impl<M> SessionIntake<M> {
         mark(&mut self.withdrawing, link, session.is_withdrawing());
         if session.is_finished() {
             step.actions.push(Action::Forget(link));
-            self.remove(link, step.now);
+            self.remove(link, step);
         }
     }
 
-    fn remove(&mut self, link: LinkId, now: Instant) {
+    fn remove(&mut self, link: LinkId, step: &Step<M>) {
         let Some(Entry { session, .. }) = self.held.remove(&link) else {
             return;
         };
@@ -107,7 +107,7 @@ impl<M> SessionIntake<M> {
                 self.holdings_by_name.insert(session.name.clone(), holdings);
             }
         }
-        self.accepts.given_up(session.name, session.refused, now);
+        self.accepts.given_up(session.name, session.holding, step);
     }
 }
 

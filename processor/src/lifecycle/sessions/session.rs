@@ -6,6 +6,7 @@ use servicebus_message::Error;
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
+use super::accepts::Holding;
 use crate::lifecycle::{
     Action, Fate, Hook, LinkId,
     credit::Credit,
@@ -56,8 +57,7 @@ pub(super) struct Session<M> {
     pub(super) waiting: VecDeque<(u64, M)>,
     /// Whether it takes no new work, and is given up once its work is settled.
     pub(super) retiring: bool,
-    /// Whether a settlement failed on a sound link, and so may well fail again.
-    pub(super) refused: bool,
+    pub(super) holding: Holding,
     stage: Stage,
     work: Work,
     link: Link,
@@ -78,7 +78,7 @@ impl<M> Session<M> {
             credit: Credit::new(link, step),
             waiting: VecDeque::new(),
             retiring: false,
-            refused: false,
+            holding: Holding::Ordinary,
             stage: Stage::Accepted,
             work: Work::None,
             link: Link::Attached,
@@ -112,7 +112,9 @@ impl<M> Session<M> {
             Fate::Returned => step.options.prefetch_count > 0,
             Fate::Unsettled | Fate::Unconfirmed => true,
         };
-        self.refused |= fate == Fate::Unconfirmed && self.link == Link::Attached;
+        if fate == Fate::Unconfirmed && self.link == Link::Attached {
+            self.holding = Holding::Refused;
+        }
     }
 
     /// Tells whether it was the opening hook that ended.
@@ -215,6 +217,9 @@ impl<M> Session<M> {
             self.idle = Idle::No;
         }
         let is_empty = self.idle == Idle::Draining && self.credit.is_flowing();
+        if is_empty && self.turn == 0 {
+            self.holding = Holding::Empty;
+        }
         self.retiring |= is_empty || self.credit.is_drain_ignored();
         if self.retiring || !self.credit.is_flowing() {
             return None;
