@@ -127,7 +127,7 @@ impl<'a> Fields<'a> {
 
     pub(crate) fn item(&self, index: usize) -> Option<Item<'a>> {
         let mut field = self.encoded.get(self.starts[index] as usize..)?;
-        Item::reread(&mut field).filter(|item| !item.is_null())
+        Item::take(&mut field).filter(|item| !item.is_null())
     }
 
     pub(crate) fn value(&self, index: usize) -> Value {
@@ -166,12 +166,10 @@ pub(crate) fn write(out: &mut Vec<u8>, channel: u16, code: u8, fields: &[Value],
     let is_sasl = code >= code::SASL_MECHANISMS;
     out.extend([0, 0, 0, 0, 2, u8::from(is_sasl)]);
     out.extend(channel.to_be_bytes());
-    codec::encode_descriptor(code, out);
-    let count = fields.len() + usize::from(matches!(tail, Tail::Field(_)));
-    codec::encode_list(count, out, |out| {
-        fields.iter().for_each(|field| codec::encode(field, out));
+    codec::Writer::new(out).descriptor(code).list(|list| {
+        fields.iter().for_each(|field| _ = list.value(field));
         if let Tail::Field(encoded) = tail {
-            out.extend_from_slice(encoded);
+            list.raw(encoded);
         }
     });
     if let Tail::Payload(payload) = tail {

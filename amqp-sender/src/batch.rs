@@ -1,7 +1,7 @@
 //! Encoded messages, and batches of them that know their size on the wire.
 
 use bytes::Bytes;
-use servicebus_message::codec::{self, Section};
+use servicebus_message::codec::{Section, Writer};
 use servicebus_message::{Error, ErrorKind, Message, Value, names};
 
 /// The most messages that Service Bus takes in one batch.
@@ -44,14 +44,14 @@ impl Encoded {
             (Value::Symbol(names::VIA_PARTITION_KEY.into()), self.via_partition_key.clone()),
         ]);
         if !keys.is_empty() {
-            codec::encode_descriptor(Section::MessageAnnotations as u8, &mut out);
-            codec::encode(&Value::Map(keys), &mut out);
+            Writer::new(&mut out)
+                .descriptor(Section::MessageAnnotations as u8)
+                .value(&Value::Map(keys));
         }
         let mut fields = vec![Value::Null; GROUP_ID_FIELD + 1];
         fields[0] = self.message_id.clone();
         fields[GROUP_ID_FIELD] = self.session_id.clone();
-        codec::encode_descriptor(Section::Properties as u8, &mut out);
-        codec::encode(&Value::List(fields), &mut out);
+        Section::Properties.write(&fields, &mut Writer::new(&mut out));
         out
     }
 
@@ -204,8 +204,7 @@ impl Batch {
         let mut out = Vec::with_capacity(self.size_in_envelope);
         out.extend(self.messages.first().map(Encoded::envelope).unwrap_or_default());
         for message in &self.messages {
-            codec::encode_descriptor(Section::Data as u8, &mut out);
-            codec::encode_binary(&message.bytes, &mut out);
+            Writer::new(&mut out).descriptor(Section::Data as u8).binary(&message.bytes);
         }
         out.into()
     }

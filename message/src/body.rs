@@ -3,7 +3,7 @@ use serde::Deserialize;
 
 use crate::{
     Error, ErrorKind, Value,
-    codec::{self, Section, Sections},
+    codec::{Section, Sections, Writer},
 };
 
 /// A message's body, in one of AMQP's three kinds. Strings and bytes convert into `Data`.
@@ -29,15 +29,17 @@ impl Body {
 
     /// Those bytes as UTF-8 text, without the byte order mark that .NET programs may write.
     pub fn text(&self) -> Result<&str, Error> {
-        let text = str::from_utf8(self.slice()?)
-            .map_err(|error| invalid_body(format!("the body is not text: {error}")))?;
+        let text = str::from_utf8(self.slice()?).map_err(|error| {
+            invalid_body(format!("the body is not text: {error}")).with_source(error)
+        })?;
         Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
     }
 
     /// That text decoded as JSON.
     pub fn json<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
-        serde_json::from_str(self.text()?)
-            .map_err(|error| invalid_body(format!("the body is not the JSON expected: {error}")))
+        serde_json::from_str(self.text()?).map_err(|error| {
+            invalid_body(format!("the body is not the JSON expected: {error}")).with_source(error)
+        })
     }
 
     fn slice(&self) -> Result<&[u8], Error> {
@@ -68,25 +70,14 @@ impl Body {
         })
     }
 
-    pub(crate) fn write(&self, out: &mut Vec<u8>) {
+    pub(crate) fn write(&self, out: &mut Writer) {
         match self {
-            Self::Data(bytes) => {
-                codec::encode_descriptor(Section::Data as u8, out);
-                codec::encode_binary(bytes, out);
-            }
-            Self::Value(value) => {
-                codec::encode_descriptor(Section::Value as u8, out);
-                codec::encode(value, out);
-            }
+            Self::Data(bytes) => _ = out.descriptor(Section::Data as u8).binary(bytes),
+            Self::Value(value) => _ = out.descriptor(Section::Value as u8).value(value),
             // A message needs a body section, so no lists are sent as one empty list.
             Self::Sequence(lists) if lists.is_empty() => Self::Sequence(vec![vec![]]).write(out),
             Self::Sequence(lists) => {
-                for list in lists {
-                    codec::encode_descriptor(Section::Sequence as u8, out);
-                    codec::encode_list(list.len(), out, |out| {
-                        list.iter().for_each(|value| codec::encode(value, out));
-                    });
-                }
+                lists.iter().for_each(|list| Section::Sequence.write(list, out))
             }
         }
     }

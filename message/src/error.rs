@@ -1,3 +1,4 @@
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::{error, fmt, sync::Arc};
 
 /// Any error. Handlers return it, so `?` works on every error type.
@@ -128,18 +129,47 @@ impl ErrorKind {
 /// The error of every operation: a [kind](Self::kind) to match on, and a text that names the cause.
 ///
 /// Where the broker refused something, the text is the broker's own, with its tracking id.
+/// Where another error led to this one, such as an I/O error or a handler's,
+/// [`source`](error::Error::source) gives it with its type. The text tells of it too.
 #[derive(Clone, Debug)]
 pub struct Error {
     kind: ErrorKind,
     transient: bool,
     text: Arc<str>,
     condition: Option<Arc<str>>,
+    source: Option<Arc<dyn error::Error + Send + Sync>>,
 }
+
+// Nothing can change an error, and its source is only ever read.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}
 
 impl Error {
     /// An error of `kind` that displays as `text`.
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self { kind, transient: kind.is_transient(), text: text.into().into(), condition: None }
+        let (transient, text) = (kind.is_transient(), text.into().into());
+        Self { kind, transient, text, condition: None, source: None }
+    }
+
+    /// Keeps the error that led to this one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_source(self, source: impl Into<BoxError>) -> Self {
+        self.with_shared_source(source.into().into())
+    }
+
+    /// Keeps the error that led to this one, where others hold it too.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_shared_source(mut self, source: Arc<dyn error::Error + Send + Sync>) -> Self {
+        self.source = Some(source);
+        self
+    }
+
+    /// Whether the two are clones of one error, and not just alike.
+    #[doc(hidden)]
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.text, &other.text)
     }
 
     /// The error that a broker means by an AMQP `condition`. An unknown one is transient.
@@ -201,4 +231,8 @@ impl fmt::Display for Error {
     }
 }
 
-impl error::Error for Error {}
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        Some(self.source.as_deref()?)
+    }
+}

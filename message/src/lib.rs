@@ -8,13 +8,13 @@ mod entity;
 mod error;
 mod message;
 pub mod names;
+mod properties;
 mod received;
-pub mod time;
-mod value;
 
 pub use body::Body;
 pub use entity::Entity;
 pub use error::{BoxError, Error, ErrorKind};
 pub use message::Message;
+pub use properties::Properties;
 pub use received::{MessageState, ReceivedMessage};
-pub use value::{Properties, Value};
+pub use servicebus_amqp_proto::{Value, time};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::{Id, Message};
 use crate::{
     Body, Error, Properties, Value,
-    codec::{self, Item, Section, Sections},
+    codec::{Item, Section, Sections, Writer},
     time,
 };
 
@@ -31,12 +31,12 @@ impl Message {
             _ => 0,
         };
         let mut out = Vec::with_capacity(body_size + 256);
-        write_fields(Section::Header, &self.header_fields(), &mut out);
-        let (annotations, properties) = (&self.annotations, &self.properties);
-        write_named(Section::MessageAnnotations, annotations, codec::encode_symbol, &mut out);
-        write_fields(Section::Properties, &self.standard_fields(), &mut out);
-        write_named(Section::ApplicationProperties, properties, codec::encode_string, &mut out);
-        self.body.write(&mut out);
+        let sections = &mut Writer::new(&mut out);
+        Section::Header.write(&self.header_fields(), sections);
+        write_named(Section::MessageAnnotations, &self.annotations, sections);
+        Section::Properties.write(&self.standard_fields(), sections);
+        write_named(Section::ApplicationProperties, &self.properties, sections);
+        self.body.write(sections);
         out.extend_from_slice(&self.carried.footer);
         Ok(out.into())
     }
@@ -116,27 +116,16 @@ impl Message {
     }
 }
 
-fn write_fields(section: Section, fields: &[Value], out: &mut Vec<u8>) {
-    codec::encode_descriptor(section as u8, out);
-    codec::encode_list(fields.len(), out, |out| {
-        fields.iter().for_each(|field| codec::encode(field, out));
-    });
-}
-
-fn write_named(
-    section: Section,
-    named: &Properties,
-    write_name: fn(&str, &mut Vec<u8>),
-    out: &mut Vec<u8>,
-) {
+fn write_named(section: Section, named: &Properties, out: &mut Writer) {
     if named.is_empty() {
         return;
     }
-    codec::encode_descriptor(section as u8, out);
-    codec::encode_map(named.len(), out, |out| {
+    out.descriptor(section as u8).map(|map| {
         for (name, value) in named.iter() {
-            write_name(name, out);
-            codec::encode(value, out);
+            match section {
+                Section::ApplicationProperties => map.string(name).value(value),
+                _ => map.symbol(name).value(value),
+            };
         }
     });
 }

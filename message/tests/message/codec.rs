@@ -13,7 +13,7 @@ fn decoded(mut bytes: &[u8]) -> Result<Value, Error> {
 }
 
 fn refusal(mut bytes: &[u8]) -> String {
-    let error = codec::decode(&mut bytes).unwrap_err();
+    let error = Error::from(codec::decode(&mut bytes).unwrap_err());
     assert_eq!(error.kind(), ErrorKind::InvalidEncoding);
     error.to_string()
 }

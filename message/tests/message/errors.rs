@@ -38,3 +38,16 @@ fn the_brokers_own_text_is_kept() {
         "can't send: No such queue. TrackingId:42 (amqp:not-found)"
     );
 }
+
+#[test]
+fn the_cause_keeps_its_type() {
+    let error = servicebus_message::Body::from("{").json::<u8>().unwrap_err().context("can't bill");
+    let cause = std::error::Error::source(&error).unwrap();
+    assert_eq!(cause.downcast_ref::<serde_json::Error>().unwrap().line(), 1);
+}
+
+#[test]
+fn a_clone_is_told_from_an_error_that_reads_the_same() {
+    let [error, alike] = [(); 2].map(|()| Error::new(LockLost, "the lock is lost"));
+    assert!(error.clone().is_clone_of(&error) && !alike.is_clone_of(&error));
+}

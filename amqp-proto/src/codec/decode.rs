@@ -1,16 +1,16 @@
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{DATE_TIME_OFFSET, Item, TIME_SPAN, URI, code::*};
-use crate::{Error, Value};
+use super::{DATE_TIME_OFFSET, Item, Malformed, TIME_SPAN, URI, code::*};
+use crate::Value;
 
 /// Takes the value at the front of `input`.
-pub fn decode(input: &mut &[u8]) -> Result<Value, Error> {
+pub fn decode(input: &mut &[u8]) -> Result<Value, Malformed> {
     Ok(Item::read(input)?.to_value())
 }
 
 impl Item<'_> {
-    /// Builds the value. Text that is not valid Unicode gets U+FFFD in its place.
+    /// Builds a value that has been checked. Text that is not valid Unicode gets U+FFFD in its place.
     pub fn to_value(&self) -> Value {
         if let Some((descriptor, value)) = self.described() {
             return describe(descriptor, value.to_value());

@@ -1,9 +1,22 @@
+//! A message's sections, over the value codec of `servicebus-amqp-proto`.
+
 use std::ops::Range;
 
 use bytes::Bytes;
+pub use servicebus_amqp_proto::codec::*;
 
-use super::{Item, MAX_IMPLIED, invalid};
-use crate::Error;
+use crate::{Error, ErrorKind};
+
+#[cold]
+fn invalid(fault: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidEncoding, format!("invalid AMQP encoding: {fault}"))
+}
+
+impl From<Malformed> for Error {
+    fn from(fault: Malformed) -> Self {
+        invalid(fault).with_source(fault)
+    }
+}
 
 /// A kind of message section. As a `u8` it is the section's descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,28 +42,26 @@ pub enum Section {
     Footer,
 }
 
-const SECTIONS: [(Section, &str); 9] = [
-    (Section::Header, "amqp:header:list"),
-    (Section::DeliveryAnnotations, "amqp:delivery-annotations:map"),
-    (Section::MessageAnnotations, "amqp:message-annotations:map"),
-    (Section::Properties, "amqp:properties:list"),
-    (Section::ApplicationProperties, "amqp:application-properties:map"),
-    (Section::Data, "amqp:data:binary"),
-    (Section::Sequence, "amqp:amqp-sequence:list"),
-    (Section::Value, "amqp:amqp-value:*"),
-    (Section::Footer, "amqp:footer:map"),
+const SECTIONS: [Section; 9] = [
+    Section::Header,
+    Section::DeliveryAnnotations,
+    Section::MessageAnnotations,
+    Section::Properties,
+    Section::ApplicationProperties,
+    Section::Data,
+    Section::Sequence,
+    Section::Value,
+    Section::Footer,
 ];
 
 impl Section {
-    fn described_by(descriptor: Item<'_>) -> Option<Self> {
-        let found = match descriptor.as_u64() {
-            Some(code) => SECTIONS.iter().find(|(kind, _)| *kind as u64 == code),
-            None => {
-                let symbol = descriptor.as_str()?;
-                SECTIONS.iter().find(|(_, name)| *name == symbol)
-            }
-        };
-        found.map(|(kind, _)| *kind)
+    fn with_code(code: u8) -> Option<Self> {
+        SECTIONS.get(usize::from(code.checked_sub(Self::Header as u8)?)).copied()
+    }
+
+    /// Appends a section of this kind that holds a list.
+    pub fn write(self, values: &[crate::Value], out: &mut Writer) {
+        out.descriptor(self as u8).list(|list| _ = values.iter().fold(list, Writer::value));
     }
 
     fn can_hold(self, content: Item<'_>) -> bool {
@@ -85,8 +96,8 @@ impl Sections {
         while !input.is_empty() {
             let start = size - input.len() as u32;
             let (section, content) = Item::read_within(&mut input, &mut allowance)?
-                .described()
-                .and_then(|(descriptor, item)| Some((Section::described_by(descriptor)?, item)))
+                .composite()
+                .and_then(|(code, item)| Some((Section::with_code(code)?, item)))
                 .ok_or_else(|| invalid("a message holds a value that is not a section"))?;
             if !section.can_hold(content) {
                 return Err(invalid(format!("the {section:?} section has the wrong type")));
@@ -120,7 +131,7 @@ impl Sections {
     /// What the sections of one kind hold.
     pub fn all(&self, section: Section) -> impl Iterator<Item = Item<'_>> {
         let mut input = self.raw(section);
-        std::iter::from_fn(move || Some(Item::reread(&mut input)?.described()?.1))
+        std::iter::from_fn(move || Some(Item::take(&mut input)?.described()?.1))
     }
 
     /// What the first section of one kind holds.

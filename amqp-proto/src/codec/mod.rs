@@ -1,23 +1,18 @@
 //! The AMQP 1.0 type system, with bounds on what a peer's bytes can cost.
 //!
 //! An [`Item`] is a view of one encoded value, and allocates nothing. [`decode`] builds a
-//! [`Value`], [`encode`] writes one, and [`Sections`] finds the parts of a message.
+//! [`Value`](crate::Value), and a [`Writer`] appends values to a buffer.
 
+mod accessors;
 mod decode;
-mod encode;
 mod item;
-mod sections;
+mod writer;
+
+use std::fmt;
 
 pub use decode::decode;
-pub use encode::{
-    encode, encode_binary, encode_descriptor, encode_list, encode_map, encode_string, encode_symbol,
-};
 pub use item::{Elements, Item};
-pub use sections::{Section, Sections};
-
-#[cfg(doc)]
-use crate::Value;
-use crate::{Error, ErrorKind};
+pub use writer::{Writer, encode, encoded};
 
 /// How deeply lists, maps, arrays and descriptors may nest.
 pub const MAX_DEPTH: usize = 32;
@@ -30,14 +25,37 @@ const DATE_TIME_OFFSET: &str = "com.microsoft:datetime-offset";
 const TIME_SPAN: &str = "com.microsoft:timespan";
 const URI: &str = "com.microsoft:uri";
 
-#[cold]
-fn invalid(fault: impl std::fmt::Display) -> Error {
-    let text = format!("invalid AMQP encoding: {fault}");
-    Error::new(ErrorKind::InvalidEncoding, text)
+/// Why bytes are no value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Malformed {
+    /// A size or a count reaches past the end.
+    Truncated,
+    /// No type has this format code.
+    UnknownCode(u8),
+    /// It is past [`MAX_DEPTH`].
+    TooDeep,
+    /// It is past [`MAX_IMPLIED`].
+    TooMuchImplied,
+    /// A map has a key without a value.
+    OddMap,
 }
 
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Truncated => f.write_str("a value is cut short"),
+            Self::UnknownCode(code) => write!(f, "no type has the code {code:#04x}"),
+            Self::TooDeep => write!(f, "values nest more than {MAX_DEPTH} deep"),
+            Self::TooMuchImplied => f.write_str("an array expands far beyond its size"),
+            Self::OddMap => f.write_str("a map has a key without a value"),
+        }
+    }
+}
+
+impl std::error::Error for Malformed {}
+
 /// The format codes of the AMQP 1.0 standard, part 1.6.
-mod code {
+pub(crate) mod code {
     pub const DESCRIBED: u8 = 0x00;
     pub const NULL: u8 = 0x40;
     pub const TRUE: u8 = 0x41;

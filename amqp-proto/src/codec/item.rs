@@ -1,0 +1,245 @@
+//! Finding where an encoded value ends, and checking what is inside it.
+
+use super::{MAX_DEPTH, MAX_IMPLIED, Malformed, code::*};
+
+/// One encoded value. Its accessors look through descriptors, and give `None` for another type.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Item<'a> {
+    raw: &'a [u8],
+    /// The constructor up to its format code: a zero byte and a descriptor, any number of times.
+    descriptors: &'a [u8],
+    pub(super) code: u8,
+    /// What follows the format code and the size.
+    pub(super) payload: &'a [u8],
+}
+
+/// The elements of a list or an array, or the keys and values of a map in turn.
+#[derive(Clone, Debug, Default)]
+pub struct Elements<'a> {
+    remaining: usize,
+    /// An array's elements share one constructor.
+    shared: Option<(&'a [u8], u8)>,
+    input: &'a [u8],
+}
+
+impl Default for Item<'_> {
+    fn default() -> Self {
+        Self::NULL
+    }
+}
+
+impl<'a> Item<'a> {
+    /// A null.
+    pub const NULL: Self = Self { raw: &[NULL], descriptors: &[], code: NULL, payload: &[] };
+
+    /// Takes the value at the front of `input`, checking every length, count and depth in it.
+    pub fn read(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let mut allowance = MAX_IMPLIED;
+        Self::read_within(input, &mut allowance)
+    }
+
+    /// [`read`](Self::read), for one of several values that share what their arrays may imply.
+    pub fn read_within(input: &mut &'a [u8], allowance: &mut usize) -> Result<Self, Malformed> {
+        let item = Self::split(input, 0)?;
+        item.check(0, allowance)?;
+        Ok(item)
+    }
+
+    /// Takes the value at the front of `input` by its declared size, without checking its inside.
+    #[inline]
+    pub fn take(input: &mut &'a [u8]) -> Option<Self> {
+        Self::split(input, 0).ok()
+    }
+
+    /// The value at the start of `bytes`, unchecked inside, or else a null.
+    #[inline]
+    pub fn first(mut bytes: &'a [u8]) -> Self {
+        Self::take(&mut bytes).unwrap_or(Self::NULL)
+    }
+
+    /// Whether it passes the check of [`read`](Self::read), has only valid text, and has no bytes
+    /// to spare in a list or a map. That is what a broker asks of the values that it passes on.
+    pub fn is_well_formed(&self) -> bool {
+        self.check(0, &mut { MAX_IMPLIED }).is_ok() && self.is_exact()
+    }
+
+    fn is_exact(&self) -> bool {
+        if let Some((descriptor, value)) = self.described() {
+            return descriptor.is_exact() && value.is_exact();
+        }
+        if let Some(text) = self.text_bytes() {
+            return str::from_utf8(text).is_ok();
+        }
+        let mut elements = self.elements();
+        self.code < LIST_8
+            || elements.all(|item| item.is_exact())
+                && (elements.input.is_empty() || self.is_array())
+    }
+
+    /// The whole encoding. An element of an array has no constructor of its own.
+    #[inline]
+    pub fn raw(&self) -> &'a [u8] {
+        self.raw
+    }
+
+    /// The format code, and what follows it and the size.
+    pub fn parts(&self) -> (u8, &'a [u8]) {
+        (self.code, self.payload)
+    }
+
+    /// The outermost descriptor and the value that it describes, if there is one.
+    #[inline]
+    pub fn described(&self) -> Option<(Self, Self)> {
+        let mut descriptors = self.descriptors.get(1..)?;
+        let descriptor = Self::take(&mut descriptors)?;
+        let outermost = &self.descriptors[..self.descriptors.len() - descriptors.len()];
+        let raw = self.raw.strip_prefix(outermost).unwrap_or(self.raw);
+        Some((descriptor, Self { raw, descriptors, ..*self }))
+    }
+
+    /// The elements of a list, map or array. Other values have none.
+    #[inline]
+    pub fn elements(&self) -> Elements<'a> {
+        self.try_elements(0).unwrap_or_default()
+    }
+
+    /// Takes one value by its declared size, without looking inside it.
+    #[inline(always)]
+    fn split(input: &mut &'a [u8], depth: usize) -> Result<Self, Malformed> {
+        let start = *input;
+        let (descriptors, code) = split_constructor(input, depth)?;
+        let payload = split_payload(input, code)?;
+        Ok(Self { raw: &start[..start.len() - input.len()], descriptors, code, payload })
+    }
+
+    #[inline]
+    fn try_elements(&self, depth: usize) -> Result<Elements<'a>, Malformed> {
+        let mut input = self.payload;
+        let remaining = match self.code {
+            LIST_8 | MAP_8 | ARRAY_8 => split_number(&mut input, 1)?,
+            LIST_32 | MAP_32 | ARRAY_32 => split_number(&mut input, 4)?,
+            _ => 0,
+        };
+        // Encoders disagree on whether an empty array names an element type.
+        let shared = (self.is_array() && remaining > 0)
+            .then(|| split_constructor(&mut input, depth))
+            .transpose()?;
+        Ok(Elements { remaining, shared, input })
+    }
+
+    /// Most values are plain, and pass without a call.
+    #[inline(always)]
+    fn check(&self, depth: usize, allowance: &mut usize) -> Result<(), Malformed> {
+        if depth > MAX_DEPTH {
+            Err(Malformed::TooDeep)
+        } else if self.descriptors.is_empty() && self.code < LIST_8 {
+            Ok(())
+        } else {
+            self.check_inside(depth, allowance)
+        }
+    }
+
+    fn check_inside(&self, depth: usize, allowance: &mut usize) -> Result<(), Malformed> {
+        if let Some((descriptor, value)) = self.described() {
+            descriptor.check(depth + 1, allowance)?;
+            return value.check(depth + 1, allowance);
+        }
+        let mut elements = self.try_elements(depth)?;
+        if self.is_map() && elements.remaining % 2 == 1 {
+            return Err(Malformed::OddMap);
+        }
+        if let Some((descriptors, code)) = elements.shared {
+            let each = descriptors.len() + usize::from(code <= LIST_0);
+            let rest = allowance.checked_sub(each.saturating_mul(elements.remaining));
+            *allowance = rest.ok_or(Malformed::TooMuchImplied)?;
+        }
+        while elements.remaining > 0 {
+            elements.split_next(depth)?.check(depth + 1, allowance)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Elements<'a> {
+    /// The bytes of the elements that are left.
+    pub fn rest(&self) -> &'a [u8] {
+        self.input
+    }
+
+    #[inline(always)]
+    fn split_next(&mut self, depth: usize) -> Result<Item<'a>, Malformed> {
+        self.remaining -= 1;
+        let Some((descriptors, code)) = self.shared else {
+            return Item::split(&mut self.input, depth);
+        };
+        let payload = split_payload(&mut self.input, code)?;
+        Ok(Item { raw: payload, descriptors, code, payload })
+    }
+}
+
+impl<'a> Iterator for Elements<'a> {
+    type Item = Item<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item<'a>> {
+        (self.remaining > 0).then(|| self.split_next(0).ok())?
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.remaining.min(self.input.len()), Some(self.remaining))
+    }
+}
+
+#[inline(always)]
+fn split_constructor<'a>(input: &mut &'a [u8], depth: usize) -> Result<(&'a [u8], u8), Malformed> {
+    let (descriptors_size, code) = match **input {
+        [code, ..] if code != DESCRIBED => (0, code),
+        [DESCRIBED, ULONG_8, _, code, ..] if code != DESCRIBED => (3, code),
+        _ => return split_any_constructor(input, depth),
+    };
+    let descriptors = &input[..descriptors_size];
+    *input = &input[descriptors_size + 1..];
+    Ok((descriptors, code))
+}
+
+fn split_any_constructor<'a>(
+    input: &mut &'a [u8],
+    depth: usize,
+) -> Result<(&'a [u8], u8), Malformed> {
+    let start = *input;
+    for depth in depth..=MAX_DEPTH {
+        let descriptors = &start[..start.len() - input.len()];
+        match *input.split_off_first().ok_or(Malformed::Truncated)? {
+            DESCRIBED => Item::split(input, depth + 1)?,
+            code => return Ok((descriptors, code)),
+        };
+    }
+    Err(Malformed::TooDeep)
+}
+
+#[inline(always)]
+fn split_payload<'a>(input: &mut &'a [u8], code: u8) -> Result<&'a [u8], Malformed> {
+    let size = match code {
+        NULL..=LIST_0 => 0,
+        UBYTE..=BOOLEAN => 1,
+        USHORT | SHORT => 2,
+        UINT..=DECIMAL_32 => 4,
+        ULONG..=DECIMAL_64 => 8,
+        DECIMAL_128 | UUID => 16,
+        BINARY_8 | STRING_8 | SYMBOL_8 | LIST_8 | MAP_8 | ARRAY_8 => split_number(input, 1)?,
+        BINARY_32 | STRING_32 | SYMBOL_32 | LIST_32 | MAP_32 | ARRAY_32 => split_number(input, 4)?,
+        _ => return Err(Malformed::UnknownCode(code)),
+    };
+    input.split_off(..size).ok_or(Malformed::Truncated)
+}
+
+#[inline(always)]
+fn split_number(input: &mut &[u8], width: usize) -> Result<usize, Malformed> {
+    let bytes = input.split_off(..width).ok_or(Malformed::Truncated)?;
+    Ok(big_endian(bytes) as usize)
+}
+
+#[inline(always)]
+pub(super) fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte))
+}

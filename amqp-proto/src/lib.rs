@@ -1,0 +1,11 @@
+//! AMQP 1.0 with no I/O and no clock.
+//!
+//! This is an inner crate of `servicebus-processor`. The client and the embedded broker share its
+//! [`codec`] and its [`frame`]s.
+
+pub mod codec;
+pub mod frame;
+pub mod time;
+mod value;
+
+pub use value::Value;
