@@ -14,7 +14,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
-use crate::{Endpoint, Transport};
+use crate::config::DialInMemory;
+use crate::{Endpoint, Options, Transport};
 
 pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
 pub(crate) type Writer = Box<dyn AsyncWrite + Send + Unpin>;
@@ -24,6 +25,7 @@ pub(crate) struct Dialer {
     port: u16,
     transport: Transport,
     tls: Option<Tls>,
+    in_memory: Option<DialInMemory>,
 }
 
 struct Tls {
@@ -36,19 +38,20 @@ impl Dialer {
         endpoint: Endpoint,
         transport: Transport,
         tls: bool,
-        root_certificates: &[Vec<u8>],
+        options: &Options,
     ) -> Result<Self, Error> {
         if transport == Transport::WebSockets && !cfg!(feature = "websockets") {
             let text =
                 "AMQP over WebSockets needs the `websockets` feature of servicebus-processor";
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
-        let extra_roots = parse_roots(root_certificates)?;
+        let extra_roots = parse_roots(&options.root_certificates)?;
         Ok(Self {
             port: endpoint.port_or_default(transport, tls),
             endpoint,
             transport,
             tls: tls.then(|| Tls { extra_roots, connector: OnceCell::new() }),
+            in_memory: options.in_memory.clone(),
         })
     }
 
@@ -61,14 +64,24 @@ impl Dialer {
     }
 
     pub(crate) async fn dial(&self) -> Result<(Reader, Writer), Error> {
-        let host = self.endpoint.host();
-        let socket = TcpStream::connect((host, self.port)).await;
+        if let Some(dial) = &self.in_memory {
+            return self.secure(dial().map_err(|cause| self.unreachable(cause))?).await;
+        }
+        let socket = TcpStream::connect((self.endpoint.host(), self.port)).await;
         let socket = socket.map_err(|cause| self.unreachable(cause))?;
         socket.set_nodelay(true).map_err(|cause| self.unreachable(cause))?;
+        self.secure(socket).await
+    }
+
+    async fn secure<S>(&self, socket: S) -> Result<(Reader, Writer), Error>
+    where
+        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    {
         let Some(tls) = &self.tls else {
             return self.carry(socket).await;
         };
-        let name = ServerName::try_from(host.to_owned()).map_err(|cause| self.untrusted(cause))?;
+        let name = ServerName::try_from(self.endpoint.host().to_owned());
+        let name = name.map_err(|cause| self.untrusted(cause))?;
         let connector = tls.connector.get_or_try_init(|| connector(tls.extra_roots.clone()));
         let connector = connector.await.map_err(|cause| self.unreachable(cause))?;
         let stream = connector.connect(name, socket).await;

@@ -50,7 +50,7 @@ impl Namespace {
             None => settings.endpoint.clone(),
         };
         Ok(Self {
-            dialer: Dialer::new(endpoint, transport, settings.tls, &options.root_certificates)?,
+            dialer: Dialer::new(endpoint, transport, settings.tls, &options)?,
             settings,
             options,
             credential,

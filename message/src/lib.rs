@@ -3,6 +3,7 @@
 //! This is an inner crate of `servicebus-processor`, which re-exports what its users need.
 
 mod body;
+pub mod clock;
 pub mod codec;
 mod entity;
 mod error;

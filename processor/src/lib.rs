@@ -33,8 +33,9 @@
 //! # }
 //! ```
 //!
-//! The feature `entra` takes tokens from any `azure_core` credential, and `websockets` adds AMQP over
-//! WebSockets. Nothing here has been run against Azure itself.
+//! The feature `entra` takes tokens from any `azure_core` credential, `websockets` adds AMQP over
+//! WebSockets, and `test-bus` a broker for [tests](testing) in virtual time. Nothing here has been run
+//! against Azure itself.
 
 mod builder;
 mod client;

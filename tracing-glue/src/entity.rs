@@ -2,11 +2,11 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::UpDownCounter;
-use servicebus_message::{Entity, ReceivedMessage};
+use servicebus_message::{Entity, ReceivedMessage, clock};
 use tracing::level_filters::LevelFilter;
 
 use crate::Operation;
@@ -125,7 +125,7 @@ impl Described {
         if !self.is_measured() {
             return None;
         }
-        let since = |time| SystemTime::now().duration_since(time).unwrap_or_default();
+        let since = |time| clock::now().duration_since(time).unwrap_or_default();
         let lag = message.enqueued_time().map(since);
         if let Some(instruments) = self.instruments() {
             instruments.consumed.add(1, self.attributes(by));

@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use fe2o3_amqp::sasl_profile::SaslProfile;
 use hmac::{Hmac, KeyInit, Mac};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use servicebus_message::Error;
+use servicebus_message::{Error, clock};
 use sha2::Sha256;
 
 use super::provider::TokenCache;
@@ -70,7 +70,7 @@ impl Credential {
     ) -> Result<Option<Token>, Error> {
         let (kind, text, renew_within) = match self {
             Self::Key { name, key } => {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+                let now = clock::now().duration_since(UNIX_EPOCH).unwrap_or_default();
                 let expiry = (now + lifetime).as_secs() + 1;
                 (SAS, sign(audience, name, key, expiry), Some(lifetime))
             }

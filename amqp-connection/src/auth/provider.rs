@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use servicebus_message::{BoxError, Error, ErrorKind};
+use servicebus_message::{BoxError, Error, ErrorKind, clock};
 use tokio::time::{Instant, timeout};
 
 use super::Secret;
@@ -101,7 +101,7 @@ async fn fetch(provider: Arc<dyn TokenProvider>, deadline: Duration) -> Result<C
         .map_err(|_| failed(format!("did not answer within {deadline:?}")))?
         .map_err(|_| failed("panicked".into()))?
         .map_err(|cause| failed(format!("failed: {cause}")))?;
-    let life = token.expires_at.duration_since(SystemTime::now());
+    let life = token.expires_at.duration_since(clock::now());
     let life = life.map_err(|_| failed("returned an expired token".into()))?.min(LONGEST_LIFE);
     let now = Instant::now();
     Ok(Cached { text: token.text, refresh_at: now + life / 2, expires_at: now + life })

@@ -3,13 +3,18 @@
 mod connection_string;
 mod endpoint;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::io::DuplexStream;
 
 pub use connection_string::ConnectionString;
 pub use endpoint::{Endpoint, Transport};
 
 use crate::TokenProvider;
+
+pub(crate) type DialInMemory = Arc<dyn Fn() -> io::Result<DuplexStream> + Send + Sync>;
 
 /// What a client can set beside its connection string.
 #[derive(Clone)]
@@ -28,6 +33,8 @@ pub struct Options {
     pub custom_endpoint: Option<String>,
     /// PEM files of certificates to trust beside the platform's.
     pub root_certificates: Vec<Vec<u8>>,
+    /// Opens a stream to a broker in memory, in place of a socket.
+    pub in_memory: Option<DialInMemory>,
 }
 
 impl Default for Options {
@@ -40,6 +47,7 @@ impl Default for Options {
             transport: None,
             custom_endpoint: None,
             root_certificates: Vec::new(),
+            in_memory: None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::{Body, Error, ErrorKind, Properties, Value, names};
+use crate::{Body, Error, ErrorKind, Properties, Value, clock, names};
 
 /// A message to send.
 ///
@@ -168,6 +168,15 @@ impl Message {
     pub fn with_scheduled_enqueue_time(mut self, time: SystemTime) -> Self {
         self.annotations.insert(names::SCHEDULED_ENQUEUE_TIME, time);
         self
+    }
+
+    /// Makes the message available once `delay` has passed, counted from this call.
+    ///
+    /// It sets [`scheduled_enqueue_time`](Self::scheduled_enqueue_time) by this machine's clock, or
+    /// by the virtual one on a test bus.
+    #[must_use]
+    pub fn with_delay(self, delay: Duration) -> Self {
+        self.with_scheduled_enqueue_time(clock::after(delay))
     }
 
     /// The key that picks a partition of a partitioned entity.

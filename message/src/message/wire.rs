@@ -1,12 +1,12 @@
 //! A message to and from its AMQP sections.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 
 use super::{Id, Message};
 use crate::{
-    Body, Error, Properties, Value,
+    Body, Error, Properties, Value, clock,
     codec::{Item, Section, Sections, Writer},
     time,
 };
@@ -53,7 +53,7 @@ impl Message {
         // The header holds 49 days at most, so SDKs also give a time to live as two times.
         let mut created = self.carried.creation_time;
         let expires = self.time_to_live.map(|ttl| {
-            let created = created.get_or_insert_with(|| time::to_unix_millis(SystemTime::now()));
+            let created = created.get_or_insert_with(|| time::to_unix_millis(clock::now()));
             created.saturating_add(time::whole_millis(ttl)).min(time::MAX_UNIX_MILLIS)
         });
         [

@@ -146,6 +146,15 @@ impl ClientBuilder {
         self
     }
 
+    #[cfg(feature = "test-bus")]
+    pub(crate) fn in_memory(
+        mut self,
+        dial: Arc<dyn Fn() -> std::io::Result<tokio::io::DuplexStream> + Send + Sync>,
+    ) -> Self {
+        self.options.in_memory = Some(dial);
+        self
+    }
+
     /// Checks the options, naming one that is wrong. It does not connect, and needs no runtime.
     ///
     /// Install OpenTelemetry's global providers first: the client binds them now.

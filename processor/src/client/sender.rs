@@ -5,9 +5,8 @@ use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use servicebus_message::{Entity, Error, ErrorKind, Message};
+use servicebus_message::{Entity, Error, ErrorKind, Message, clock};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
-use uuid::Uuid;
 
 use super::retry::Retry;
 use super::wiring::{self, AmqpSender, Batch, Encoded, Limits, Stored};
@@ -207,7 +206,7 @@ pub(super) fn prepare(
     mut message: Message,
 ) -> Result<(Encoded, Stamp), Error> {
     if message.message_id().is_none() {
-        message = message.with_message_id(Uuid::new_v4().simple().to_string());
+        message = message.with_message_id(clock::new_uuid().simple().to_string());
     }
     let stamp = telemetry.stamp(&mut message);
     Ok((Encoded::new(&message)?, stamp))

@@ -1,7 +1,6 @@
 //! The copy that a rescheduled retry sends, and the properties by which it is known again.
 
-use servicebus_message::{Message, ReceivedMessage, Value, names};
-use uuid::Uuid;
+use servicebus_message::{Message, ReceivedMessage, Value, clock, names};
 
 /// The number of the attempt that `message` is for.
 pub(super) fn attempt(message: &ReceivedMessage, entity_path: &str) -> u32 {
@@ -17,7 +16,7 @@ pub(crate) fn original_id<'a>(message: &'a ReceivedMessage, entity_path: &str) -
 /// The id is new each time, or duplicate detection would drop the copy and lose the message.
 pub(super) fn for_next_attempt(message: &ReceivedMessage, entity_path: &str) -> Message {
     let mut copy = Message::from(message)
-        .with_message_id(Uuid::new_v4().to_string())
+        .with_message_id(clock::new_uuid().to_string())
         .with_property(names::RETRY_ATTEMPT, i64::from(attempt(message, entity_path)) + 1)
         .with_property(names::RETRY_ENTITY, entity_path);
     match original_id(message, entity_path) {

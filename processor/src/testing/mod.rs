@@ -1,4 +1,7 @@
-//! Runs a handler on one message through the real dispatch code, with no broker.
+//! Two ways to test handlers.
+//!
+//! `TestBus`, with the feature `test-bus`, joins real clients to the embedded broker in virtual time.
+//! [`deliver`] runs a handler on one message through the real dispatch code, with no broker:
 //!
 //! ```
 //! use servicebus_processor::testing::{Outcome, deliver};
@@ -17,6 +20,8 @@
 //! # }
 //! ```
 
+#[cfg(feature = "test-bus")]
+mod bus;
 mod source;
 
 use std::sync::Arc;
@@ -24,6 +29,8 @@ use std::sync::Arc;
 use servicebus_message::{BoxError, Entity, Error, Message};
 
 use crate::{MessageContext, ProcessorBuilder};
+#[cfg(feature = "test-bus")]
+pub use bus::TestBus;
 use source::OneMessage;
 
 /// What became of the message.

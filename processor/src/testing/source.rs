@@ -14,7 +14,7 @@ use futures::{
     future::{BoxFuture, ready},
 };
 use parking_lot::Mutex;
-use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage};
+use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, clock};
 use servicebus_settlement::{
     self as settlement, Delivery, DeliveryId, Link, LinkEvent, OpenLink, SessionGrant, Settler,
     Source, Target,
@@ -174,7 +174,7 @@ impl Settler for OneMessage {
     }
 
     async fn renew_session_lock(&self) -> Result<SystemTime, Error> {
-        Ok(SystemTime::now() + LOCK_DURATION)
+        Ok(clock::after(LOCK_DURATION))
     }
 
     async fn session_state(&self) -> Result<Option<Bytes>, Error> {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use servicebus_message::clock;
 use tokio::time::Instant;
 
 /// No Service Bus lock is longer.
@@ -28,7 +29,7 @@ pub(super) struct Now {
 
 impl Now {
     pub(super) fn read() -> Self {
-        Self { instant: Instant::now(), wall: SystemTime::now() }
+        Self { instant: Instant::now(), wall: clock::now() }
     }
 }
 

@@ -1,0 +1,4 @@
+//! The whole stack on the test bus: in virtual time, on default timeouts, and far from its broker.
+
+mod bus;
+mod rig;
