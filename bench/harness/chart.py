@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from statistics import median
 
-from parts import PEERS
-from report import Samples, number
+from figures import PEERS, Samples, number
 
 PANELS = {
     "rate 20": "Messages a second, 20 ms round trip (more is better)",

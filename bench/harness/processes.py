@@ -10,7 +10,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+CONCURRENCY = 64
 REPLY_SECONDS = 120
+
+# The command of each program that is not a peer's in the tools folder.
+commands: dict[str, list[object]] = {}
+
+
+def use_builds(measure: Path, baseline: Path | None) -> None:
+    commands["measure"] = [measure]
+    commands["ours-consumer"] = [measure, "processor"]
+    commands["bare-consumer"] = [measure, "bare"]
+    commands["baseline-consumer"] = [baseline, "processor"]
+
+
+def warm_up_seconds(peer: str) -> float:
+    """Compilers that run alongside the program need longer to finish their work."""
+    return {"java": 10.0, "dotnet": 5.0, "javascript": 1.5}.get(peer, 0.3)
 
 
 class Process:
@@ -20,8 +36,9 @@ class Process:
         self.name = program
         # Another process, without which this one would never answer.
         self.dependent: Process | None = None
+        command = commands.get(program) or [Path(os.environ["SERVICEBUS_TOOLS"], "bin", program)]
         self.child = subprocess.Popen(
-            [Path(os.environ["SERVICEBUS_TOOLS"], "bin", program), *map(str, arguments)],
+            [*map(str, command), *map(str, arguments)],
             env=os.environ | {"SERVICEBUS_CONNECTION_STRING": connection_string},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -78,6 +95,7 @@ class Broker(Process):
         self.connection_string = self.read_line()
         self.ready_ms = (time.perf_counter() - started) * 1000
         self.expected_rate = 20_000.0
+        self.allows_redelivery = False
 
     def consumer(self, peer: str, concurrency: int, work_ms: int, *options: object) -> Process:
         arguments = (concurrency, work_ms, *options)
@@ -85,9 +103,10 @@ class Broker(Process):
         self.dependent = Process(program, *arguments, connection_string=self.connection_string)
         return self.dependent
 
-    def round_trip_ms(self) -> float:
-        with Process("measure", "round-trip", connection_string=self.connection_string) as probe:
-            return float(probe.read_line())
+    def run(self, *arguments: object) -> float:
+        """Runs `measure` against this broker, for the one figure that it prints."""
+        with Process("measure", *arguments, connection_string=self.connection_string) as program:
+            return float(program.read_line())
 
     def window(self, consumer: Process, seconds: float, lead_in: float = 0.1) -> Window:
         """Measures with a backlog that is made beforehand, and again if the backlog ran out."""
@@ -107,7 +126,7 @@ class Broker(Process):
                 break
             self.expected_rate *= 3
         change = {name: last[name] - first[name] for name in last}
-        if change["failed"]:
+        if change["failed"] and not self.allows_redelivery:
             raise RuntimeError(f"{consumer.name} lost or abandoned messages: {last}")
         messages = change["completed"]
         self.expected_rate = messages / change["seconds"]

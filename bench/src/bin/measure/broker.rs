@@ -15,7 +15,7 @@ use servicebus_broker::{Broker, EntityHandle, Message, Queue};
 use servicebus_processor::BoxError;
 use tokio::runtime::Runtime;
 
-use crate::{QUEUE, next_line, wall_clock};
+use crate::{QUEUE, further_queue, next_line, wall_clock};
 
 const BODY_SIZE: usize = 1024;
 
@@ -26,6 +26,9 @@ pub struct Options {
     /// Spreads the messages over this many sessions.
     #[arg(long)]
     sessions: Option<u64>,
+    /// Adds this many empty queues.
+    #[arg(long, default_value_t = 0)]
+    further_queues: usize,
 }
 
 struct Feed {
@@ -39,10 +42,14 @@ pub fn run(options: &Options, runtime: &Runtime) -> Result<(), BoxError> {
     if options.sessions.is_some() {
         queue = queue.requires_session();
     }
-    let broker = runtime.block_on(Broker::builder().queue(queue).start())?;
+    let further = || (0..options.further_queues).map(further_queue);
+    let builder =
+        further().fold(Broker::builder(), |builder, name| builder.queue(Queue::new(name)));
+    let broker = runtime.block_on(builder.queue(queue).start())?;
     println!("{}", broker.connection_string());
 
     let queue = broker.entity(QUEUE)?;
+    let further = further().map(|name| broker.entity(name)).collect::<Result<Vec<_>, _>>()?;
     let mut feed = Feed { queue: queue.clone(), sessions: options.sessions, sent: 0 };
     let started = Instant::now();
     while let Some(line) = next_line() {
@@ -72,6 +79,7 @@ pub fn run(options: &Options, runtime: &Runtime) -> Result<(), BoxError> {
             "completed": ledger.completed,
             "failed": ledger.abandoned + ledger.locks_lost + ledger.dead_lettered,
             "renewals": ledger.renewals,
+            "sent_on": further.iter().map(|queue| queue.ledger().enqueued).sum::<u64>(),
         });
         println!("{figures}");
     }

@@ -3,6 +3,7 @@
 mod bare;
 mod broker;
 mod processor;
+mod startup;
 
 use std::io::stdin;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
@@ -22,6 +23,8 @@ enum Program {
     Bare(Load),
     /// Prints the median time of a request to the broker, in milliseconds.
     RoundTrip,
+    /// Starts a processor on each further queue, and prints the seconds until all are ready.
+    Startup { processors: usize },
 }
 
 /// The arguments of every consumer, in whatever language.
@@ -39,6 +42,7 @@ fn main() -> Result<(), BoxError> {
         // On a worker, a task is woken without a system call, as the processor's tasks are.
         Program::Bare(load) => runtime.block_on(runtime.spawn(bare::run(load)))?,
         Program::RoundTrip => runtime.block_on(round_trip()),
+        Program::Startup { processors } => runtime.block_on(startup::run(processors)),
     }
 }
 
@@ -52,6 +56,11 @@ async fn round_trip() -> Result<(), BoxError> {
     }
     println!("{}", percentile_ms(&mut times, 50));
     Ok(())
+}
+
+/// The name of a queue that `broker --further-queues` adds.
+fn further_queue(index: usize) -> String {
+    format!("{QUEUE}-{index}")
 }
 
 fn connection_string() -> Result<String, BoxError> {

@@ -17,6 +17,9 @@ pub struct Options {
     /// Holds as many sessions as the concurrency.
     #[arg(long)]
     sessions: bool,
+    /// The same, and the handler releases each session after one message.
+    #[arg(long)]
+    release_sessions: bool,
     /// Adds a metric publisher that takes 100 ms over each call.
     #[arg(long)]
     blocking_publisher: bool,
@@ -34,13 +37,14 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
         });
     }
     let (client, concurrency) = (client.build()?, options.load.concurrency as usize);
-    let builder = match options.sessions {
+    let builder = match options.sessions || options.release_sessions {
         true => client.session_processor(QUEUE).max_concurrent_sessions(concurrency),
         false => client.processor(QUEUE),
     };
     let (delays, recorded) = mpsc::channel();
     let delays = options.time_arrivals.then(|| Arc::new(delays));
     let work = Duration::from_millis(options.load.handler_ms);
+    let releases = options.release_sessions;
     let processor = builder
         .max_concurrent_calls(concurrency)
         .process_message(move |context| async move {
@@ -51,6 +55,9 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
             }
             if !work.is_zero() {
                 tokio::time::sleep(work).await;
+            }
+            if releases {
+                context.release_session();
             }
             Ok(())
         })

@@ -1,0 +1,18 @@
+"""The parts of the benchmark, in the order in which they are run and reported."""
+
+from importlib import import_module
+
+from figures import Part
+
+NAMES = (
+    "peers",
+    "baseline",
+    "releases",
+    "startup",
+    "arrival",
+    "memory",
+    "scaling",
+    "publisher",
+    "profile",
+)
+PARTS: dict[str, Part] = {name: import_module(f"parts.{name}").PART for name in NAMES}
