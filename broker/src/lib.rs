@@ -26,7 +26,6 @@ mod builder;
 mod clock;
 mod condition;
 mod config;
-mod description;
 mod entities;
 mod error;
 mod fault;
@@ -36,22 +35,23 @@ pub mod fuzzing;
 mod handle;
 mod ledger;
 mod net;
-mod rule;
 mod server;
 mod sql;
 mod tier;
 
+use servicebus_message::description;
+
 pub use broker::{Broker, FaultHandle};
 pub use builder::BrokerBuilder;
 pub use condition::Condition;
-pub use description::{Queue, Status, Subscription, Topic};
 pub use error::{Error, ErrorKind};
 pub use fault::{Fault, Operation};
 pub use handle::EntityHandle;
 pub use ledger::{Counts, Event, EventKind, Ledger, Traffic};
 #[doc(hidden)]
 pub use net::memory::Connector;
-pub use rule::{CorrelationFilter, Rule};
-pub use server::auth::Rights;
+pub use servicebus_message::description::{
+    AccessKey, CorrelationFilter, Queue, Rights, Rule, Setting, Status, Subscription, Topic,
+};
 pub use servicebus_message::{Entity, Message, ReceivedMessage, Value};
 pub use tier::{Tier, Usage};

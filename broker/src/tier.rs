@@ -1,24 +1,6 @@
 //! Azure's pricing tiers, and the counts that a bill is made of.
 
-/// One of Azure's pricing tiers, whose limits a broker then keeps.
-///
-/// Under any tier it also follows Azure where it is otherwise lenient. The manual lists the cases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Tier {
-    /// Throttled as Standard is, and without transactions or send-via.
-    Basic,
-    /// Throttled to 1,000 credits a second.
-    Standard,
-    /// Not throttled. Messages may take 1 MiB.
-    Premium,
-}
-
-impl Tier {
-    pub(crate) fn is_throttled(self) -> bool {
-        self != Self::Premium
-    }
-}
+pub use servicebus_message::description::Tier;
 
 /// What clients have asked of the broker, by kind, with or without a tier.
 ///

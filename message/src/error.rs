@@ -36,6 +36,8 @@ pub enum ErrorKind {
     QuotaExceeded,
     /// The broker does not allow this operation on this entity.
     NotAllowed,
+    /// An entity or rule of that name exists already.
+    AlreadyExists,
     /// This kind of broker, or this build, cannot do that.
     Unsupported,
     /// A connection string or an option is wrong.
@@ -74,6 +76,7 @@ impl ErrorKind {
             Self::MessageTooLarge => "message_too_large",
             Self::QuotaExceeded => "quota_exceeded",
             Self::NotAllowed => "not_allowed",
+            Self::AlreadyExists => "already_exists",
             Self::Unsupported => "unsupported",
             Self::InvalidConfiguration => "invalid_configuration",
             Self::InvalidArgument => "invalid_argument",
@@ -115,8 +118,8 @@ impl ErrorKind {
             | "link:stolen"
             | "illegal-state"
             | "precondition-failed"
-            | "entity-already-exists"
             | "no-matching-subscription" => Self::NotAllowed,
+            "entity-already-exists" => Self::AlreadyExists,
             "not-implemented" => Self::Unsupported,
             "argument-error" | "argument-out-of-range" | "invalid-field" | "decode-error" => {
                 Self::InvalidArgument

@@ -9,17 +9,21 @@ use std::time::Duration;
 
 use crate::clock::Clock;
 use crate::condition::Refusal;
-use crate::description::{Options, Queue, Subscription, Topic};
+use crate::description::{
+    CORRELATED, CorrelationFilter, Queue, Rule, Setting, SettingValue, Settings, Subscription,
+    Topic,
+};
 use crate::entities::namespace::Namespace;
 use crate::entities::rules::Rules;
 use crate::error::{Error, ErrorKind};
-use crate::rule::{CORRELATED, CorrelationFilter, Rule};
 use node::{Document, Node};
 
 const MAX_SIZE: usize = 16 * 1024 * 1024;
 const DEFAULT_MAX_DELIVERY_COUNT: u32 = 3;
 const DEFAULT_TIME_TO_LIVE: Duration = Duration::from_secs(3600);
 const DEFAULT_DUPLICATE_WINDOW: Duration = Duration::from_secs(20);
+
+type Reading = fn(&Node) -> Result<SettingValue, Error>;
 
 #[derive(Default)]
 pub(crate) struct Entities {
@@ -91,7 +95,7 @@ impl<'a> Reader<'a> {
     fn queue(&mut self, node: &Node<'a>) -> Result<Queue, Error> {
         let [name, properties] = node.members(["Name", "Properties"])?;
         let mut queue = Queue::new(name.text()?);
-        queue.options = self.options(&properties)?;
+        queue.settings = self.settings(&properties)?;
         self.trial.add_queue(queue.clone()).map_err(refused(&name))?;
         Ok(queue)
     }
@@ -100,13 +104,13 @@ impl<'a> Reader<'a> {
         let [name, properties, subscriptions] =
             node.members(["Name", "Properties", "Subscriptions"])?;
         let mut topic = Topic::new(name.text()?);
-        topic.options = self.options(&properties)?;
+        topic.settings = self.settings(&properties)?;
         let id = self.trial.add_topic(topic.clone()).map_err(refused(&name))?;
         for node in subscriptions.items()? {
             let [name, properties, rules] = node.members(["Name", "Properties", "Rules"])?;
             let mut subscription = Subscription::new(name.text()?);
-            subscription.options = self.options(&properties)?;
-            subscription.options.duplicate_window = None;
+            subscription.settings = self.settings(&properties)?;
+            subscription.settings.detects_duplicates = false;
             self.trial.add_subscription(id, subscription.clone()).map_err(refused(&name))?;
             subscription.rules = read_rules(&rules)?;
             topic.subscriptions.push(subscription);
@@ -114,7 +118,8 @@ impl<'a> Reader<'a> {
         Ok(topic)
     }
 
-    fn options(&mut self, properties: &Node<'a>) -> Result<Options, Error> {
+    /// Only what the file gives counts as named, and not the emulator's defaults.
+    fn settings(&mut self, properties: &Node<'a>) -> Result<Settings, Error> {
         let [
             lock,
             deliveries,
@@ -141,18 +146,36 @@ impl<'a> Reader<'a> {
         if partitions.or(false, Node::boolean)? {
             return Err(partitions.error("the embedded broker has no partitions"));
         }
-        let window = window.or(DEFAULT_DUPLICATE_WINDOW, Node::duration)?;
-        Ok(Options {
-            lock_duration: lock.or(Options::default().lock_duration, Node::duration)?,
-            max_delivery_count: deliveries.or(DEFAULT_MAX_DELIVERY_COUNT, Node::count)?,
-            requires_session: sessions.or(false, Node::boolean)?,
-            time_to_live: Some(lifetime.or(DEFAULT_TIME_TO_LIVE, Node::duration)?),
-            dead_letter_on_expiration: on_expiry.or(false, Node::boolean)?,
-            duplicate_window: detects.or(false, Node::boolean)?.then_some(window),
-            forward_to: self.forward(forward)?,
-            forward_dead_letters_to: self.forward(forward_dead)?,
-            ..Options::default()
-        })
+        let mut settings = Settings::default();
+        settings.max_delivery_count = DEFAULT_MAX_DELIVERY_COUNT;
+        settings.time_to_live = Some(DEFAULT_TIME_TO_LIVE);
+        settings.duplicate_window = DEFAULT_DUPLICATE_WINDOW;
+        let flag: Reading = |node| node.boolean().map(SettingValue::Flag);
+        let span: Reading = |node| node.duration().map(SettingValue::Span);
+        let limit: Reading = |node| {
+            Ok(SettingValue::Limit(Some(node.duration()?).filter(|&limit| limit < Duration::MAX)))
+        };
+        for (setting, node, read) in [
+            (Setting::DuplicateDetectionHistoryTimeWindow, window, span),
+            (Setting::LockDuration, lock, span),
+            (Setting::MaxDeliveryCount, deliveries, |node| node.count().map(SettingValue::Count)),
+            (Setting::RequiresSession, sessions, flag),
+            (Setting::DefaultMessageTimeToLive, lifetime, limit),
+            (Setting::DeadLetteringOnMessageExpiration, on_expiry, flag),
+            (Setting::RequiresDuplicateDetection, detects, flag),
+        ] {
+            if node.required().is_ok() {
+                settings.set(setting, read(&node)?);
+            }
+        }
+        for (setting, node) in
+            [(Setting::ForwardTo, forward), (Setting::ForwardDeadLetteredMessagesTo, forward_dead)]
+        {
+            if node.required().is_ok() {
+                settings.set(setting, SettingValue::Text(self.forward(node)?));
+            }
+        }
+        Ok(settings)
     }
 
     fn forward(&mut self, node: Node<'a>) -> Result<Option<String>, Error> {

@@ -26,7 +26,6 @@ const MAX_REASON_LENGTH: usize = 4096;
 /// Positions in the `properties` section.
 pub(crate) mod slot {
     pub const MESSAGE_ID: usize = 0;
-    pub const TO: usize = 2;
     pub const SUBJECT: usize = 3;
     pub const REPLY_TO: usize = 4;
     pub const CORRELATION_ID: usize = 5;

@@ -9,7 +9,7 @@ use super::store::Store;
 use super::{Effects, EntityId};
 use crate::clock::{Clock, Millis};
 use crate::condition::{Condition, Refusal};
-use crate::description::{Options, Queue, Status, Subscription, Topic};
+use crate::description::{Queue, Settings, Status, Subscription, Topic};
 use crate::ledger::{Counts, EventLog};
 
 pub(crate) struct Namespace {
@@ -96,13 +96,13 @@ impl Namespace {
 
     pub fn add_queue(&mut self, queue: Queue) -> Result<EntityId, Refusal> {
         check_name("queue", &queue.name, true).map_err(invalid)?;
-        self.add(queue.name, Kind::Queue, queue.options, None)
+        self.add(queue.name, Kind::Queue, queue.settings, None)
     }
 
     pub fn add_topic(&mut self, topic: Topic) -> Result<EntityId, Refusal> {
         check_name("topic", &topic.name, true).map_err(invalid)?;
         let subscriptions = Vec::new();
-        let id = self.add(topic.name, Kind::Topic { subscriptions }, topic.options, None)?;
+        let id = self.add(topic.name, Kind::Topic { subscriptions }, topic.settings, None)?;
         for subscription in topic.subscriptions {
             if let Err(refusal) = self.add_subscription(id, subscription) {
                 self.remove(id)?;
@@ -126,7 +126,7 @@ impl Namespace {
         let rules = Rules::new(subscription.rules, self.effects.now)
             .map_err(|refusal| invalid(format!("'{path}': {}", refusal.description)))?;
         let kind = Kind::Subscription { rules };
-        let id = self.add(path, kind, subscription.options, Some(topic))?;
+        let id = self.add(path, kind, subscription.settings, Some(topic))?;
         if let Kind::Topic { subscriptions } = &mut self.get_mut(topic)?.kind {
             subscriptions.push(id);
         }
@@ -286,7 +286,7 @@ impl Namespace {
         &mut self,
         path: String,
         kind: Kind,
-        options: Options,
+        options: Settings,
         parent: Option<EntityId>,
     ) -> Result<EntityId, Refusal> {
         check_options(&path, &options)?;
@@ -295,7 +295,8 @@ impl Namespace {
             return Err(Condition::EntityAlreadyExists.because(text));
         }
         let has_dead_letters = !matches!(kind, Kind::Topic { .. });
-        let inherited = Options { lock_duration: options.lock_duration, ..Options::default() };
+        let mut inherited = Settings::default();
+        inherited.lock_duration = options.lock_duration;
         let id = self.insert(&path, kind, options, parent);
         if has_dead_letters {
             let [plain, transfer] = [DEAD_LETTERS, TRANSFER_DEAD_LETTERS].map(|suffix| {
@@ -313,15 +314,15 @@ impl Namespace {
         &mut self,
         path: &str,
         kind: Kind,
-        options: Options,
+        options: Settings,
         parent: Option<EntityId>,
     ) -> EntityId {
         self.last_id += 1;
         let id = EntityId(self.last_id);
         let entity = Entity {
+            status: options.status,
             store: Store::new(path.into(), options, matches!(kind, Kind::DeadLetterQueue)),
             kind,
-            status: Status::Active,
             parent,
             dead_letters: None,
             transfer_dead_letters: None,
@@ -339,7 +340,7 @@ fn deleted() -> Refusal {
     Condition::NotFound.because("The messaging entity was deleted and could not be found.")
 }
 
-fn check_options(path: &str, options: &Options) -> Result<(), Refusal> {
+fn check_options(path: &str, options: &Settings) -> Result<(), Refusal> {
     let is_self = |target: &String| key_of(target) == key_of(path);
     let problem = if options.lock_duration.is_zero() {
         "the lock duration has to be more than zero"
@@ -347,7 +348,7 @@ fn check_options(path: &str, options: &Options) -> Result<(), Refusal> {
         "the maximum delivery count has to be at least 1"
     } else if options.time_to_live.is_some_and(|ttl| ttl.is_zero()) {
         "the time to live has to be more than zero"
-    } else if options.duplicate_window.is_some_and(|time| time.is_zero()) {
+    } else if options.duplicate_window.is_zero() {
         "the duplicate detection window has to be more than zero"
     } else if options.requires_session && options.forward_to.is_some() {
         "an entity that requires sessions cannot forward its messages"

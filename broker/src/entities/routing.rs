@@ -88,8 +88,9 @@ impl Namespace {
         self.number(id, &mut message)?;
         let (now, sequence) = (self.effects.now, message.sequence);
         let entity = self.get_mut(id)?;
-        if let Some(window) = entity.store.options.duplicate_window
-            && !entity.seen_ids.admit(&message.content.id, now, millis(window))
+        let options = &entity.store.options;
+        if options.detects_duplicates
+            && !entity.seen_ids.admit(&message.content.id, now, millis(options.duplicate_window))
         {
             entity.store.ledger.duplicates += 1;
         } else if message.state == State::Available {

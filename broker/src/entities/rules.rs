@@ -6,14 +6,10 @@ use super::store::Stored;
 use crate::amqp::field::Field;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
-use crate::rule::{CORRELATED, CorrelationFilter, Filter, Rule};
+use crate::description::{CORRELATED, CorrelationFilter, DEFAULT_RULE, Filter, Rule};
 use crate::sql::{self, Expression, Scalar, Statement};
 
-const DEFAULT_RULE: &str = "$Default";
 const MAX_RULES: usize = 100_000;
-/// How the SDKs spell the filters that match everything and nothing.
-pub(crate) const ALWAYS: &str = "1=1";
-pub(crate) const NEVER: &str = "1=0";
 
 #[derive(Default)]
 pub(crate) struct Rules(Vec<CompiledRule>);
@@ -29,7 +25,7 @@ pub(crate) struct CompiledRule {
 impl Rules {
     pub fn new(mut rules: Vec<Rule>, now: Millis) -> Result<Self, Refusal> {
         if rules.is_empty() {
-            rules.push(Rule::sql(DEFAULT_RULE, ALWAYS));
+            rules.push(Rule::all(DEFAULT_RULE));
         }
         let mut compiled = Self::default();
         rules.into_iter().try_for_each(|rule| compiled.add(rule, now))?;
@@ -93,15 +89,16 @@ impl CompiledRule {
         let invalid =
             |part: &str, text: String| format!("the {part} of rule '{}' {text}", rule.name);
         let condition = match &rule.filter {
-            Filter::Sql(text) => {
-                Some(sql::parse_filter(text).map_err(|text| invalid("filter", text))?)
+            Filter::Sql(filter) => {
+                Some(sql::parse_filter(&filter.text).map_err(|text| invalid("filter", text))?)
             }
             Filter::Correlation(filter) if is_blank(filter) => {
                 return Err(invalid("filter", "names no property".to_owned()));
             }
-            Filter::Correlation(_) => None,
+            _ => None,
         };
-        let statements = rule.action.as_deref().map(sql::parse_action).transpose();
+        let statements =
+            rule.action.as_ref().map(|action| sql::parse_action(&action.text)).transpose();
         Ok(Self {
             statements: statements.map_err(|text| invalid("action", text))?.unwrap_or_default(),
             rule,
@@ -114,7 +111,7 @@ impl CompiledRule {
         let matches = match (&self.rule.filter, &self.condition) {
             (Filter::Correlation(filter), _) => correlates(filter, message),
             (_, Some(condition)) => condition.evaluate(message)? == Scalar::Boolean(true),
-            (_, None) => false,
+            (filter, None) => *filter == Filter::True,
         };
         if !matches {
             return Ok(None);
@@ -141,8 +138,10 @@ fn correlates(filter: &CorrelationFilter, message: &Stored) -> bool {
         })
     });
     has_system
-        && filter.properties.iter().all(|(name, wanted)| {
-            let wanted = Scalar::read(Field::first(wanted));
+        && filter.properties.iter().all(|binding| {
+            let (name, mut wanted) = (&binding.name, Vec::new());
+            servicebus_message::codec::encode(&binding.value, &mut wanted);
+            let wanted = Scalar::read(Field::first(&wanted));
             let found = content.application_property(name).map(|(_, value)| Scalar::read(value));
             found.is_some_and(|found| found.compare(&wanted).is_some_and(|order| order.is_eq()))
         })

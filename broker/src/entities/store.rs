@@ -13,7 +13,7 @@ use super::sessions::Sessions;
 use super::{Effects, Move};
 use crate::clock::{Millis, millis};
 use crate::condition::{Condition, Refusal};
-use crate::description::Options;
+use crate::description::Settings;
 use crate::ledger::{Counts, EventKind, EventMessage, Ledger};
 
 /// A message with what the broker knows about it.
@@ -141,7 +141,7 @@ impl Stored {
 
 pub(crate) struct Store {
     pub path: Arc<str>,
-    pub options: Options,
+    pub options: Settings,
     pub ledger: Ledger,
     pub counts: Counts,
     /// The bytes of all its messages.
@@ -155,7 +155,7 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub fn new(path: Arc<str>, options: Options, is_dead_letter_queue: bool) -> Self {
+    pub fn new(path: Arc<str>, options: Settings, is_dead_letter_queue: bool) -> Self {
         Self {
             path,
             options,

@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
 use percent_encoding::percent_decode_str;
+pub(crate) use servicebus_message::description::Rights;
 use sha2::Sha256;
 
 use crate::clock::{END_OF_TIME, Millis};
@@ -14,18 +15,6 @@ use crate::entities::address::{covers, key_of, path_of};
 
 const MAX_TOKENS: usize = 10_000;
 const SIGNATURE_PREFIX: &str = "SharedAccessSignature ";
-
-/// What a shared access key allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Rights {
-    /// Sending and scheduling.
-    Send,
-    /// Receiving, and all that goes with it.
-    Listen,
-    /// Both.
-    Manage,
-}
 
 /// The secrets that the broker accepts.
 #[derive(Clone, Default)]
@@ -141,9 +130,7 @@ impl Grants {
         let key = key_of(path);
         let ends = key.match_indices('/').map(|(at, _)| at);
         let mut grants = (ends.chain([0, key.len()])).filter_map(|end| self.0.get(&key[..end]));
-        if grants
-            .any(|grant| grant.rights == Rights::Manage || needed.is_none_or(|r| r == grant.rights))
-        {
+        if grants.any(|grant| needed.is_none_or(|needed| grant.rights.allows(needed))) {
             return Ok(());
         }
         let claim = needed.map_or("Send or Listen".to_owned(), |right| format!("{right:?}"));

@@ -1,5 +1,7 @@
 //! The `$management` operations on a subscription's rules.
 
+use servicebus_message::codec;
+
 use super::Server;
 use super::management::{count, member};
 use super::requests::Response;
@@ -7,10 +9,10 @@ use crate::amqp::field::Field;
 use crate::amqp::writer::Writer;
 use crate::clock::{Millis, shown};
 use crate::condition::{Condition, Refusal};
+use crate::description::{Binding, CORRELATED, CorrelationFilter, Filter, Rule};
 use crate::entities::EntityId;
 use crate::entities::namespace::Kind;
-use crate::entities::rules::{ALWAYS, CompiledRule, NEVER, Rules};
-use crate::rule::{CORRELATED, CorrelationFilter, Filter, Rule};
+use crate::entities::rules::{CompiledRule, Rules};
 
 const RULE_DESCRIPTION: u64 = 0x0000_0137_0000_0004;
 const EMPTY_ACTION: u64 = 0x0000_0137_0000_0005;
@@ -82,11 +84,13 @@ fn read_rule(name: &str, description: Field<'_>) -> Option<Rule> {
 }
 
 fn read_correlation_filter(map: Field<'_>) -> CorrelationFilter {
-    let read = |(name, value): (Field, Field)| Some((name.text()?.to_owned(), value.raw.to_vec()));
-    CorrelationFilter {
-        system: CORRELATED.map(|property| map.get(property.key).text().map(str::to_owned)),
-        properties: map.get("properties").entries().filter_map(read).collect(),
-    }
+    let read = |(name, mut value): (Field, Field)| {
+        Some(Binding::new(name.text()?, codec::decode(&mut value.raw).ok()?))
+    };
+    let mut filter = CorrelationFilter::new();
+    filter.system = CORRELATED.map(|property| map.get(property.key).text().map(str::to_owned));
+    filter.properties = map.get("properties").entries().filter_map(read).collect();
+    filter
 }
 
 fn write_rule(writer: &mut Writer, compiled: &CompiledRule, skew: Millis) {
@@ -96,13 +100,17 @@ fn write_rule(writer: &mut Writer, compiled: &CompiledRule, skew: Millis) {
     let rule = &compiled.rule;
     writer.descriptor(RULE_DESCRIPTION).list(|fields| {
         match &rule.filter {
-            Filter::Sql(text) if text == ALWAYS => _ = fields.descriptor(TRUE_FILTER).list(|_| {}),
-            Filter::Sql(text) if text == NEVER => _ = fields.descriptor(FALSE_FILTER).list(|_| {}),
-            Filter::Sql(text) => write_sql(fields, SQL_FILTER, text),
+            filter if filter.constant() == Some(true) => {
+                fields.descriptor(TRUE_FILTER).list(|_| {});
+            }
+            filter @ Filter::Sql(sql) if filter.constant().is_none() => {
+                write_sql(fields, SQL_FILTER, &sql.text)
+            }
             Filter::Correlation(filter) => write_correlation_filter(fields, filter),
+            _ => _ = fields.descriptor(FALSE_FILTER).list(|_| {}),
         }
         match &rule.action {
-            Some(text) => write_sql(fields, SQL_ACTION, text),
+            Some(sql) => write_sql(fields, SQL_ACTION, &sql.text),
             None => _ = fields.descriptor(EMPTY_ACTION).list(|_| {}),
         }
         fields.string(&rule.name).timestamp(shown(compiled.created_at, skew));
@@ -115,8 +123,10 @@ fn write_correlation_filter(writer: &mut Writer, filter: &CorrelationFilter) {
             fields.optional(value.as_deref(), Writer::string);
         }
         fields.map(|map| {
-            for (name, value) in &filter.properties {
-                map.string(name).raw(value);
+            for binding in &filter.properties {
+                let mut value = Vec::new();
+                codec::encode(&binding.value, &mut value);
+                map.string(&binding.name).raw(&value);
             }
         });
     });

@@ -40,7 +40,7 @@ impl Usage {
 impl Server {
     pub(super) fn has_credit(&mut self) -> bool {
         let now = self.now();
-        !self.settings.tier.is_some_and(Tier::is_throttled)
+        self.settings.tier.is_none_or(|tier| tier == Tier::Premium)
             || *self.credits.spent_at(now) < CREDITS_PER_SECOND
     }
 

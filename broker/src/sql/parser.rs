@@ -11,8 +11,8 @@ use winnow::token::{none_of, one_of, take_while};
 use winnow::{ModalResult, Parser};
 
 use super::{Expression, Operator, Property, Scalar, Statement};
+use crate::description::CORRELATED;
 use crate::entities::content::slot;
-use crate::rule::CORRELATED;
 
 const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: usize = 32;

@@ -1,5 +1,7 @@
 //! Tests of messages, their encoding, entity paths and errors.
 
+#[cfg(feature = "atom")]
+mod atom;
 mod codec;
 mod entities;
 mod errors;
