@@ -5,13 +5,14 @@ use std::pin::Pin;
 use std::task::{self, Poll};
 
 use opentelemetry::Context;
+use opentelemetry::baggage::{Baggage, BaggageExt};
 use opentelemetry::trace::{SpanContext, TraceContextExt};
 use pin_project_lite::pin_project;
 use servicebus_message::{Message, ReceivedMessage};
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-use crate::headers;
+use crate::{baggage, headers};
 
 /// Carries the current trace into a future that will run somewhere else.
 ///
@@ -71,17 +72,19 @@ impl TraceContext {
         headers::parse(traceparent, tracestate).map(|parent| Self::remote(Some(parent)))
     }
 
-    /// The context that a message's sender gave it, in `traceparent` or else in `Diagnostic-Id`.
+    /// The context that a message's sender gave it, in `traceparent` or else in `Diagnostic-Id`,
+    /// with its `baggage`.
     pub fn extract(message: &ReceivedMessage) -> Option<Self> {
-        headers::of_received(message).map(|parent| Self::remote(Some(parent)))
+        Some(Self::of_message(message)).filter(Self::has_trace)
     }
 
     /// Makes this context the message's parent, whichever trace it is later sent from.
     ///
     /// It sets `traceparent`, `Diagnostic-Id` and `tracestate`. A context with no `traceparent`
-    /// leaves the message as it is.
+    /// leaves those as they are. Its baggage is added to what the message has in `baggage`.
     pub fn inject(&self, message: &mut Message) {
         self.read(|context| headers::write(context, message));
+        baggage::write(self.otel.baggage(), message);
     }
 
     /// The W3C `traceparent` value, to pass on in an HTTP header or an environment variable.
@@ -94,6 +97,42 @@ impl TraceContext {
         self.read(headers::tracestate).flatten()
     }
 
+    /// The W3C `baggage` value, if there is any baggage.
+    pub fn baggage(&self) -> Option<String> {
+        baggage::header(self.otel.baggage())
+    }
+
+    /// The value that the baggage has for `key`. Any sender can set it, so it proves nothing.
+    pub fn baggage_value(&self, key: &str) -> Option<&str> {
+        self.otel.baggage().get(key).map(|value| value.as_str())
+    }
+
+    /// Adds the members of a W3C `baggage` value, such as `tenant=contoso,plan=gold`, each in
+    /// place of any with its key. Invalid members are left out.
+    #[must_use]
+    pub fn with_baggage(mut self, header: &str) -> Self {
+        if let Some(added) = baggage::parse(header) {
+            self.otel = self.otel.with_baggage(copied(self.otel.baggage().iter().chain(&added)));
+        }
+        self
+    }
+
+    /// The same place in the trace, without keeping its span from ending.
+    #[doc(hidden)]
+    pub fn detached(&self) -> Self {
+        let mut detached = Self::remote(self.span_context());
+        if !self.otel.baggage().is_empty() {
+            detached.otel = detached.otel.with_baggage(copied(self.otel.baggage().iter()));
+        }
+        detached
+    }
+
+    /// Whether it has neither a trace nor baggage.
+    #[doc(hidden)]
+    pub fn is_empty(&self) -> bool {
+        !self.has_trace() && self.otel.baggage().is_empty()
+    }
+
     /// Makes this context the current one whenever `future` is polled, on any thread.
     pub fn scope<F: IntoFuture>(&self, future: F) -> InTrace<F::IntoFuture> {
         self.clone().into_scope(future.into_future())
@@ -104,6 +143,19 @@ impl TraceContext {
         let _entered = self.span.enter();
         let _attached = self.otel.clone().attach();
         call()
+    }
+
+    pub(crate) fn of_message(message: &ReceivedMessage) -> Self {
+        let headers = headers::Received::of(message);
+        let context = Self::remote(headers.parent());
+        match headers.baggage {
+            Some(baggage) => context.with_baggage(baggage),
+            None => context,
+        }
+    }
+
+    fn has_trace(&self) -> bool {
+        self.otel.span().span_context().is_valid()
     }
 
     pub(crate) fn remote(parent: Option<SpanContext>) -> Self {
@@ -130,6 +182,11 @@ impl TraceContext {
     fn into_scope<F>(self, future: F) -> InTrace<F> {
         InTrace { future, context: self }
     }
+}
+
+/// Of two members with one key, the later counts.
+fn copied<'a>(members: impl Iterator<Item = <&'a Baggage as IntoIterator>::Item>) -> Baggage {
+    members.map(|(key, value)| (key.clone(), value.clone())).collect()
 }
 
 impl fmt::Debug for TraceContext {

@@ -11,6 +11,8 @@ use tracing::level_filters::LevelFilter;
 
 use crate::Operation;
 use crate::providers::Instruments;
+use crate::queue::{KeepOpen, PublisherQueue};
+use crate::route::{RouteTable, Routes};
 use crate::telemetry::Sinks;
 
 pub(crate) const DESTINATION: &str = "messaging.destination.name";
@@ -19,10 +21,12 @@ pub(crate) const DESTINATION: &str = "messaging.destination.name";
 #[derive(Clone)]
 pub struct EntityTelemetry(pub(crate) Arc<Described>);
 
+#[derive(Clone)]
 pub(crate) struct Described {
     pub(crate) sinks: Arc<Sinks>,
     pub(crate) path: Arc<str>,
     pub(crate) destination: Arc<str>,
+    pub(crate) routes: Option<Arc<Routes>>,
     attributes: Vec<KeyValue>,
     by_operation: Vec<Vec<KeyValue>>,
 }
@@ -44,7 +48,26 @@ impl EntityTelemetry {
             .iter()
             .map(|operation| with_operation(attributes.clone(), *operation))
             .collect();
-        Self(Arc::new(Described { sinks, path, destination, attributes, by_operation }))
+        Self(Arc::new(Described {
+            sinks,
+            path,
+            destination,
+            routes: None,
+            attributes,
+            by_operation,
+        }))
+    }
+
+    /// The same entity's telemetry, with each message's route on what records its processing.
+    #[must_use]
+    pub fn with_routes(&self, table: RouteTable) -> Self {
+        let routes = Arc::new(Routes::new(table, self.0.attributes(Operation::Process)));
+        Self(Arc::new(Described { routes: Some(routes), ..Described::clone(&self.0) }))
+    }
+
+    /// Puts off the closing of the publishers' queue, if there is one, until the guard is dropped.
+    pub fn keep_publishing(&self) -> Option<KeepOpen> {
+        self.0.sinks.queue.as_ref().map(PublisherQueue::keep_open)
     }
 
     /// Counts a handler as running until the guard is dropped.
@@ -59,23 +82,17 @@ impl EntityTelemetry {
 
     /// Counts the loss of a message's or a session's lock.
     pub fn lock_lost(&self) {
-        if let Some(instruments) = self.0.instruments() {
-            instruments.lost_locks.add(1, &self.0.attributes);
-        }
+        self.0.instruments().lost_locks.add(1, &self.0.attributes);
     }
 
     /// Counts a receive link that was replaced after a fault.
     pub fn reconnected(&self) {
-        if let Some(instruments) = self.0.instruments() {
-            instruments.reconnects.add(1, &self.0.attributes);
-        }
+        self.0.instruments().reconnects.add(1, &self.0.attributes);
     }
 
     fn raise(&self, level: Level) -> LevelGuard {
-        LevelGuard(self.0.instruments().map(|instruments| {
-            level(instruments).add(1, &self.0.attributes);
-            (self.clone(), level)
-        }))
+        level(self.0.instruments()).add(1, &self.0.attributes);
+        LevelGuard(self.clone(), level)
     }
 }
 
@@ -104,34 +121,25 @@ fn with_operation(mut attributes: Vec<KeyValue>, operation: Operation) -> Vec<Ke
 }
 
 impl Described {
-    pub(crate) fn instruments(&self) -> Option<&Instruments> {
-        self.sinks.instruments.as_ref()
+    pub(crate) fn instruments(&self) -> &Instruments {
+        &self.sinks.instruments
     }
 
     pub(crate) fn attributes(&self, operation: Operation) -> &[KeyValue] {
         &self.by_operation[operation as usize]
     }
 
-    pub(crate) fn is_measured(&self) -> bool {
-        self.sinks.instruments.is_some() || self.sinks.queue.is_some()
-    }
-
     pub(crate) fn may_be_traced(&self) -> bool {
-        self.sinks.tracer.is_some() || LevelFilter::current() >= LevelFilter::INFO
+        !self.sinks.tracer.is_no_op() || LevelFilter::current() >= LevelFilter::INFO
     }
 
     /// Counts a message that reaches the application, and gives its lag.
-    pub(crate) fn consumed(&self, by: Operation, message: &ReceivedMessage) -> Option<Duration> {
-        if !self.is_measured() {
-            return None;
-        }
+    pub(crate) fn consumed(&self, by: &[KeyValue], message: &ReceivedMessage) -> Option<Duration> {
         let since = |time| clock::now().duration_since(time).unwrap_or_default();
         let lag = message.enqueued_time().map(since);
-        if let Some(instruments) = self.instruments() {
-            instruments.consumed.add(1, self.attributes(by));
-            if let Some(lag) = lag {
-                instruments.lag.record(lag.as_secs_f64(), &self.attributes);
-            }
+        self.instruments().consumed.add(1, by);
+        if let Some(lag) = lag {
+            self.instruments().lag.record(lag.as_secs_f64(), &self.attributes);
         }
         lag
     }
@@ -148,14 +156,11 @@ type Level = fn(&Instruments) -> &UpDownCounter<i64>;
 /// One running handler or held session.
 #[derive(Debug)]
 #[must_use = "it counts only while it is held"]
-pub struct LevelGuard(Option<(EntityTelemetry, Level)>);
+pub struct LevelGuard(EntityTelemetry, Level);
 
 impl Drop for LevelGuard {
     fn drop(&mut self) {
-        if let Some((entity, level)) = &self.0
-            && let Some(instruments) = entity.0.instruments()
-        {
-            level(instruments).add(-1, &entity.0.attributes);
-        }
+        let Self(entity, level) = self;
+        level(entity.0.instruments()).add(-1, &entity.0.attributes);
     }
 }

@@ -7,18 +7,41 @@ use servicebus_message::{Message, ReceivedMessage};
 /// The W3C recommendation allows 32 members, each with a key and a value of 256 bytes.
 const MAX_TRACESTATE_LEN: usize = 32 * (256 + 1 + 256 + 1);
 
-/// Every message comes through here, so it takes one pass and decodes no property.
-pub(crate) fn of_received(message: &ReceivedMessage) -> Option<SpanContext> {
-    let (mut parent, mut diagnostic_id, mut state) = (None, None, None);
-    for (name, value) in message.encoded_properties()?.entries() {
-        match name.as_str() {
-            Some(TRACEPARENT) => parent = value.as_str(),
-            Some(DIAGNOSTIC_ID) => diagnostic_id = value.as_str(),
-            Some(TRACESTATE) => state = value.as_str(),
-            _ => {}
+/// The trace headers of a received message.
+#[derive(Default)]
+pub(crate) struct Received<'a> {
+    parent: Option<&'a str>,
+    diagnostic_id: Option<&'a str>,
+    state: Option<&'a str>,
+    pub(crate) baggage: Option<&'a str>,
+}
+
+impl<'a> Received<'a> {
+    /// Every message comes through here, so it takes one pass and decodes no property.
+    pub(crate) fn of(message: &'a ReceivedMessage) -> Self {
+        let mut headers = Self::default();
+        let Some(properties) = message.encoded_properties() else {
+            return headers;
+        };
+        for (name, value) in properties.entries() {
+            match name.as_str() {
+                Some(TRACEPARENT) => headers.parent = value.as_str(),
+                Some(DIAGNOSTIC_ID) => headers.diagnostic_id = value.as_str(),
+                Some(TRACESTATE) => headers.state = value.as_str(),
+                Some(crate::baggage::PROPERTY) => headers.baggage = value.as_str(),
+                _ => {}
+            }
         }
+        headers
     }
-    first_valid([parent, diagnostic_id], state)
+
+    pub(crate) fn parent(&self) -> Option<SpanContext> {
+        first_valid([self.parent, self.diagnostic_id], self.state)
+    }
+}
+
+pub(crate) fn of_received(message: &ReceivedMessage) -> Option<SpanContext> {
+    Received::of(message).parent()
 }
 
 pub(crate) fn of_outgoing(message: &Message) -> Option<SpanContext> {

@@ -2,9 +2,11 @@
 //!
 //! A client owns one [`Telemetry`], and each of its processors, senders and receivers an
 //! [`EntityTelemetry`] made from it. Spans go to `tracing`, and to OpenTelemetry through
-//! `tracing-opentelemetry` or else through the global tracer. Metrics go to the global meter and to
-//! any [`MetricPublisher`]s. With none of those in place, only the trace context is carried along.
+//! `tracing-opentelemetry` or else through the client's tracer. Metrics go to its meter and to any
+//! [`MetricPublisher`]s. Tracer and meter are the global ones unless the user passed [`Providers`].
+//! With none of those in place, only the trace context is carried along.
 
+mod baggage;
 mod context;
 mod entity;
 mod headers;
@@ -15,6 +17,7 @@ mod providers;
 mod publisher;
 mod queue;
 mod recording;
+mod route;
 mod telemetry;
 
 pub use context::{InTrace, TraceContext, in_current_trace};
@@ -22,5 +25,8 @@ pub use entity::{EntityTelemetry, LevelGuard};
 pub use observed::{Observed, Stamp, Subject};
 pub use operation::Operation;
 pub use process::ProcessSpan;
+pub use providers::Providers;
 pub use publisher::{MetricCollection, MetricPublisher};
+pub use queue::KeepOpen;
+pub use route::{RouteTable, SelectRoute};
 pub use telemetry::{DEFAULT_QUEUE_CAPACITY, Telemetry};

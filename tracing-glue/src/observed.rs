@@ -67,7 +67,7 @@ impl EntityTelemetry {
             attributes: Vec::from_iter(
                 (message.correlation_id()).map(|id| KeyValue::new(CONVERSATION_ID, id.to_string())),
             ),
-            links: Vec::new(),
+            ..Details::default()
         };
         let span = Started::new(&self.0, Operation::Create, TraceContext::current(), details);
         span.end();
@@ -79,7 +79,7 @@ impl EntityTelemetry {
     ///
     /// The span starts now, not at the first poll, so call this where the future is awaited.
     pub fn observe<F>(&self, operation: Operation, subject: Subject<'_>, call: F) -> Observed<F> {
-        Observed { call, recording: self.start(operation, subject) }
+        Observed { call, recording: Some(self.start(operation, subject)) }
     }
 
     /// Observes a receive or a peek, whose messages are known only once it ends.
@@ -88,24 +88,24 @@ impl EntityTelemetry {
         operation: Operation,
         call: impl Future<Output = Result<Vec<M>, Error>>,
     ) -> Result<Vec<M>, Error> {
-        let Some(mut recording) = self.start(operation, Subject::Entity) else {
-            return call.await;
+        let mut recording = self.start(operation, Subject::Entity);
+        let result = match &recording.span {
+            Some(span) => span.context.scope(call).await,
+            None => call.await,
         };
-        let result = recording.span.context.scope(call).await;
         if let Ok(messages) = &result {
             recording.figures.message_count = messages.len();
             let messages = messages.iter().map(M::as_ref);
-            if recording.span.owned {
+            if let Some(span) = recording.own_span() {
                 let links = messages.clone().filter_map(headers::of_received);
                 let details = Details::of_batch(messages.len(), links);
-                let span = recording.span.context.otel.span();
                 span.set_attributes(details.attributes);
                 for link in details.links {
                     span.add_link(link, Vec::new());
                 }
             }
             for message in messages.filter(|_| operation != Operation::Peek) {
-                self.0.consumed(operation, message);
+                self.0.consumed(self.0.attributes(operation), message);
             }
         }
         finish(*recording, &result);
@@ -117,22 +117,23 @@ impl EntityTelemetry {
     /// This is for what an idle processor does, such as waiting for a session.
     pub fn measure(&self, operation: Operation, duration: Duration, error: Option<&Error>) {
         let error_type = error.map(|error| error.kind().as_str());
-        recording::measure(&self.0, operation, duration, Figures::default(), error_type);
+        recording::measure(&self.0, operation, duration, &Figures::default(), error_type);
     }
 
-    fn start(&self, operation: Operation, subject: Subject<'_>) -> Option<Box<Recording>> {
-        if !self.0.is_measured() && !self.0.may_be_traced() {
-            return None;
-        }
+    fn start(&self, operation: Operation, subject: Subject<'_>) -> Box<Recording> {
+        let span = self.0.may_be_traced().then(|| self.start_span(operation, subject));
+        let figures = Figures { message_count: subject.message_count(), ..Figures::default() };
+        Box::new(Recording::new(self, operation, span, figures))
+    }
+
+    fn start_span(&self, operation: Operation, subject: Subject<'_>) -> Started {
         let mut parent = TraceContext::current();
         if let Subject::Message(message) = subject
             && !parent.otel.has_active_span()
         {
             parent.otel = TraceContext::remote(headers::of_received(message)).otel;
         }
-        let span = Started::new(&self.0, operation, parent, || subject.details());
-        let figures = Figures { message_count: subject.message_count(), ..Figures::default() };
-        Some(Box::new(Recording::new(self, operation, span, figures)))
+        Started::new(&self.0, operation, parent, || subject.details())
     }
 }
 
@@ -158,8 +159,8 @@ impl<T, F: Future<Output = Result<T, Error>>> Future for Observed<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let result = ready!(match this.recording {
-            Some(recording) => recording.span.context.in_scope(|| this.call.poll(cx)),
+        let result = ready!(match this.recording.as_ref().and_then(|it| it.span.as_ref()) {
+            Some(span) => span.context.in_scope(|| this.call.poll(cx)),
             None => this.call.poll(cx),
         });
         if let Some(recording) = this.recording.take() {

@@ -37,6 +37,7 @@ macro_rules! operations {
                         $name,
                         messaging.destination.name = Empty,
                         messaging.message.id = Empty,
+                        messaging.servicebus.route = Empty,
                         otel.name = Empty,
                         otel.kind = Empty,
                     ),)*

@@ -8,6 +8,7 @@ use servicebus_message::ReceivedMessage;
 
 use crate::publisher::Figures;
 use crate::recording::{Details, Recording, Started};
+use crate::route::Route;
 use crate::{EntityTelemetry, InTrace, Operation, TraceContext, headers};
 
 impl EntityTelemetry {
@@ -15,13 +16,20 @@ impl EntityTelemetry {
     ///
     /// The parent is the message's context. Without a valid one, the span starts a new trace.
     pub fn process(&self, message: &ReceivedMessage) -> ProcessSpan {
-        let parent = TraceContext::remote(headers::of_received(message));
-        let figures = || Figures {
+        let route = self.0.routes.as_ref().and_then(|routes| routes.of(message));
+        let details = || Details {
+            route: route.as_ref().map(|route| Arc::clone(&route.name)),
+            ..Details::of_message(message)
+        };
+        let attributes =
+            route.as_deref().map_or(self.0.attributes(Operation::Process), Route::attributes);
+        let figures = Figures {
             message_count: 1,
             delivery_count: Some(message.delivery_count()),
-            lag: self.0.consumed(Operation::Process, message),
+            lag: self.0.consumed(attributes, message),
+            route: route.clone(),
         };
-        self.start_processing(parent, || Details::of_message(message), figures)
+        self.start_processing(TraceContext::of_message(message), details, figures)
     }
 
     /// Starts the process span of a batch, and counts its messages as consumed.
@@ -36,14 +44,11 @@ impl EntityTelemetry {
             let links = messages.clone().filter_map(headers::of_received);
             Details::of_batch(messages.clone().count(), links)
         };
-        let figures = || {
-            let mut figures = Figures::default();
-            for message in messages.clone() {
-                self.0.consumed(Operation::Process, message);
-                figures.message_count += 1;
-            }
-            figures
-        };
+        let mut figures = Figures::default();
+        for message in messages.clone() {
+            self.0.consumed(self.0.attributes(Operation::Process), message);
+            figures.message_count += 1;
+        }
         self.start_processing(TraceContext::remote(None), details, figures)
     }
 
@@ -51,15 +56,12 @@ impl EntityTelemetry {
         &self,
         parent: TraceContext,
         details: impl FnOnce() -> Details,
-        figures: impl FnOnce() -> Figures,
+        figures: Figures,
     ) -> ProcessSpan {
         let span = Started::new(&self.0, Operation::Process, parent, details);
-        if !span.owned && !self.0.is_measured() {
-            return ProcessSpan { context: span.context, recording: None };
-        }
         let context = span.context.clone();
-        let recording = Recording::new(self, Operation::Process, span, figures());
-        ProcessSpan { context, recording: Some(Arc::new(Mutex::new(Some(recording)))) }
+        let recording = Recording::new(self, Operation::Process, Some(span), figures);
+        ProcessSpan { context, recording: Arc::new(Mutex::new(Some(recording))) }
     }
 }
 
@@ -69,7 +71,7 @@ impl EntityTelemetry {
 #[derive(Clone)]
 pub struct ProcessSpan {
     context: TraceContext,
-    recording: Option<Arc<Mutex<Option<Recording>>>>,
+    recording: Arc<Mutex<Option<Recording>>>,
 }
 
 impl ProcessSpan {
@@ -87,16 +89,14 @@ impl ProcessSpan {
     ///
     /// `error_type` becomes the attribute `error.type` of the span and of its metrics.
     pub fn fail(&self, error_type: &'static str, description: &dyn Display) {
-        if let Some(recording) = &self.recording
-            && let Some(recording) = &mut *recording.lock()
-        {
+        if let Some(recording) = &mut *self.recording.lock() {
             recording.fail(error_type, description);
         }
     }
 
     /// Ends the span and records its duration, whatever clones remain. Later calls do nothing.
     pub fn end(&self) {
-        let recording = self.recording.as_ref().and_then(|shared| shared.lock().take());
+        let recording = self.recording.lock().take();
         if let Some(recording) = recording {
             recording.finish();
         }

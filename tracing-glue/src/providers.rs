@@ -1,14 +1,36 @@
-//! OpenTelemetry's global tracer and meter, where the application has installed real ones.
-//!
-//! OpenTelemetry hands out do-nothing stand-ins otherwise, and has no call that tells them apart.
-//! Knowing it saves reading the clock and building attributes for every message.
+//! The OpenTelemetry tracer and meter of a client: the user's own, or else the global ones.
 
-use opentelemetry::global::{self, BoxedTracer};
-use opentelemetry::metrics::{Counter, Histogram, Meter, UpDownCounter};
-use opentelemetry::trace::{
-    Span, SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId, TraceState, Tracer,
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use opentelemetry::global::{self, BoxedTracer, ObjectSafeTracerProvider};
+use opentelemetry::metrics::{Counter, Histogram, Meter, MeterProvider, UpDownCounter};
+use opentelemetry::trace::{Span, SpanBuilder, TraceContextExt};
 use opentelemetry::{Context, InstrumentationScope};
+
+/// The providers that a user passed. They are kept, since one may shut down when it is dropped.
+#[derive(Clone, Default)]
+pub struct Providers {
+    /// Takes the place of the global tracer provider.
+    pub tracer: Option<Arc<dyn ObjectSafeTracerProvider + Send + Sync>>,
+    /// Takes the place of the global meter provider.
+    pub meter: Option<Arc<dyn MeterProvider + Send + Sync>>,
+}
+
+impl Providers {
+    pub(crate) fn tracer(&self) -> Tracer {
+        let tracer = match &self.tracer {
+            Some(provider) => BoxedTracer::new(provider.boxed_tracer(scope())),
+            None => global::tracer_with_scope(scope()),
+        };
+        Tracer { tracer, is_no_op: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn instruments(&self) -> Instruments {
+        let provider = self.meter.clone().unwrap_or_else(global::meter_provider);
+        Instruments::new(&provider.meter_with_scope(scope()))
+    }
+}
 
 fn scope() -> InstrumentationScope {
     InstrumentationScope::builder("servicebus-processor")
@@ -16,21 +38,31 @@ fn scope() -> InstrumentationScope {
         .build()
 }
 
-/// The stand-in echoes a span's parent. A real tracer never does, and exports nothing for a probe
-/// that is both suppressed and unsampled.
-pub(crate) fn installed_tracer() -> Option<BoxedTracer> {
-    let (trace, span) = (TraceId::from(1), SpanId::from(1));
-    let parent = SpanContext::new(trace, span, TraceFlags::NOT_SAMPLED, true, TraceState::NONE);
-    let context = Context::new().with_telemetry_suppressed().with_remote_span_context(parent);
-    let tracer = global::tracer_with_scope(scope());
-    let probe = tracer.start_with_context("probe", &context);
-    (probe.span_context().span_id() != span).then_some(tracer)
+/// A tracer, which is no longer asked once a span has shown that there is no SDK behind it.
+pub(crate) struct Tracer {
+    tracer: BoxedTracer,
+    is_no_op: AtomicBool,
 }
 
-/// The stand-in is a provider of no size, which has nowhere to keep a measurement.
-pub(crate) fn installed_instruments() -> Option<Instruments> {
-    let provider = global::meter_provider();
-    (size_of_val(&*provider) > 0).then(|| Instruments::new(&provider.meter_with_scope(scope())))
+impl Tracer {
+    pub(crate) fn is_no_op(&self) -> bool {
+        self.is_no_op.load(Relaxed)
+    }
+
+    /// Gives the context of the new span, unless the tracer made none.
+    pub(crate) fn start(&self, span: SpanBuilder, parent: &Context) -> Option<Context> {
+        if parent.is_telemetry_suppressed() {
+            return None;
+        }
+        let span = span.start_with_context(&self.tracer, parent);
+        // By the specification, the API without an SDK returns the parent's span context, whereas
+        // an SDK gives each span an id of its own, sampled or not.
+        if span.span_context().span_id() == parent.span().span_context().span_id() {
+            self.is_no_op.store(true, Relaxed);
+            return None;
+        }
+        Some(parent.with_span(span))
+    }
 }
 
 pub(crate) struct Instruments {

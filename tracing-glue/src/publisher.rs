@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use servicebus_message::BoxError;
 
 use crate::Operation;
+use crate::route::Route;
 
 /// Receives the figures of every operation of a client, to push them somewhere of your own.
 ///
@@ -17,8 +18,8 @@ use crate::Operation;
 /// - When publishers fall behind by more than the queue's capacity (128 unless you set it), the
 ///   newest collections are dropped, for all publishers alike. Drops are counted and logged.
 /// - An error or a panic is logged and costs only that call.
-/// - Closing the client does not wait for publishers. They are given what is queued for up to
-///   five more seconds, unless the process exits first.
+/// - Closing the client does not wait for publishers. Once its processors and calls have ended,
+///   they are given what is queued for up to five more seconds, unless the process exits first.
 /// - The client never flushes or closes a publisher. Keep an [`Arc`] of it to do that yourself.
 ///
 /// A closure that takes a `&MetricCollection` is a publisher too.
@@ -71,11 +72,12 @@ pub struct MetricCollection {
 }
 
 /// What is known of an operation's messages.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Figures {
     pub(crate) message_count: usize,
     pub(crate) delivery_count: Option<u32>,
     pub(crate) lag: Option<Duration>,
+    pub(crate) route: Option<Arc<Route>>,
 }
 
 impl MetricCollection {
@@ -117,6 +119,11 @@ impl MetricCollection {
     /// For the processing of one message, the time from its enqueuing to the start of its handler.
     pub fn lag(&self) -> Option<Duration> {
         self.figures.lag
+    }
+
+    /// For the processing of one message, the name of the router's route that took it.
+    pub fn route(&self) -> Option<&str> {
+        self.figures.route.as_deref().map(|route| &*route.name)
     }
 
     /// The kind of failure, as in the attribute `error.type`, or `None` if it succeeded.

@@ -28,8 +28,41 @@ struct Shared {
 struct State {
     waiting: VecDeque<MetricCollection>,
     started: bool,
+    /// How many [`KeepOpen`]s there are.
+    producers: usize,
+    /// Whether to close once there is no producer.
+    closing: bool,
     closed: bool,
     dropped: u64,
+    /// Each cause is logged by its own count, so that many drops for one don't hide another.
+    dropped_by_cause: [u64; 3],
+}
+
+#[derive(Clone, Copy)]
+enum DropCause {
+    Closed,
+    Full,
+    NoThread,
+}
+
+impl DropCause {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "the client is closed",
+            Self::Full => "the publishers' queue is full",
+            Self::NoThread => "the publishers' thread could not be started",
+        }
+    }
+}
+
+/// Work that may still make metrics, for which a closing client's publishers wait.
+#[must_use = "it keeps the queue open only while it is held"]
+pub struct KeepOpen(Arc<Shared>);
+
+impl Drop for KeepOpen {
+    fn drop(&mut self) {
+        self.0.close_if_due(|state| state.producers -= 1);
+    }
 }
 
 impl PublisherQueue {
@@ -49,12 +82,12 @@ impl PublisherQueue {
 
     pub(crate) fn submit(&self, metrics: MetricCollection) {
         let mut state = self.0.state.lock();
-        let reason = if state.closed {
-            "the client is closed"
+        let cause = if state.closed {
+            DropCause::Closed
         } else if state.waiting.len() >= self.0.capacity {
-            "the publishers' queue is full"
-        } else if !state.started && !self.spawn("sb-metrics", Shared::publish_all) {
-            "the publishers' thread could not be started"
+            DropCause::Full
+        } else if !state.started && !self.0.spawn("sb-metrics", Shared::publish_all) {
+            DropCause::NoThread
         } else {
             state.started = true;
             state.waiting.push_back(metrics);
@@ -63,34 +96,26 @@ impl PublisherQueue {
             return;
         };
         state.dropped += 1;
-        let dropped = state.dropped;
+        state.dropped_by_cause[cause as usize] += 1;
+        let dropped = state.dropped_by_cause[cause as usize];
         drop(state);
         if dropped.is_power_of_two() {
             let namespace = &*self.0.namespace;
-            warn!(namespace, dropped, "dropped a metric collection: {reason}");
+            warn!(namespace, dropped, "dropped a metric collection: {}", cause.as_str());
         }
     }
 
+    pub(crate) fn keep_open(&self) -> KeepOpen {
+        self.0.state.lock().producers += 1;
+        KeepOpen(Arc::clone(&self.0))
+    }
+
     pub(crate) fn close(&self) {
-        let mut state = self.0.state.lock();
-        let draining = !state.closed && !state.waiting.is_empty();
-        state.closed = true;
-        drop(state);
-        self.0.changed.notify_all();
-        // The publishers' thread can't keep the deadline itself: it may be stuck in a publisher.
-        if draining && !self.spawn("sb-metrics-end", |shared| shared.discard_after(DRAIN_TIMEOUT)) {
-            self.0.discard_after(Duration::ZERO);
-        }
+        self.0.close_if_due(|state| state.closing = true);
     }
 
     pub(crate) fn dropped(&self) -> u64 {
         self.0.state.lock().dropped
-    }
-
-    fn spawn(&self, name: &str, work: fn(&Shared)) -> bool {
-        let shared = Arc::clone(&self.0);
-        let thread = thread::Builder::new().name(name.to_owned());
-        thread.spawn(move || work(&shared)).is_ok()
     }
 }
 
@@ -101,6 +126,28 @@ impl Drop for PublisherQueue {
 }
 
 impl Shared {
+    fn close_if_due(self: &Arc<Self>, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        change(&mut state);
+        if state.closed || !state.closing || state.producers > 0 {
+            return;
+        }
+        state.closed = true;
+        let draining = !state.waiting.is_empty();
+        drop(state);
+        self.changed.notify_all();
+        // The publishers' thread can't keep the deadline itself: it may be stuck in a publisher.
+        if draining && !self.spawn("sb-metrics-end", |shared| shared.discard_after(DRAIN_TIMEOUT)) {
+            self.discard_after(Duration::ZERO);
+        }
+    }
+
+    fn spawn(self: &Arc<Self>, name: &str, work: fn(&Self)) -> bool {
+        let shared = Arc::clone(self);
+        let thread = thread::Builder::new().name(name.to_owned());
+        thread.spawn(move || work(&shared)).is_ok()
+    }
+
     fn publish_all(&self) {
         let mut failures = vec![0_u64; self.publishers.len()];
         let mut published = 0_u64;
@@ -143,7 +190,8 @@ impl Shared {
             let namespace = &*self.namespace;
             warn!(
                 namespace,
-                discarded, "discarded metric collections that were still queued after close"
+                discarded,
+                "discarded metric collections that were still queued {timeout:?} after close"
             );
         }
     }

@@ -2,15 +2,17 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use opentelemetry::trace::{Link, SpanBuilder, SpanContext, Status, TraceContextExt};
+use opentelemetry::trace::{Link, SpanBuilder, SpanContext, SpanRef, Status, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
-use servicebus_message::ReceivedMessage;
+use servicebus_message::{ReceivedMessage, clock};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::entity::{DESTINATION, Described};
 use crate::publisher::Figures;
+use crate::queue::KeepOpen;
+use crate::route::{ROUTE, Route};
 use crate::{EntityTelemetry, MetricCollection, Operation, TraceContext};
 
 const MESSAGE_ID: &str = "messaging.message.id";
@@ -23,6 +25,7 @@ pub(crate) struct Details {
     pub(crate) message_id: Option<String>,
     pub(crate) attributes: Vec<KeyValue>,
     pub(crate) links: Vec<SpanContext>,
+    pub(crate) route: Option<Arc<str>>,
 }
 
 impl Details {
@@ -44,15 +47,16 @@ impl Details {
             message_id: message.message_id().map(str::to_owned),
             attributes,
             links: crate::headers::of_received(message).into_iter().collect(),
+            route: None,
         }
     }
 
     pub(crate) fn of_batch(count: usize, links: impl Iterator<Item = SpanContext>) -> Self {
         let count = i64::try_from(count).unwrap_or(i64::MAX);
         Self {
-            message_id: None,
             attributes: vec![KeyValue::new("messaging.batch.message_count", count)],
             links: links.collect(),
+            ..Self::default()
         }
     }
 }
@@ -72,18 +76,15 @@ impl Started {
         details: impl FnOnce() -> Details,
     ) -> Self {
         let span = operation.tracing_span(&parent.span);
-        let tracer = entity.sinks.tracer.as_ref();
+        let tracer = Some(&entity.sinks.tracer).filter(|tracer| !tracer.is_no_op());
         let mut own = None;
         if !span.is_disabled() || tracer.is_some() {
             let details = details();
             span.record(DESTINATION, &*entity.destination);
             span.record(MESSAGE_ID, details.message_id.as_deref());
+            span.record(ROUTE, details.route.as_deref());
             own = through_tracing(&span, entity, operation, &parent.otel, &details)
-                .or_else(|| {
-                    let (tracer, parent) = (tracer?, &parent.otel);
-                    let builder = span_builder(entity, operation, details);
-                    Some(parent.with_span(builder.start_with_context(tracer, parent)))
-                })
+                .or_else(|| tracer?.start(span_builder(entity, operation, details), &parent.otel))
                 .filter(|own| own.span().span_context().is_valid());
         }
         Self {
@@ -116,7 +117,7 @@ fn through_tracing(
     span.record("otel.name", span_name(entity, operation));
     span.record("otel.kind", operation.span_kind().1);
     let attributes = entity.attributes(operation).iter().chain(&details.attributes);
-    // The destination and the message id are fields of the span already.
+    // The destination, the message id and the route are fields of the span already.
     for attribute in attributes.filter(|attribute| attribute.key.as_str() != DESTINATION) {
         span.set_attribute(attribute.key.clone(), attribute.value.clone());
     }
@@ -129,7 +130,8 @@ fn through_tracing(
 fn span_builder(entity: &Described, operation: Operation, details: Details) -> SpanBuilder {
     let attributes = (entity.attributes(operation).iter().cloned())
         .chain(details.attributes)
-        .chain(details.message_id.map(|id| KeyValue::new(MESSAGE_ID, id)));
+        .chain(details.message_id.map(|id| KeyValue::new(MESSAGE_ID, id)))
+        .chain(details.route.map(|name| KeyValue::new(ROUTE, name)));
     SpanBuilder::from_name(span_name(entity, operation))
         .with_kind(operation.span_kind().0)
         .with_attributes(attributes)
@@ -140,18 +142,20 @@ fn span_builder(entity: &Described, operation: Operation, details: Details) -> S
 pub(crate) struct Recording {
     entity: EntityTelemetry,
     operation: Operation,
-    pub(crate) span: Started,
+    /// There is none where nothing could see it.
+    pub(crate) span: Option<Started>,
     pub(crate) figures: Figures,
     started: Instant,
     error_type: Option<&'static str>,
     finished: bool,
+    _publishers: Option<KeepOpen>,
 }
 
 impl Recording {
     pub(crate) fn new(
         entity: &EntityTelemetry,
         operation: Operation,
-        span: Started,
+        span: Option<Started>,
         figures: Figures,
     ) -> Self {
         Self {
@@ -162,6 +166,7 @@ impl Recording {
             started: Instant::now(),
             error_type: None,
             finished: false,
+            _publishers: entity.keep_publishing(),
         }
     }
 
@@ -171,11 +176,15 @@ impl Recording {
             return;
         }
         self.error_type = Some(error_type);
-        if self.span.owned {
-            let span = self.span.context.otel.span();
+        if let Some(span) = self.own_span() {
             span.set_attribute(KeyValue::new(ERROR_TYPE, error_type));
             span.set_status(Status::error(description.to_string()));
         }
+    }
+
+    /// The OpenTelemetry span, if this operation has one of its own.
+    pub(crate) fn own_span(&self) -> Option<SpanRef<'_>> {
+        self.span.as_ref().filter(|span| span.owned).map(|span| span.context.otel.span())
     }
 
     pub(crate) fn finish(mut self) {
@@ -188,9 +197,11 @@ impl Drop for Recording {
         if !self.finished {
             self.fail("cancelled", &"cancelled before it ended");
         }
-        self.span.end();
+        if let Some(span) = &self.span {
+            span.end();
+        }
         let (duration, error_type) = (self.started.elapsed(), self.error_type);
-        measure(&self.entity.0, self.operation, duration, self.figures, error_type);
+        measure(&self.entity.0, self.operation, duration, &self.figures, error_type);
     }
 }
 
@@ -198,38 +209,38 @@ pub(crate) fn measure(
     entity: &Described,
     operation: Operation,
     duration: Duration,
-    figures: Figures,
+    figures: &Figures,
     error_type: Option<&'static str>,
 ) {
-    if let Some(instruments) = entity.instruments() {
-        let mut attributes = entity.attributes(operation);
-        let with_error;
-        if let Some(error_type) = error_type {
-            with_error = [attributes, &[KeyValue::new(ERROR_TYPE, error_type)]].concat();
-            attributes = &with_error;
+    let instruments = &entity.sinks.instruments;
+    let mut attributes =
+        figures.route.as_deref().map_or(entity.attributes(operation), Route::attributes);
+    let with_error;
+    if let Some(error_type) = error_type {
+        with_error = [attributes, &[KeyValue::new(ERROR_TYPE, error_type)]].concat();
+        attributes = &with_error;
+    }
+    let histogram = match operation {
+        Operation::Process => &instruments.process_duration,
+        _ => &instruments.operation_duration,
+    };
+    histogram.record(duration.as_secs_f64(), attributes);
+    let count = figures.message_count as u64;
+    match operation {
+        Operation::Send | Operation::Schedule => instruments.sent.add(count, attributes),
+        Operation::RenewMessageLock | Operation::RenewSessionLock => {
+            instruments.renewals.add(count.max(1), attributes);
         }
-        let histogram = match operation {
-            Operation::Process => &instruments.process_duration,
-            _ => &instruments.operation_duration,
-        };
-        histogram.record(duration.as_secs_f64(), attributes);
-        let count = figures.message_count as u64;
-        match operation {
-            Operation::Send | Operation::Schedule => instruments.sent.add(count, attributes),
-            Operation::RenewMessageLock | Operation::RenewSessionLock => {
-                instruments.renewals.add(count.max(1), attributes);
-            }
-            _ => {}
-        }
+        _ => {}
     }
     if let Some(queue) = &entity.sinks.queue {
         queue.submit(MetricCollection {
             operation,
             namespace: Arc::clone(&entity.sinks.host),
             entity_path: Arc::clone(&entity.path),
-            ended_at: SystemTime::now(),
+            ended_at: clock::now(),
             duration,
-            figures,
+            figures: figures.clone(),
             error_type,
         });
     }

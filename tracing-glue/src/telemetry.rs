@@ -3,10 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use opentelemetry::global::BoxedTracer;
 use servicebus_message::Entity;
 
-use crate::providers::{self, Instruments};
+use crate::providers::{Instruments, Providers, Tracer};
 use crate::queue::PublisherQueue;
 use crate::{EntityTelemetry, MetricPublisher};
 
@@ -20,9 +19,10 @@ pub struct Telemetry(pub(crate) Arc<Sinks>);
 pub(crate) struct Sinks {
     pub(crate) host: Arc<str>,
     pub(crate) port: u16,
-    pub(crate) tracer: Option<BoxedTracer>,
-    pub(crate) instruments: Option<Instruments>,
+    pub(crate) tracer: Tracer,
+    pub(crate) instruments: Instruments,
     pub(crate) queue: Option<PublisherQueue>,
+    _providers: Providers,
 }
 
 impl Telemetry {
@@ -33,15 +33,27 @@ impl Telemetry {
         publishers: Vec<Arc<dyn MetricPublisher>>,
         queue_capacity: usize,
     ) -> Self {
+        Self::with_providers(host, port, publishers, queue_capacity, Providers::default())
+    }
+
+    /// Like [`new`](Self::new), with the user's providers in place of the global ones.
+    pub fn with_providers(
+        host: &str,
+        port: u16,
+        publishers: Vec<Arc<dyn MetricPublisher>>,
+        queue_capacity: usize,
+        providers: Providers,
+    ) -> Self {
         let host = Arc::<str>::from(host);
         let queue = (!publishers.is_empty())
             .then(|| PublisherQueue::new(Arc::clone(&host), publishers, queue_capacity));
         Self(Arc::new(Sinks {
             host,
             port,
-            tracer: providers::installed_tracer(),
-            instruments: providers::installed_instruments(),
+            tracer: providers.tracer(),
+            instruments: providers.instruments(),
             queue,
+            _providers: providers,
         }))
     }
 
@@ -50,7 +62,8 @@ impl Telemetry {
         EntityTelemetry::new(Arc::clone(&self.0), entity)
     }
 
-    /// Takes no more collections for the publishers, and returns without waiting for them.
+    /// Takes no more collections for the publishers once the work under way has ended. It waits
+    /// neither for that nor for them.
     pub fn close(&self) {
         if let Some(queue) = &self.0.queue {
             queue.close();

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use servicebus_message::{Error, Message};
-use servicebus_tracing_glue::{EntityTelemetry, Stamp};
+use servicebus_tracing_glue::{EntityTelemetry, Stamp, TraceContext};
 
 use super::sender::prepare;
 use super::wiring::Batch;
@@ -29,15 +29,21 @@ pub struct MessageBatch {
     pub(super) batch: Batch,
     pub(super) stamps: Vec<Stamp>,
     pub(super) telemetry: EntityTelemetry,
+    pub(super) made_in: TraceContext,
 }
 
 impl MessageBatch {
     /// Adds a copy of `message`, or gives `false` if the batch has no room left for it.
     ///
-    /// The copy gets an id if it has none, and joins the current trace. A message that would not fit
-    /// even an empty batch is [`MessageTooLarge`](crate::ErrorKind::MessageTooLarge).
+    /// The copy gets an id if it has none. It joins the current trace, or where there is none, as
+    /// on a blocking thread, the one in which the batch was made. A message that would not fit even
+    /// an empty batch is [`MessageTooLarge`](crate::ErrorKind::MessageTooLarge).
     pub fn try_add(&mut self, message: &Message) -> Result<bool, Error> {
-        let (encoded, stamp) = prepare(&self.telemetry, message.clone())?;
+        let prepare = || prepare(&self.telemetry, message.clone());
+        let (encoded, stamp) = match TraceContext::current().is_empty() {
+            true => self.made_in.in_scope(prepare)?,
+            false => prepare()?,
+        };
         let added = self.batch.try_add(encoded)?;
         self.stamps.extend(added.then_some(stamp));
         Ok(added)

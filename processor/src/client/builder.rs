@@ -5,8 +5,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
+use opentelemetry::global::ObjectSafeTracerProvider;
+use opentelemetry::metrics::MeterProvider;
 use servicebus_message::{Error, ErrorKind};
-use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, MetricPublisher, Telemetry};
+use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, MetricPublisher, Providers, Telemetry};
 
 use super::retry::{LONGEST_PAUSE, Retry};
 use super::wiring::{ConnectionString, Namespace, Options};
@@ -38,6 +40,7 @@ pub struct ClientBuilder {
     retry_delay: Duration,
     publishers: Vec<Arc<dyn MetricPublisher>>,
     metric_queue_capacity: usize,
+    providers: Providers,
 }
 
 impl Default for ClientBuilder {
@@ -49,6 +52,7 @@ impl Default for ClientBuilder {
             retry_delay: Duration::from_millis(800),
             publishers: Vec::new(),
             metric_queue_capacity: DEFAULT_QUEUE_CAPACITY,
+            providers: Providers::default(),
         }
     }
 }
@@ -134,6 +138,24 @@ impl ClientBuilder {
         self
     }
 
+    /// Records this client's metrics with an OpenTelemetry `MeterProvider`, in place of the global one.
+    pub fn meter_provider(mut self, provider: impl MeterProvider + Send + Sync + 'static) -> Self {
+        self.providers.meter = Some(Arc::new(provider));
+        self
+    }
+
+    /// Makes this client's spans with an OpenTelemetry `TracerProvider`, in place of the global one.
+    ///
+    /// A span that a `tracing-opentelemetry` layer sees goes to that layer instead, so that the
+    /// handler's own `tracing` spans nest under it.
+    pub fn tracer_provider(
+        mut self,
+        provider: impl ObjectSafeTracerProvider + Send + Sync + 'static,
+    ) -> Self {
+        self.providers.tracer = Some(Arc::new(provider));
+        self
+    }
+
     /// Adds a publisher of each operation's figures. Publishers are called in the order added.
     pub fn metric_publisher(mut self, publisher: impl MetricPublisher) -> Self {
         self.publishers.push(Arc::new(publisher));
@@ -171,11 +193,12 @@ impl ClientBuilder {
         })??;
         let namespace = Arc::new(Namespace::new(settings, options)?);
         Ok(ServiceBusClient {
-            telemetry: Telemetry::new(
+            telemetry: Telemetry::with_providers(
                 namespace.host(),
                 namespace.port(),
                 self.publishers,
                 capacity,
+                self.providers,
             ),
             retry: Retry::new(namespace.clone(), self.max_retries, self.retry_delay),
             namespace,

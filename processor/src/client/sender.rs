@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use servicebus_message::{Entity, Error, ErrorKind, Message, clock};
-use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
+use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceContext};
 
 use super::retry::Retry;
 use super::wiring::{self, AmqpSender, Batch, Encoded, Limits, Stored};
@@ -93,6 +93,7 @@ impl Sender {
             batch: Batch::new(self.limits().await?.batch),
             stamps: Vec::new(),
             telemetry: self.0.telemetry.clone(),
+            made_in: TraceContext::current().detached(),
         })
     }
 

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use servicebus_message::Entity;
 use servicebus_settlement::{Holder, Rules, Source};
-use servicebus_tracing_glue::EntityTelemetry;
+use servicebus_tracing_glue::{EntityTelemetry, KeepOpen};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -72,6 +72,8 @@ pub(crate) struct Pipeline {
     /// Ends everything else.
     ended: CancellationToken,
     launch: Mutex<Option<Launch>>,
+    /// Held while it runs, so that closing the client under it costs its publishers nothing.
+    publishing: Mutex<Option<KeepOpen>>,
 }
 
 /// What the user last asked for.
@@ -127,6 +129,7 @@ impl Pipeline {
             dropped_errors: Counter::default(),
             cut_off: CancellationToken::new(),
             ended: CancellationToken::new(),
+            publishing: Mutex::default(),
             launch: Mutex::new(Some(Launch { recipe, events, queued_errors })),
         })
     }
@@ -151,6 +154,7 @@ impl Pipeline {
     /// Spawns the supervisor, the first time.
     pub(crate) fn launch(self: &Arc<Self>) {
         if let Some(launch) = self.take_launch() {
+            *self.publishing.lock() = self.telemetry.keep_publishing();
             launch.spawn(self);
         }
     }
@@ -236,6 +240,7 @@ impl Pipeline {
         self.amend(|command| command.wish = command.wish.max(Wish::Close));
         self.cut_off.cancel();
         self.ended.cancel();
+        self.publishing.lock().take();
         let vitals = Vitals { state: HealthState::Closed, quiet: true, ..Vitals::default() };
         self.status.send_replace(Status { heard: u64::MAX, vitals, report });
         self.progress.notify_waiters();

@@ -2,10 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use opentelemetry::Context;
+use opentelemetry::baggage::BaggageExt;
 use opentelemetry::trace::SpanKind;
 use servicebus_broker::{Condition, Fault, Operation};
 use servicebus_processor::telemetry::{TraceContext, in_current_trace};
 use servicebus_processor::{Error, Message, Sender};
+use tracing::Instrument;
 
 use crate::rig::*;
 
@@ -149,5 +152,52 @@ fn a_slow_attach_a_reconnect_and_a_retry_make_one_create_and_one_send() {
         assert_eq!(children, ["complete orders", "create invoices", "send invoices"]);
         let create = traceparent(&rig.only("create invoices"));
         assert_eq!(headers(&rig.invoices.messages()[0])[0], Some(&*create));
+    });
+}
+
+#[test]
+fn a_batch_that_is_filled_on_a_blocking_thread_joins_the_trace_in_which_it_was_made() {
+    with_each([Setup::Tracing, Setup::Sdk, Setup::Both, Setup::Neither], async |rig| {
+        rig.orders.send(order().with_property("baggage", "tenant=a")).unwrap();
+        let invoices = rig.client.sender("invoices");
+        let processor = rig.client.processor("orders").process_message(move |_| async move {
+            let mut batch = invoices.create_batch().await?;
+            let fill = move || batch.try_add(&Message::new("invoice")).map(|_| batch);
+            Ok(invoices.send_batch(tokio::task::spawn_blocking(fill).await??).await?)
+        });
+        rig.drain(processor.build().unwrap()).await;
+
+        let sent = &rig.invoices.messages()[0];
+        assert_eq!(sent.property("baggage"), Some(&"tenant=a".into()));
+        if rig.setup == Setup::Neither {
+            return assert_eq!(headers(sent)[0], Some(&*parent(1)));
+        }
+        let children = rig.children(&rig.only("process orders"));
+        assert_eq!(children, ["complete orders", "create invoices", "send invoices"]);
+        assert_eq!(headers(sent)[0], Some(&*traceparent(&rig.only("create invoices"))));
+    });
+}
+
+#[test]
+fn baggage_reaches_the_handler_and_what_it_sends_with_or_without_a_trace() {
+    with_each([Setup::Tracing, Setup::Sdk, Setup::Both, Setup::Neither], async |rig| {
+        let orders = [order(), Message::new("no trace")];
+        let orders = orders.map(|order| order.with_property("baggage", "tenant=a%20b"));
+        rig.orders.send_all(orders).unwrap();
+        rig.orders.send("no baggage").unwrap();
+        let invoices = rig.client.sender("invoices");
+        let processor = rig.client.processor("orders").process_message(move |_| async move {
+            tokio::task::yield_now().await;
+            let seen = Context::current().baggage().get("tenant").map(ToString::to_string);
+            let send = invoices.send(seen.unwrap_or_default());
+            let send = async { send.instrument(tracing::info_span!("own span")).await };
+            Ok(TraceContext::current().with_baggage("step=2").scope(send).await?)
+        });
+        rig.drain(processor.build().unwrap()).await;
+
+        let sent = rig.invoices.messages();
+        let seen = sent.iter().map(|it| Some((it.text().ok()?, it.property("baggage")?.as_str())));
+        let both = Some(("a b", Some("step=2,tenant=a%20b")));
+        assert_eq!(Vec::from_iter(seen), [both, both, Some(("", Some("step=2")))]);
     });
 }

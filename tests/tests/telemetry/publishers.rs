@@ -58,3 +58,42 @@ fn a_blocked_publisher_hinders_neither_processing_nor_closing() {
         drop(unblock);
     });
 }
+
+#[test]
+fn by_default_128_collections_wait_for_a_blocked_publisher() {
+    with_each([Setup::Neither], async |rig| {
+        let (_unblock, blocked) = mpsc::channel::<()>();
+        let (entered, mut has_entered) = tokio::sync::mpsc::unbounded_channel();
+        let blocked = Mutex::new(blocked);
+        let publisher = move |_: &MetricCollection| {
+            entered.send(())?;
+            Ok(blocked.lock().unwrap().recv()?)
+        };
+        let client = build(client_of(&rig.broker).metric_publisher(publisher), || ());
+        let orders = client.sender("orders");
+        orders.send("published").await.unwrap();
+        has_entered.recv().await;
+
+        futures::future::try_join_all((0..130).map(|_| orders.send("order"))).await.unwrap();
+        assert_eq!(client.dropped_metric_collections(), 130 - 128);
+    });
+}
+
+#[test]
+fn closing_the_client_under_a_handler_drops_none_of_its_collections() {
+    with_each([Setup::Neither], async |rig| {
+        let (published, mut operations) = tokio::sync::mpsc::unbounded_channel();
+        let publisher = move |metrics: &MetricCollection| Ok(published.send(metrics.operation())?);
+        let client = build(client_of(&rig.broker).metric_publisher(publisher), || ());
+        rig.orders.send("order").unwrap();
+        let closing = client.clone();
+        let processor = client.processor("orders").process_message(move |_| async move {
+            closing.close().await;
+            Ok(())
+        });
+        processor.build().unwrap().run_until(std::future::pending::<()>()).await.unwrap();
+
+        assert_eq!(client.dropped_metric_collections(), 0);
+        while operations.recv().await.unwrap() != Operation::Process {}
+    });
+}

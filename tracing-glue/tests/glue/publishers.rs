@@ -1,5 +1,5 @@
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use servicebus_message::{BoxError, Entity};
@@ -167,8 +167,11 @@ fn close_returns_while_a_publisher_blocks_and_the_queue_then_drains() {
 fn a_drain_that_times_out_reports_what_it_discarded() {
     let (client, gate, recorder) = blocked("stuck", 8);
     client.submit(1..=5);
+    let closed = Instant::now();
     client.telemetry.close();
     client.log.wait_for("discarded=5");
+    client.log.wait_for("still queued 5s after close");
+    assert!(closed.elapsed() >= Duration::from_secs(5));
     assert_eq!(client.telemetry.dropped_collections(), 5);
 
     drop(gate);
@@ -223,4 +226,46 @@ fn a_publisher_outlives_its_client_and_can_serve_another() {
         assert_eq!(client.log.values("published"), [1]);
     }
     assert_eq!(recorder.numbers(), [1, 2]);
+}
+
+#[test]
+fn drops_after_close_are_logged_however_many_a_full_queue_caused() {
+    let (client, gate, _recorder) = blocked("causes", 1);
+    client.submit(1..=6);
+    drop(gate);
+    client.close_and_drain();
+    client.submit([7]);
+
+    client.log.wait_for("the client is closed");
+    assert_eq!(client.log.values("dropped"), [1, 2, 4, 1]);
+    assert_eq!(client.telemetry.dropped_collections(), 6);
+}
+
+#[tokio::test]
+async fn closing_leaves_the_queue_open_for_a_call_under_way() {
+    let recorder = Arc::new(Recorder::default());
+    let client = Client::new("under way", 8, vec![recorder.clone()]);
+    let call = client.orders.observe(Operation::Peek, Subject::Entity, async { Ok(()) });
+    client.telemetry.close();
+    call.await.unwrap();
+
+    client.log.wait_for("metric publishing has ended");
+    assert_eq!((recorder.numbers().len(), client.telemetry.dropped_collections()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_stuck_publisher_does_not_keep_the_process_alive() {
+    const IS_CHILD: &str = "LEAVE_A_PUBLISHER_STUCK";
+    if std::env::var_os(IS_CHILD).is_some() {
+        let (client, gate, _recorder) = blocked("exit", 8);
+        client.submit([1]);
+        return std::mem::forget(gate);
+    }
+    let child = tokio::process::Command::new(std::env::current_exe().unwrap())
+        .arg("a_stuck_publisher_does_not_keep_the_process_alive")
+        .env(IS_CHILD, "1")
+        .kill_on_drop(true)
+        .output();
+    let output = tokio::time::timeout(PATIENCE, child).await.expect("it lives on").unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
 }
