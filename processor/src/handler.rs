@@ -8,7 +8,8 @@ use std::{
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use servicebus_message::BoxError;
+use servicebus_message::{BoxError, Error};
+use servicebus_tracing_glue::RouteTable;
 use tower::{Service, ServiceExt, util::BoxService};
 
 use crate::{ErrorContext, MessageContext, SessionContext};
@@ -35,12 +36,22 @@ use crate::{ErrorContext, MessageContext, SessionContext};
 pub trait MessageHandler: Send + Sync + 'static {
     /// Processes one message. Several calls may run at once.
     async fn handle(&self, context: MessageContext) -> Result<(), BoxError>;
+
+    /// The routes of a [`Router`](crate::Router), or why it cannot be used.
+    #[doc(hidden)]
+    fn route_table(&self) -> Result<Option<RouteTable>, Error> {
+        Ok(None)
+    }
 }
 
 #[async_trait]
 impl<H: MessageHandler + ?Sized> MessageHandler for Arc<H> {
     async fn handle(&self, context: MessageContext) -> Result<(), BoxError> {
         H::handle(self, context).await
+    }
+
+    fn route_table(&self) -> Result<Option<RouteTable>, Error> {
+        H::route_table(self)
     }
 }
 

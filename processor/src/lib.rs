@@ -42,16 +42,19 @@ mod client;
 mod context;
 mod handler;
 mod health;
+mod host;
 mod lifecycle;
 mod options;
 mod pipeline;
 mod processor;
+mod router;
 pub mod testing;
 #[cfg(test)]
 mod tests;
 
 pub use async_trait::async_trait;
 pub use builder::ProcessorBuilder;
+pub use bytes::Bytes;
 pub use client::{
     AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,
     TokenProvider, Transport,
@@ -59,8 +62,10 @@ pub use client::{
 pub use context::{ErrorContext, ErrorSource, MessageContext, SessionContext};
 pub use handler::{HandlerService, MessageHandler};
 pub use health::{Health, HealthState};
+pub use host::{Host, HostHealth, HostReport, ProcessorHealth, shutdown_signal};
 pub use lifecycle::{CircuitBreaker, CloseReport};
 pub use processor::ProcessorAsyncClient;
+pub use router::{RouteHandler, Router};
 pub use servicebus_message::{
     Body, BoxError, Entity, Error, ErrorKind, Message, MessageState, Properties, ReceivedMessage,
     Value,
@@ -68,6 +73,7 @@ pub use servicebus_message::{
 pub use servicebus_settlement::{
     AbandonOptions, DeadLetterOptions, DeferOptions, Failure, ReceiveMode, RetryPolicy,
 };
+pub use uuid::Uuid;
 
 /// Trace context and metric publishers.
 pub mod telemetry {

@@ -133,6 +133,12 @@ impl ProcessorAsyncClient {
         self.pipeline.wish(Wish::Close);
     }
 
+    /// Waits until closing has begun, without asking for it.
+    pub(crate) async fn stopping(&self) {
+        let closing = [HealthState::Closing, HealthState::Closed];
+        self.pipeline.status_where(|status| closing.contains(&status.vitals.state)).await;
+    }
+
     /// Waits until the processor has closed, without asking it to.
     pub async fn closed(&self) -> CloseReport {
         self.pipeline.status_where(|status| status.vitals.state == HealthState::Closed).await.report

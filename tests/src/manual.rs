@@ -15,6 +15,7 @@ pages! {
     lifecycle: "docs/lifecycle.md",
     locks_and_settlement: "docs/locks-and-settlement.md",
     retries: "docs/retries.md",
+    services: "docs/services.md",
     sessions: "docs/sessions.md",
     telemetry: "docs/telemetry.md",
     testing: "docs/testing.md",

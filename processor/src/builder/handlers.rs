@@ -90,8 +90,9 @@ impl ProcessorBuilder {
         self
     }
 
-    /// Handles each message with a [`MessageHandler`].
-    pub fn handler(self, handler: impl MessageHandler) -> Self {
+    /// Handles each message with a [`MessageHandler`], such as a [`Router`](crate::Router).
+    pub fn handler(mut self, handler: impl MessageHandler) -> Self {
+        self.routes = handler.route_table();
         let handler = Arc::new(handler);
         self.process_message(|context| async move { handler.handle(context).await })
     }

@@ -7,6 +7,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use servicebus_message::{Entity, Error};
 use servicebus_settlement::{ReceiveMode, RetryPolicy};
+use servicebus_tracing_glue::RouteTable;
 
 use crate::{
     CircuitBreaker, ProcessorAsyncClient, ServiceBusClient,
@@ -38,6 +39,7 @@ pub struct ProcessorBuilder {
     handlers: Vec<Handler>,
     layers: Vec<Layer>,
     hooks: Hooks,
+    routes: Result<Option<RouteTable>, Error>,
 }
 
 impl ProcessorBuilder {
@@ -49,6 +51,7 @@ impl ProcessorBuilder {
             handlers: Vec::new(),
             layers: Vec::new(),
             hooks: Hooks::default(),
+            routes: Ok(None),
         }
     }
 
@@ -177,12 +180,15 @@ impl ProcessorBuilder {
     /// option, or with [`Unsupported`](crate::ErrorKind::Unsupported) where the broker cannot do
     /// what is asked.
     pub fn build(self) -> Result<ProcessorAsyncClient, Error> {
-        let Self { origin, entity, mut options, handlers, layers, hooks } = self;
+        let Self { origin, entity, mut options, handlers, layers, hooks, routes } = self;
         let handler = check::one_handler(handlers)?;
         options.has_service = !layers.is_empty() || matches!(handler, Handler::Service(_));
         options.session_hooks = hooks.session_opened.is_some() || hooks.session_closing.is_some();
         check::options(&options, &entity)?;
-        let wiring = origin.wire(&entity, &options)?;
+        let mut wiring = origin.wire(&entity, &options)?;
+        if let Some(routes) = routes? {
+            wiring.telemetry = wiring.telemetry.with_routes(routes);
+        }
         check::broker(&options, &*wiring.source)?;
         let recipe = Recipe { handler, layers, hooks };
         Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, recipe)))

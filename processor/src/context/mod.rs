@@ -17,6 +17,12 @@ macro_rules! processor_methods {
         pub fn processor(&self) -> $crate::ProcessorAsyncClient {
             $crate::ProcessorAsyncClient::borrowing(&self.$($pipeline)+)
         }
+
+        /// Waits until the processor begins to close, so that long work can end before the drain
+        /// timeout cuts it off. A `stop()` is only a pause, and does not end this wait.
+        pub async fn stopping(&self) {
+            self.processor().stopping().await;
+        }
     };
 }
 

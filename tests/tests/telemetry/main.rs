@@ -3,5 +3,7 @@
 mod forwarding;
 mod metrics;
 mod processing;
+mod providers;
 mod publishers;
 mod rig;
+mod routes;

@@ -14,7 +14,8 @@ const RUNNING: &str = "messaging.servicebus.processor.running_handlers";
 const SESSIONS: &str = "messaging.servicebus.processor.held_sessions";
 
 /// A sum's value or a histogram's count, under one set of attributes.
-struct Point(String, Vec<KeyValue>, i64);
+#[derive(Debug)]
+pub struct Point(String, Vec<KeyValue>, i64);
 
 fn points(metric: &Metric) -> Vec<Point> {
     macro_rules! each {
@@ -33,14 +34,14 @@ fn points(metric: &Metric) -> Vec<Point> {
     }
 }
 
-fn collect(rig: &Rig) -> Vec<Point> {
+pub fn collect(rig: &Rig) -> Vec<Point> {
     rig.meter_provider.force_flush().unwrap();
     let latest = rig.metrics.get_finished_metrics().unwrap().pop().unwrap();
     latest.scope_metrics().flat_map(|scope| scope.metrics()).flat_map(points).collect()
 }
 
 /// The total of a metric, over the points that have all of these attribute values.
-fn total(rig: &Rig, name: &str, values: &[&str]) -> i64 {
+pub fn total(rig: &Rig, name: &str, values: &[&str]) -> i64 {
     let has =
         |point: &Point, value: &&str| point.1.iter().any(|pair| pair.value.as_str() == *value);
     let matches = |point: &Point| point.0 == name && values.iter().all(|value| has(point, value));

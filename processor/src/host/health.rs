@@ -1,0 +1,90 @@
+//! The answers to an orchestrator's probes.
+
+use std::time::Duration;
+
+use serde::{Serialize, Serializer, ser::SerializeMap};
+use servicebus_message::Error;
+
+use crate::{Health, HealthState, ProcessorAsyncClient};
+
+/// A snapshot of a [`Host`](crate::Host), which serializes as the body of a health endpoint.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HostHealth {
+    /// False only where a restart would help: a handler is [stuck](crate::Host::stuck_after), or a
+    /// processor has closed and none is still draining. An outage is outlasted, and does not count.
+    pub live: bool,
+    /// Whether every processor [is ready](Health::is_ready).
+    pub ready: bool,
+    /// Each processor, in the order in which they were added.
+    pub processors: Vec<ProcessorHealth>,
+}
+
+/// One processor's part of a [`HostHealth`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ProcessorHealth {
+    /// The path of its queue or subscription.
+    pub entity: String,
+    /// Whether one of its handlers is [stuck](crate::Host::stuck_after).
+    pub stuck: bool,
+    /// Its state and counts, which serialize beside the fields above.
+    #[serde(flatten)]
+    pub health: Health,
+}
+
+impl HostHealth {
+    pub(super) fn new(processors: &[ProcessorAsyncClient], stuck_after: Option<Duration>) -> Self {
+        let processors = Vec::from_iter(processors.iter().map(|processor| {
+            let health = processor.health();
+            let stuck = health.oldest_handler.zip(stuck_after).is_some_and(|(age, max)| age > max);
+            ProcessorHealth { entity: processor.entity_path().to_owned(), stuck, health }
+        }));
+        let any = |state| processors.iter().any(|processor| processor.health.state == state);
+        let has_ended = any(HealthState::Closed) && !any(HealthState::Closing);
+        Self {
+            live: !has_ended && !processors.iter().any(|processor| processor.stuck),
+            ready: !processors.is_empty() && processors.iter().all(|it| it.health.is_ready()),
+            processors,
+        }
+    }
+}
+
+/// The state is in snake case, an error is its `kind` and `text`, and a time is in seconds.
+impl Serialize for Health {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("ready", &self.is_ready())?;
+        map.serialize_entry("state", &self.state.to_string().replace(' ', "_"))?;
+        map.serialize_entry("cause", &self.cause.as_ref().map(Cause::from))?;
+        let oldest_handler = self.oldest_handler.map(|age| age.as_secs_f64());
+        map.serialize_entry("oldest_handler_seconds", &oldest_handler)?;
+        macro_rules! counts {
+            ($($field:ident),*) => { $(map.serialize_entry(stringify!($field), &self.$field)?;)* };
+        }
+        counts!(concurrency, in_handlers, settling, sessions);
+        counts!(
+            received,
+            completed,
+            abandoned,
+            deferred,
+            dead_lettered,
+            released,
+            lost,
+            reconnects
+        );
+        map.end()
+    }
+}
+
+#[derive(Serialize)]
+struct Cause {
+    kind: &'static str,
+    text: String,
+}
+
+impl From<&Error> for Cause {
+    fn from(error: &Error) -> Self {
+        Self { kind: error.kind().as_str(), text: error.to_string() }
+    }
+}

@@ -1,0 +1,4 @@
+//! What a whole service is made of: routers, hosts and settings, in virtual time.
+
+mod host;
+mod router;
