@@ -49,6 +49,7 @@ async fn a_copy_keeps_its_first_id_and_trace_and_sheds_the_marks_of_failure() {
     let world = World::new().await;
     let message = Message::new("1").with_message_id("first").with_subject("order");
     let message = message.with_property("retry-attempt", 9).with_property("size", 3_u8);
+    let message = message.with_property("failure-kind", "Old").with_property("failure-attempts", 9);
     world.orders.send(message.with_property("traceparent", TRACEPARENT)).unwrap();
     for _ in 0..2 {
         kill_all(&world, "orders").await;
@@ -60,7 +61,10 @@ async fn a_copy_keeps_its_first_id_and_trace_and_sheds_the_marks_of_failure() {
     let names = ["replay-original-message-id", "size", "traceparent", "Diagnostic-Id"];
     let values = ["first".into(), Value::U8(3), TRACEPARENT.into(), TRACEPARENT.into()];
     assert_eq!(names.map(|name| copy.property(name).unwrap().clone()), values);
-    assert_eq!(copy.properties().len(), names.len());
+    assert_eq!(copy.original_message_id(), Some("first"));
+    assert_eq!(copy.property("replay-original-sequence-number"), Some(&Value::I64(1)));
+    let others = copy.properties().iter().filter(|(name, _)| !name.starts_with("replay-"));
+    assert_eq!(others.count(), 3);
 }
 
 #[tokio::test]

@@ -6,7 +6,9 @@ use crate::{Body, Error, ErrorKind, Value, codec::MAX_DEPTH};
 const MAX_ID_CHARS: usize = 128;
 
 impl Message {
-    pub(super) fn check_limits(&self) -> Result<(), Error> {
+    /// Refuses what [`encode`](Self::encode) would.
+    #[doc(hidden)]
+    pub fn check_limits(&self) -> Result<(), Error> {
         match self.first_fault() {
             Some(fault) => Err(Error::new(ErrorKind::InvalidArgument, fault)),
             None => Ok(()),

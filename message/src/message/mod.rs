@@ -1,3 +1,4 @@
+mod copies;
 mod limits;
 mod wire;
 
@@ -33,6 +34,21 @@ pub struct Message {
     properties: Properties,
     annotations: Properties,
     carried: wire::Carried,
+    inherited: Inherited,
+}
+
+/// Which values came from a received message, and have not been set since.
+#[derive(Clone, Copy, Debug, Default)]
+struct Inherited {
+    message_id: bool,
+    partition_key: bool,
+}
+
+/// Where a value came from makes no difference on the wire.
+impl PartialEq for Inherited {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 /// AMQP allows an id to be a UUID, a number or bytes, where Service Bus SDKs show text.
@@ -116,7 +132,14 @@ impl Message {
     #[must_use]
     pub fn with_message_id(mut self, id: impl Into<Value>) -> Self {
         self.message_id = Id::new(id.into());
+        self.inherited.message_id = false;
         self
+    }
+
+    /// Whether it was given an id, and has not just inherited that of a received message.
+    #[doc(hidden)]
+    pub fn has_own_id(&self) -> bool {
+        self.message_id.is_some() && !self.inherited.message_id
     }
 
     /// The id of the request or conversation that this message belongs to, as text.
@@ -136,8 +159,24 @@ impl Message {
         self
     }
 
+    /// The session that this message belongs to.
+    pub fn session_id(&self) -> Option<&str> {
+        self.session_id.as_deref()
+    }
+
+    /// Sets [`session_id`](Self::session_id). A partition key that came from a received message
+    /// follows it, since the two must be equal.
+    #[must_use]
+    pub fn with_session_id(mut self, session_id: impl Into<String>) -> Self {
+        let session_id = session_id.into();
+        if self.inherited.partition_key && self.partition_key().is_some() {
+            self.annotations.insert(names::PARTITION_KEY, &session_id);
+        }
+        self.session_id = Some(session_id);
+        self
+    }
+
     text_fields! {
-        session_id, with_session_id: "The session that this message belongs to.";
         reply_to_session_id, with_reply_to_session_id: "The session that a reply should go to.";
         subject, with_subject: "What the message is about. Filters call it `Label`.";
         content_type, with_content_type: "The body's media type.";
@@ -188,6 +227,7 @@ impl Message {
     #[must_use]
     pub fn with_partition_key(mut self, key: impl Into<String>) -> Self {
         self.annotations.insert(names::PARTITION_KEY, key.into());
+        self.inherited.partition_key = false;
         self
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Id, Message};
+use super::{Id, Inherited, Message};
 use crate::{
     Body, Error, Properties, Value, clock,
     codec::{Item, Section, Sections, Writer},
@@ -16,7 +16,7 @@ use crate::{
 pub(super) struct Carried {
     priority: Value,
     user_id: Value,
-    creation_time: Option<i64>,
+    has_creation_time: bool,
     group_sequence: Value,
     footer: Bytes,
 }
@@ -51,9 +51,10 @@ impl Message {
 
     fn standard_fields(&self) -> [Value; 13] {
         // The header holds 49 days at most, so SDKs also give a time to live as two times.
-        let mut created = self.carried.creation_time;
-        let expires = self.time_to_live.map(|ttl| {
-            let created = created.get_or_insert_with(|| time::to_unix_millis(clock::now()));
+        // A copy is created now too: with its original's time, its expiry could be in the past.
+        let is_dated = self.carried.has_creation_time || self.time_to_live.is_some();
+        let created = is_dated.then(|| time::to_unix_millis(clock::now()));
+        let expires = created.zip(self.time_to_live).map(|(created, ttl)| {
             created.saturating_add(time::whole_millis(ttl)).min(time::MAX_UNIX_MILLIS)
         });
         [
@@ -105,10 +106,11 @@ impl Message {
             time_to_live: read_time_to_live(&time_to_live, &created, &expires),
             properties: read_named(sections, Section::ApplicationProperties),
             annotations: read_named(sections, Section::MessageAnnotations),
+            inherited: Inherited { message_id: true, partition_key: true },
             carried: Carried {
                 priority,
                 user_id,
-                creation_time: created.as_time().map(time::to_unix_millis),
+                has_creation_time: created.as_time().is_some(),
                 group_sequence,
                 footer: Bytes::copy_from_slice(sections.raw(Section::Footer)),
             },

@@ -51,9 +51,7 @@ impl Held {
     /// The source of a handler's error, which may only be passing on its settlement's refusal.
     pub(super) fn source_of(&self, error: &SharedError) -> ErrorSource {
         match (&self.settling.lock().refusal, error.downcast_ref::<Error>()) {
-            (Some((source, refusal)), Some(error)) if refusal.to_string() == error.to_string() => {
-                *source
-            }
+            (Some((source, refusal)), Some(error)) if refusal.is_clone_of(error) => *source,
             _ => ErrorSource::Handler,
         }
     }
