@@ -9,10 +9,13 @@ use servicebus_processor::{
     BoxError, Entity, ErrorContext, ErrorKind, ErrorSource, MessageContext, ProcessorAsyncClient,
     ProcessorBuilder, ServiceBusClient,
 };
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::target::{Target, duration, explained, in_flags};
 use crate::terminal::{messages, say};
+
+const GOODBYE: Duration = Duration::from_millis(500);
 
 #[derive(Args)]
 pub struct ConsumeArgs {
@@ -106,7 +109,8 @@ impl Consumer {
             }
         };
         let (report, ()) = tokio::join!(processor.run_until(shutdown), report_outages(&processor));
-        self.client.close().await;
+        // The processor has had its answers or given up on them, so only a goodbye is at stake.
+        let _ = timeout(GOODBYE, self.client.close()).await;
         if let Some(cause) = self.halt.0.get() {
             return Err(cause.as_str().into());
         }

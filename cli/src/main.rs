@@ -3,6 +3,7 @@
 mod broker;
 mod certificate;
 mod consume;
+mod input;
 mod outbox;
 mod output;
 mod peek;
@@ -87,9 +88,9 @@ fn show_logs() {
         .log_internal_errors(false);
     match EnvFilter::try_from_default_env() {
         Ok(filter) => logs.with_env_filter(filter).init(),
-        // A message that can't be decoded is left out of a peek, and only this log tells of it.
+        // Only the log tells of a message that a peek can't decode, or of an ignored option.
         Err(_) => logs
-            .with_env_filter("servicebus_amqp_receiver=warn")
+            .with_env_filter("servicebus_amqp_receiver=warn,servicebus_broker=warn")
             .without_time()
             .with_target(false)
             .init(),

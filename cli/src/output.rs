@@ -3,10 +3,12 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use servicebus_cli::line;
+use servicebus_message::{MessageState, names};
 use servicebus_processor::{Body, ReceivedMessage};
 
 use crate::terminal::escaped;
@@ -88,7 +90,14 @@ impl Output {
             &body,
         ]);
         let properties = line::properties_json(message.properties());
+        let (state, attempt) = (state(message), message.property(names::RETRY_ATTEMPT));
+        let attempt = attempt.map(ToString::to_string);
+        let original_id =
+            message.original_message_id().filter(|&id| Some(id) != message.message_id());
         let notes = [
+            ("state", state.as_deref()),
+            ("attempt", attempt.as_deref()),
+            ("original id", original_id),
             ("session", message.session_id()),
             ("subject", message.subject()),
             ("description", message.dead_letter_description()),
@@ -109,10 +118,10 @@ impl Output {
 
 const HEADING: [&str; 6] = ["SEQUENCE", "ENQUEUED", "TRIES", "MESSAGE ID", "REASON", "BODY"];
 
-/// Rust puts `/dev/null` in the place of a closed output, so writes to it succeed. Unlike a shell's
-/// redirection, that one is open for reading too.
+/// Rust puts `/dev/null` in the place of a closed output, open for reading too, unlike a shell's
+/// redirection. Python's `DEVNULL` and Node's "ignore" look exactly the same.
 #[cfg(unix)]
-pub fn is_closed() -> bool {
+pub fn may_be_closed() -> bool {
     use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
     let device = |file: rustix::fs::Stat| (FileType::from_raw_mode(file.st_mode), file.st_rdev);
     fcntl_getfl(io::stdout()).is_ok_and(|flags| flags.contains(OFlags::RDWR))
@@ -120,8 +129,22 @@ pub fn is_closed() -> bool {
 }
 
 #[cfg(not(unix))]
-pub fn is_closed() -> bool {
+pub fn may_be_closed() -> bool {
     false
+}
+
+/// Nothing for a message that is simply active.
+fn state(message: &ReceivedMessage) -> Option<String> {
+    match due_time(message).and_then(|time| Timestamp::try_from(time).ok()) {
+        Some(time) => Some(format!("scheduled for {time:.0}")),
+        None => (message.state() == MessageState::Deferred).then(|| "deferred".to_owned()),
+    }
+}
+
+/// When a message comes due, if that is still ahead. Azure goes on calling it scheduled afterwards.
+pub fn due_time(message: &ReceivedMessage) -> Option<SystemTime> {
+    let time = message.scheduled_enqueue_time().filter(|&time| time > SystemTime::now());
+    time.filter(|_| message.state() == MessageState::Scheduled)
 }
 
 fn body_text(body: &Body) -> String {

@@ -1,14 +1,17 @@
 //! The user's program, run once for a message.
 
 use std::ffi::OsString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::process::{ExitStatus, Stdio};
 
 use servicebus_cli::line;
 use servicebus_processor::MessageContext;
 use servicebus_processor::telemetry::TraceContext;
-use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
+
+/// What a new pipe holds on any system without making its writer wait.
+const PIPE_CAPACITY: usize = 4096;
 
 pub struct Program {
     name: OsString,
@@ -35,26 +38,15 @@ impl Program {
     /// Runs it to its end. Dropping the future kills it, and on Unix whatever it has started.
     pub async fn run(&self, context: &MessageContext) -> io::Result<ExitStatus> {
         let message = context.message();
-        let mut running = Running(self.command(context).spawn()?);
         let body = message.bytes().unwrap_or_else(|_| line::body_json(message.body()).into());
-        let input = running.0.stdin.take();
-        let feed = async {
-            // A program need not read its input, so a failure to write it means nothing.
-            if let Some(mut input) = input {
-                let _ = input.write_all(&body).await;
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            status = running.0.wait() => status,
-            never = feed => never,
-        }
+        let mut running = Running(self.command(context).stdin(input(&body)?).spawn()?);
+        running.0.wait().await
     }
 
     fn command(&self, context: &MessageContext) -> Command {
         let message = context.message();
         let mut command = Command::new(&self.name);
-        command.args(&self.arguments).stdin(Stdio::piped()).kill_on_drop(true);
+        command.args(&self.arguments).kill_on_drop(true);
         // No variable can hold a NUL, and one message's odd id must not end the command.
         let text = |text: Option<&str>| text.unwrap_or_default().replace('\0', "\u{fffd}");
         command
@@ -78,6 +70,28 @@ impl Program {
         command.creation_flags(CREATE_NEW_PROCESS_GROUP);
         command
     }
+}
+
+/// The whole body is there before the program starts. If it were fed in later and this process
+/// were killed, the program would take the part that it got for all of it.
+fn input(body: &[u8]) -> io::Result<Stdio> {
+    if body.len() <= PIPE_CAPACITY {
+        let (reader, mut writer) = io::pipe()?;
+        return writer.write_all(body).map(|()| reader.into());
+    }
+    let mut file = nameless_file()?;
+    file.write_all(body).and_then(|()| file.rewind()).map(|()| file.into())
+}
+
+/// In memory, since a container may have no directory to write to.
+#[cfg(target_os = "linux")]
+fn nameless_file() -> io::Result<File> {
+    Ok(rustix::fs::memfd_create("body", rustix::fs::MemfdFlags::CLOEXEC)?.into())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nameless_file() -> io::Result<File> {
+    tempfile::tempfile()
 }
 
 #[cfg(windows)]

@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use crate::consume::{ConsumeArgs, Consumer};
 use crate::output::{self, Columns, Output, OutputArgs};
 use crate::target::Target;
+use crate::terminal::say;
 
 const NOTES: &str = "\
 A message is removed once its line is written. A reader such as `head` throws away lines that it
@@ -27,8 +28,8 @@ pub struct Receive {
 
 impl Receive {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
-        if output::is_closed() {
-            return Err("standard output is closed; to discard messages, use `> /dev/null`".into());
+        if output::may_be_closed() {
+            say("standard output is closed or leads nowhere, so the messages are discarded");
         }
         let consumer = Consumer::new(&self.target)?;
         let (halt, reason) = (consumer.halt.clone(), consumer.entity.is_dead_letter_queue());

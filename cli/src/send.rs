@@ -1,25 +1,21 @@
 //! `servicebus send`.
 
-use std::collections::HashSet;
+use std::env;
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
-use std::{env, thread};
 
 use clap::{ArgGroup, Args};
-use servicebus_cli::line::{self, Lines};
 use servicebus_processor::telemetry::TraceContext;
 use servicebus_processor::{BoxError, Message, Sender};
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
+use crate::input::{self, LINES_AHEAD, Line};
 use crate::outbox;
 use crate::target::{Target, explained};
 use crate::terminal::{Progress, messages, say};
 
-const LINES_AHEAD: usize = 500;
 const MAX_BODY_MIB: u64 = 100;
-const MAX_WARNINGS: usize = 10;
 
 const NOTES: &str = "\
 Without a body it reads standard input: one line of JSON for each message, as `peek` and `receive`
@@ -114,7 +110,7 @@ impl Send {
             say("reading one message from each line; end with Ctrl-D");
         }
         let summary = |sent| format!("sent {} to {}", messages(sent), sender.entity());
-        let (mut input, mut progress) = (read_input(self.raw), Progress::new());
+        let (mut input, mut progress) = (input::read(self.raw), Progress::new());
         let (mut sent, mut last_line, mut lines) = (0, 0, Vec::new());
         loop {
             let reading = input.recv_many(&mut lines, LINES_AHEAD);
@@ -126,7 +122,9 @@ impl Send {
                 }
             }
             let (mut numbers, mut good, mut fault) = (Vec::new(), Vec::new(), None);
-            for (number, message) in lines.drain(..) {
+            let mut shares = Vec::new();
+            for Line { number, message, share } in lines.drain(..) {
+                shares.push(share);
                 numbers.push(number);
                 last_line = number;
                 match message {
@@ -185,32 +183,4 @@ fn read_body(path: &Path) -> Result<Vec<u8>, String> {
         Ok(_) => Err(format!("{} is larger than {MAX_BODY_MIB} MiB", path.display())),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
     }
-}
-
-/// Each line's number and message, up to and including the first bad one.
-fn read_input(raw: bool) -> mpsc::Receiver<(u64, Result<Message, String>)> {
-    let (lines, input) = mpsc::channel(LINES_AHEAD);
-    // Not one of the runtime's threads: a read can't be cancelled, and must not delay the exit.
-    thread::spawn(move || {
-        let mut warned = HashSet::new();
-        for (number, text) in Lines::new(io::stdin().lock()) {
-            let message = text.and_then(|text| {
-                if raw {
-                    return Ok(Message::new(text));
-                }
-                let parsed = line::parse(&text)?;
-                for name in parsed.unknown {
-                    if warned.len() < MAX_WARNINGS && warned.insert(name.clone()) {
-                        say(format!("line {number}: the unknown member {name} is left out"));
-                    }
-                }
-                Ok(parsed.message)
-            });
-            let is_bad = message.is_err();
-            if lines.blocking_send((number, message)).is_err() || is_bad {
-                break;
-            }
-        }
-    });
-    input
 }

@@ -1,8 +1,13 @@
 //! SIGINT and SIGTERM: the first asks the command to drain, and the second ends it at once.
 
 use std::io;
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
+
+/// `timeout` signals its child and then its whole group. Two signals this close count as one.
+const ECHO: Duration = Duration::from_millis(100);
 
 /// Runs a command, whose token is cancelled by the first signal. Gives `None` after a second.
 pub async fn drained_on_signal<F: Future>(
@@ -13,6 +18,12 @@ pub async fn drained_on_signal<F: Future>(
     let twice = async {
         signals.next().await;
         interrupted.cancel();
+        let echoes = async {
+            loop {
+                signals.next().await;
+            }
+        };
+        let _ = timeout(ECHO, echoes).await;
         signals.next().await;
     };
     Ok(tokio::select! {

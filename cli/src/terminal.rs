@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use servicebus_cli::line::reorders_text;
+
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 const ERASE_LINE: &str = "\r\x1b[K";
 
@@ -19,10 +21,9 @@ pub fn say(text: impl Display) {
 
 /// Text from a message or a broker, which can neither break the line nor command the terminal.
 pub fn escaped(text: &str) -> String {
-    let reorders = |symbol| matches!(symbol, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for symbol in text.chars() {
-        if symbol.is_control() || reorders(symbol) {
+        if symbol.is_control() || reorders_text(symbol) {
             shown.extend(symbol.escape_default());
         } else {
             shown.push(symbol);

@@ -6,6 +6,9 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+/// Once read, a value takes some fifty bytes, however short its text.
+pub(super) const MAX_VALUES: usize = 1_000_000;
+
 /// One JSON value, with its own level parsed and those inside it left as text.
 pub(super) enum Json<'a> {
     Null,
@@ -72,6 +75,24 @@ impl<'a> Json<'a> {
     }
 }
 
+/// About how many values lie inside valid JSON, found without keeping any.
+pub(super) fn count_values(raw: &RawValue) -> usize {
+    let (mut count, mut is_in_string, mut bytes) = (0, false, raw.get().bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_in_string = !is_in_string,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_in_string => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
+pub(super) fn too_many_values() -> String {
+    format!("it has more than {MAX_VALUES} values")
+}
+
 /// The parser's "line 1" would contradict the number of the line in its file.
 pub(super) fn without_position(error: &serde_json::Error) -> String {
     let text = error.to_string();
@@ -106,6 +127,9 @@ impl<'de> Visitor<'de> for Members<'de> {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(member) = map.next_entry()? {
+            if self.0.len() == MAX_VALUES {
+                return Err(serde::de::Error::custom(too_many_values()));
+            }
             self.0.push(member);
         }
         let mut names = HashSet::new();

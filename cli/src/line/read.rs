@@ -6,8 +6,9 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use servicebus_message::{Body, Message, Properties, Value, names};
 
-use super::json::{Json, quoted, without_position};
+use super::json::{Json, MAX_VALUES, count_values, quoted, too_many_values, without_position};
 use super::read_value::{base64, integer, unix_millis, value};
+use super::time::span;
 
 /// A line that has been read.
 #[derive(Debug)]
@@ -19,7 +20,7 @@ pub struct Parsed {
 }
 
 /// What the broker said of a message. Sending does not need it.
-const INFORMATIVE: [&str; 8] = [
+const INFORMATIVE: [&str; 15] = [
     "sequencenumber",
     "enqueuedtime",
     "expiresat",
@@ -28,6 +29,20 @@ const INFORMATIVE: [&str; 8] = [
     "deadletterreason",
     "deadletterdescription",
     "deadlettersource",
+    "deadlettererrordescription",
+    "enqueuedsequencenumber",
+    "enqueuedtimeutc",
+    "expiresatutc",
+    "lockeduntil",
+    "lockeduntilutc",
+    "locktoken",
+];
+
+const DEATH: [&str; 4] = [
+    names::DEAD_LETTER_REASON,
+    names::DEAD_LETTER_DESCRIPTION,
+    names::FAILURE_KIND,
+    names::FAILURE_ATTEMPTS,
 ];
 
 /// Reads one line, or says what is wrong with it.
@@ -38,11 +53,17 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
     let members = Json::open(serde_json::from_str(line).map_err(not_json)?)?
         .into_object()
         .map_err(|fault| format!("{fault}; each line must be one message, as `jq -c` writes it"))?;
+    // The JSON of "body" is sent as its text, and is not taken apart.
+    let taken_apart = members.iter().filter(|(name, _)| spelling(name) != "body");
+    if taken_apart.map(|(_, raw)| count_values(raw)).sum::<usize>() > MAX_VALUES {
+        return Err(too_many_values());
+    }
     let (mut message, mut bodies, mut unknown) = (Message::default(), Vec::new(), Vec::new());
-    let mut seen = HashSet::new();
+    let (mut seen, mut was_dead) = (HashSet::new(), false);
     for (name, raw) in members.iter().filter(|(_, raw)| raw.get() != "null") {
         let key = spelling(name);
         let in_member = |fault| format!("{}: {fault}", quoted(name));
+        was_dead |= key.starts_with("deadletter");
         if let Some(body) = body(&key, raw).map_err(in_member)? {
             bodies.push(body);
         } else if let Some(set) = setter(&key) {
@@ -56,6 +77,10 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
     }
     for name in names::BROKER_ANNOTATIONS {
         message.annotations_mut().remove(name);
+    }
+    // A dead letter has these among its properties too, where they would mislead on a live message.
+    for name in DEATH.into_iter().filter(|_| was_dead) {
+        message.properties_mut().remove(name);
     }
     // Null stands for an absent member, except here, where it is an AMQP value like any other.
     let null_body =
@@ -85,7 +110,16 @@ fn not_json(error: serde_json::Error) -> String {
 
 /// `sessionId` and `SessionId` can only mean `session_id`, and ignoring them would lose it.
 fn spelling(name: &str) -> String {
-    name.replace(['_', '-'], "").to_ascii_lowercase()
+    let key = name.replace(['_', '-'], "").to_ascii_lowercase();
+    // These are the names that Microsoft's SDKs and Service Bus Explorer use.
+    match &*key {
+        "label" => "subject",
+        "applicationproperties" | "userproperties" => "properties",
+        "timetolive" => "timetolivems",
+        "scheduledenqueuetimeutc" => "scheduledenqueuetime",
+        _ => return key,
+    }
+    .to_owned()
 }
 
 fn body(key: &str, raw: &RawValue) -> Result<Option<Body>, String> {
@@ -117,9 +151,7 @@ fn setter(key: &str) -> Option<Setter> {
         "to" => |message, raw| Ok(message.with_to(text(raw)?)),
         "replyto" => |message, raw| Ok(message.with_reply_to(text(raw)?)),
         "partitionkey" => |message, raw| Ok(message.with_partition_key(text(raw)?)),
-        "timetolivems" => |message, raw| {
-            Ok(message.with_time_to_live(Duration::from_millis(integer(Json::open(raw)?)?)))
-        },
+        "timetolivems" => |message, raw| Ok(message.with_time_to_live(lifetime(raw)?)),
         "scheduledenqueuetime" => |mut message, raw| {
             let time = Value::Timestamp(unix_millis(Json::open(raw)?)?);
             message.annotations_mut().insert(names::SCHEDULED_ENQUEUE_TIME, time);
@@ -133,6 +165,20 @@ fn setter(key: &str) -> Option<Setter> {
 
 fn text(raw: &RawValue) -> Result<String, String> {
     Json::open(raw)?.into_text()
+}
+
+/// Milliseconds, as this command and JavaScript write it, or a time span as .NET and Java do.
+fn lifetime(raw: &RawValue) -> Result<Duration, String> {
+    let lifetime = match text(raw)? {
+        text if text.contains([':', 'P']) => span(&text).ok_or_else(|| {
+            format!("{} is not a time span, such as 00:10:00 or PT10M", quoted(&text))
+        })?,
+        _ => Duration::from_millis(integer(Json::open(raw)?)?),
+    };
+    match lifetime.as_millis() {
+        0 => Err("it has to be 1 ms or more; leave it out for the entity's own".to_owned()),
+        _ => Ok(lifetime),
+    }
 }
 
 fn id(raw: &RawValue) -> Result<Value, String> {

@@ -3,12 +3,12 @@
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use jiff::Timestamp;
 use serde_json::value::RawValue;
 use servicebus_message::Value;
 use servicebus_message::codec::MAX_DEPTH;
 
 use super::json::{Json, quoted};
+use super::time::from_date;
 use super::{NANOS_PER_MILLI, NANOS_PER_TICK, TICKS_AT_UNIX_EPOCH};
 
 pub(super) fn value(raw: &RawValue) -> Result<Value, String> {
@@ -136,11 +136,11 @@ pub(super) fn unix_millis(content: Json<'_>) -> Result<i64, String> {
 /// A date and time, or a count of the type's own units for a time that no date can show.
 fn time(content: Json<'_>, nanos_per_unit: i128, unix_epoch: i128) -> Result<i64, String> {
     let text = content.into_text()?;
-    let from_date = || {
-        let nanos = text.parse::<Timestamp>().ok()?.as_nanosecond();
+    let as_date = || {
+        let nanos = from_date(&text)?;
         i64::try_from(nanos.div_euclid(nanos_per_unit) + unix_epoch).ok()
     };
-    text.parse().ok().or_else(from_date).ok_or_else(|| {
+    text.parse().ok().or_else(as_date).ok_or_else(|| {
         let text = quoted(&text);
         format!("{text} is not a time with its offset, such as 2030-01-31T12:00:00Z")
     })

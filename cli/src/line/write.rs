@@ -4,9 +4,9 @@ use std::fmt::{Display, LowerExp, Write};
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jiff::Timestamp;
 use servicebus_message::{Body, MessageState, Properties, ReceivedMessage, Value, names, time};
 
+use super::time::to_date;
 use super::{NANOS_PER_MILLI, NANOS_PER_TICK, TICKS_AT_UNIX_EPOCH};
 
 /// The message's line, without a line break.
@@ -143,7 +143,7 @@ fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
 /// Escapes more than JSON asks: whatever a terminal would obey, or a tool take for a line break.
 fn string(text: &str) -> String {
     let json = serde_json::Value::from(text).to_string();
-    let is_unsafe = |symbol: char| symbol.is_control() || matches!(symbol, '\u{2028}' | '\u{2029}');
+    let is_unsafe = |symbol: char| symbol.is_control() || reorders_text(symbol);
     if !json.contains(is_unsafe) {
         return json;
     }
@@ -154,6 +154,11 @@ fn string(text: &str) -> String {
         };
         out
     })
+}
+
+/// Whether a character breaks a line, or changes the direction in which the rest is shown.
+pub fn reorders_text(symbol: char) -> bool {
+    matches!(symbol, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn is_exact_as_double(number: i128) -> bool {
@@ -187,7 +192,5 @@ fn timestamp(millis: i64) -> String {
 }
 
 fn date(unix_nanos: i128) -> Option<String> {
-    let from_the_year_one = -TICKS_AT_UNIX_EPOCH * NANOS_PER_TICK..=Timestamp::MAX.as_nanosecond();
-    let nanos = Some(unix_nanos).filter(|nanos| from_the_year_one.contains(nanos))?;
-    Some(string(&Timestamp::from_nanosecond(nanos).ok()?.to_string()))
+    to_date(unix_nanos).map(|date| string(&date))
 }

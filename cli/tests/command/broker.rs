@@ -101,3 +101,16 @@ async fn it_refuses_to_listen_beyond_loopback_with_the_default_key() {
         run(allowed).await.failed_with(&["absent.json"]);
     }
 }
+
+#[tokio::test]
+async fn an_option_that_is_out_of_place_in_the_configuration_is_named() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&config, CONFIG.replace(r#""audit""#, r#""audit", "MaxDeliveryCount": 10"#))
+        .unwrap();
+    let mut broker = servicebus("broker --port 0 --config").arg(config.path()).start();
+    let said = broker.error_line().await;
+    assert!(
+        said.contains("ignores") && said.contains("Subscriptions[0].MaxDeliveryCount"),
+        "{said}"
+    );
+}

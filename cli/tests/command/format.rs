@@ -7,6 +7,11 @@ use servicebus_message::{Body, Message, ReceivedMessage, Value};
 
 pub const KEPT: &str = include_str!("format-1.jsonl");
 
+/// .NET's last moment is kept as a number, and written as a date.
+pub fn as_written_now(kept: &str) -> String {
+    kept.replace("3155378975999999999", "9999-12-31T23:59:59.9999999Z")
+}
+
 fn message(line: &str) -> Message {
     parse(line).unwrap().message
 }
@@ -26,7 +31,7 @@ fn kept_lines_are_written_again_exactly() {
         let parsed = parse(kept).unwrap();
         assert_eq!(parsed.unknown, [""; 0]);
         let received = ReceivedMessage::delivered(parsed.message.encode().unwrap(), None).unwrap();
-        assert_eq!(line(&received), kept);
+        assert_eq!(line(&received), as_written_now(kept));
     }
 }
 
@@ -110,6 +115,7 @@ fn values_are_read_as_people_and_tools_write_them() {
         (r#"{"int":"4"}"#, Value::I32(4)),
         (r#"{ "int" : 4.0 }"#, Value::I32(4)),
         (r#"{"timestamp":"1970-01-01 01:00:01+01:00"}"#, Value::Timestamp(1000)),
+        (r#"{"timestamp":"9999-12-31T23:59:59.999Z"}"#, Value::Timestamp(253_402_300_799_999)),
         (r#"{"binary":"-_8"}"#, vec![0xfb, 0xff].into()),
     ] {
         assert_eq!(value(json), Ok(expected), "{json}");
@@ -157,6 +163,10 @@ fn a_line_that_is_not_one_message_is_refused() {
         (r#"{"body":"","body_base64":""}"#, "more than one body"),
         (r#"{"body":"a","body":"b"}"#, "comes twice"),
         (r#"{"body":"","to":"a","To":"b"}"#, "comes twice"),
+        (r#"{"body":"","subject":"a","label":"b"}"#, "comes twice"),
+        (r#"{"body":"","time_to_live_ms":0}"#, "1 ms or more"),
+        (r#"{"body":"","timeToLive":"00:00:00"}"#, "1 ms or more"),
+        (r#"{"body":"","timeToLive":"P1M"}"#, "not a time span"),
         (r#"{"body_base64":"*"}"#, "not base64"),
         (r#"{"body":"","subject":[]}"#, "expected a string"),
         (r#"{"body":"","message_id":{"int":1}}"#, "an id is"),
@@ -183,4 +193,41 @@ fn files_are_read_as_people_save_them() {
 fn a_line_cannot_forge_what_only_a_broker_writes() {
     let forged = message(r#"{"body":"","annotations":{"x-opt-sequence-number":7,"mine":1}}"#);
     assert_eq!(Vec::from_iter(forged.annotations().iter()), [("mine", &Value::I64(1))]);
+}
+
+#[test]
+fn a_line_may_use_the_names_of_microsofts_sdks() {
+    let expected = Message::new("").with_subject("s").with_property("n", 1_i64);
+    for lifetime in ["90000000", r#""1.01:00:00""#, r#""P1DT1H""#, r#""PT25H""#] {
+        let parsed = parse(&format!(
+            r#"{{"body":"","label":"s","applicationProperties":{{"n":1}},"timeToLive":{lifetime},"lockToken":"t"}}"#
+        ));
+        let parsed = parsed.unwrap();
+        assert_eq!(parsed.message, expected.clone().with_time_to_live(Duration::from_secs(90_000)));
+        assert_eq!(parsed.unknown, [""; 0]);
+    }
+}
+
+#[test]
+fn a_dead_letters_line_is_sent_without_the_cause_of_its_death() {
+    let dead = Message::new("").with_message_id("m").with_property("mine", true);
+    let with_cause =
+        dead.clone().with_property("DeadLetterReason", "r").with_property("failure-kind", "k");
+    let printed = line(&ReceivedMessage::peeked(with_cause.encode().unwrap()).unwrap());
+    assert!(printed.contains(r#""dead_letter_reason":"r""#), "{printed}");
+    assert_eq!(message(&printed).properties(), dead.properties());
+}
+
+#[test]
+fn what_would_turn_text_round_is_escaped() {
+    let sly = Message::new("a\u{202e}b\u{2066}").encode().unwrap();
+    assert!(line(&ReceivedMessage::peeked(sly).unwrap()).contains(r#""a\u202eb\u2066""#));
+}
+
+#[test]
+fn a_line_may_hold_a_million_values_and_a_body_of_any_json() {
+    let zeros = format!("[{}0]", "0,".repeat(1_000_000));
+    let error = parse(&format!(r#"{{"body_value":{zeros}}}"#)).unwrap_err();
+    assert_eq!(error, "it has more than 1000000 values");
+    assert!(parse(&format!(r#"{{"body":{zeros},"subject":"\"{zeros}"}}"#)).is_ok());
 }

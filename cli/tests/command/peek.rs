@@ -52,3 +52,17 @@ async fn a_reader_that_goes_away_ends_it_quietly() {
     peek.stdout = None;
     assert_eq!(peek.end().await.ok().stderr, "");
 }
+
+#[tokio::test]
+async fn the_table_shows_what_is_scheduled_and_what_is_a_retry() {
+    let world = World::new().await;
+    let due = std::time::UNIX_EPOCH + std::time::Duration::from_secs(4_102_444_800);
+    let copy = Message::new("").with_property("retry-attempt", 3).with_scheduled_enqueue_time(due);
+    world.orders.send(copy.with_property("retry-original-message-id", "order-17")).unwrap();
+    let table = world.command("peek --queue orders --format table").run().await.ok().stdout;
+    let notes: Vec<_> = table.lines().skip(2).map(str::trim).collect();
+    assert_eq!(
+        notes,
+        ["state: scheduled for 2100-01-01T00:00:00Z", "attempt: 3", "original id: order-17"]
+    );
+}

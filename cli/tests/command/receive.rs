@@ -95,15 +95,14 @@ async fn a_terminal_is_shown_all_of_what_is_taken() {
 }
 
 #[tokio::test]
-async fn a_closed_output_is_refused_and_a_discarding_one_is_not() {
+async fn an_output_that_leads_nowhere_discards_and_says_so_if_it_may_be_closed() {
     let world = World::new().await;
-    world.orders.send("hello").unwrap();
-    for (redirection, code, left) in [(">&-", 1, 1), ("> /dev/null", 0, 0)] {
-        let mut shell = tokio::process::Command::new("sh");
-        let script = format!(r#"exec "$0" receive --queue orders --max-messages 1 {redirection}"#);
-        shell.args(["-c", &script, env!("CARGO_BIN_EXE_servicebus")]).kill_on_drop(true);
-        shell.env("SERVICEBUS_CONNECTION_STRING", world.broker.connection_string());
-        let ended = soon(shell.output()).await.unwrap();
-        assert_eq!((ended.status.code(), world.orders.messages().len()), (Some(code), left));
+    world.orders.send_all(["by a shell", "by Python"]).unwrap();
+    for is_readable in [false, true] {
+        let nowhere = std::fs::File::options().read(is_readable).write(true).open("/dev/null");
+        let command = world.command("receive --queue orders --max-messages 1");
+        let said = command.stdout(nowhere.unwrap()).run().await.ok().stderr;
+        assert_eq!(said.contains("the messages are discarded"), is_readable, "{said}");
     }
+    assert_eq!(world.orders.ledger().completed, 2);
 }

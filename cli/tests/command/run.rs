@@ -1,4 +1,5 @@
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use servicebus_broker::{Message, Queue};
@@ -88,6 +89,8 @@ async fn the_drain_timeout_or_a_second_signal_kills_all_that_was_started() {
         run.signal(Signal::INT);
         if code == 130 {
             run.error_line().await;
+            // Any sooner, and it would count as the same signal.
+            tokio::time::sleep(Duration::from_millis(500)).await;
             run.signal(Signal::INT);
         }
         assert_eq!(run.end().await.code, Some(code));
@@ -132,4 +135,24 @@ async fn either_retry_ends_in_the_dead_letter_queue_with_the_reason() {
         let dead = world.orders.dead_letters();
         assert_eq!(dead[0].dead_letter_reason(), Some("the program ended with exit status: 7"));
     }
+}
+
+#[tokio::test]
+async fn two_signals_at_once_count_as_one() {
+    let world = World::new().await;
+    world.orders.send("").unwrap();
+    let mut run = script(&world, "", "echo running; sleep 0.5").start();
+    run.line().await;
+    run.signal(Signal::TERM);
+    run.signal(Signal::INT);
+    run.end().await.ok();
+    assert_eq!(world.orders.ledger().completed, 1);
+}
+
+#[tokio::test]
+async fn a_program_that_outlives_the_command_still_gets_the_whole_body() {
+    let world = World::new().await;
+    world.orders.send(vec![b'x'; 250_000]).unwrap();
+    let ended = script(&world, "", "kill -9 $PPID; wc -c").run().await;
+    assert_eq!((ended.code, ended.stdout.trim()), (None, "250000"));
 }

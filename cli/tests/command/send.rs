@@ -50,6 +50,7 @@ async fn what_is_sent_and_peeked_keeps_bodies_ids_and_types() {
         }
         line
     };
+    let kept = crate::format::as_written_now(kept);
     let kept = kept.lines().map(|line| without_stamps(serde_json::from_str(line).unwrap()));
     assert_eq!(Vec::from_iter(peeked.into_iter().map(without_stamps)), Vec::from_iter(kept));
 }
@@ -139,4 +140,29 @@ async fn where_batches_can_be_partly_stored_no_line_is_sent_twice() {
     );
     // How the lines fell into batches decides whether the refused one had company.
     assert!(ended.stderr.contains("may have arrived") || stored.len() == 49, "{ended:?}");
+}
+
+#[tokio::test]
+async fn every_unknown_member_is_mentioned_however_many_there_are() {
+    let lines: String = (0..50).map(|n| format!("{{\"body\":\"\",\"m{}\":1}}\n", n % 25)).collect();
+    let said = World::new().await.command("send --queue orders").run_with(lines).await.ok().stderr;
+    assert_eq!(said.matches("unknown member").count(), 25, "{said}");
+}
+
+#[tokio::test]
+async fn it_reads_only_so_far_ahead_of_a_broker_that_does_not_answer() {
+    use servicebus_broker::{Fault, Operation};
+    let world = World::new().await;
+    let hold = world.broker.inject(Fault::hold(Operation::Send));
+    let mut send = world.command("send --queue orders --raw").start();
+    let line = format!("{}\n", "x".repeat(200_000));
+    let (mut written, patience) = (0, std::time::Duration::from_millis(500));
+    while written < 100 && tokio::time::timeout(patience, send.write(&line)).await.is_ok() {
+        written += 1;
+    }
+    assert!(written < 50, "it read {written} lines");
+    hold.clear();
+    send.stdin = None;
+    send.end().await.ok();
+    assert!(world.orders.messages().len() >= written);
 }
