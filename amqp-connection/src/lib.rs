@@ -18,6 +18,7 @@ mod frame;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod http;
 mod link;
 mod namespace;
 mod node;
@@ -30,6 +31,7 @@ mod websocket;
 pub use auth::{AccessToken, TokenProvider};
 pub use config::{ConnectionString, Endpoint, Options, Transport};
 pub use dialect::Dialect;
+pub use http::{HttpAccess, HttpStream, HttpToken};
 pub use link::{
     Attached, DeliveryState, Event, Events, Link, Plan, SESSION_FILTER, Settling, Transfer,
 };

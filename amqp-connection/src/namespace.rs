@@ -10,7 +10,7 @@ use crate::auth::{Credential, Issuer, TokenCache};
 use crate::connection::{Connection, margin};
 use crate::dialer::Dialer;
 use crate::tap::closed;
-use crate::{ConnectionString, Dialect, Endpoint, Options, Slot, Transport};
+use crate::{ConnectionString, Dialect, Endpoint, HttpAccess, Options, Slot, Transport};
 
 /// The broker that a client talks to. Its connection closes when this is dropped.
 pub struct Namespace {
@@ -18,6 +18,7 @@ pub struct Namespace {
     options: Options,
     credential: Credential,
     dialer: Dialer,
+    http: HttpAccess,
     connection: Slot<Connection>,
     closed: CancellationToken,
 }
@@ -49,7 +50,9 @@ impl Namespace {
                 .map_err(|fault| invalid(format!("`custom_endpoint` {fault}")))?,
             None => settings.endpoint.clone(),
         };
+        let namespace = &settings.endpoint;
         Ok(Self {
+            http: HttpAccess::new(namespace, &endpoint, settings.tls, &credential, &options)?,
             dialer: Dialer::new(endpoint, transport, settings.tls, &options)?,
             settings,
             options,
@@ -72,6 +75,11 @@ impl Namespace {
     /// The connection string's `EntityPath`.
     pub fn entity_path(&self) -> Option<&str> {
         self.settings.entity_path.as_deref()
+    }
+
+    /// The way to its HTTP API.
+    pub fn http(&self) -> &HttpAccess {
+        &self.http
     }
 
     /// The kind of broker.

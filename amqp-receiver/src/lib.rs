@@ -5,7 +5,9 @@
 mod link;
 mod management;
 mod outcome;
+mod rules;
 mod source;
 
 pub use management::Management;
+pub use rules::AmqpRules;
 pub use source::AmqpSource;

@@ -33,10 +33,11 @@
 //! # }
 //! ```
 //!
-//! The feature `entra` takes tokens from any `azure_core` credential, `websockets` adds AMQP over
-//! WebSockets, and `test-bus` a broker for [tests](testing) in virtual time. Nothing here has been run
-//! against Azure itself.
+//! The feature `admin` adds a client that [manages entities](admin), `entra` takes tokens from any
+//! `azure_core` credential, `websockets` adds AMQP over WebSockets, and `test-bus` a broker for
+//! [tests](testing) in virtual time. Nothing here has been run against Azure itself.
 
+pub mod admin;
 mod builder;
 mod client;
 mod context;

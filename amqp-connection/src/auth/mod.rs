@@ -4,7 +4,7 @@ mod credential;
 mod grant;
 mod provider;
 
-pub(crate) use credential::{Credential, Secret, percent_encoded};
+pub(crate) use credential::{Credential, Secret, Token, percent_encoded};
 pub(crate) use grant::{Grant, Issuer};
 pub(crate) use provider::TokenCache;
 pub use provider::{AccessToken, TokenProvider};

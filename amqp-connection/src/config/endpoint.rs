@@ -62,6 +62,20 @@ impl Endpoint {
         &self.host
     }
 
+    /// Azure serves HTTP on a port of its own. The embedded broker serves everything on one.
+    pub(crate) fn http_port(&self, tls: bool) -> u16 {
+        match self.port {
+            Some(5671) if self.host.contains(".servicebus.") => 443,
+            Some(port) => port,
+            None if tls => 443,
+            None => 5672,
+        }
+    }
+
+    pub(crate) fn with_port(&self, port: u16) -> Self {
+        Self { host: self.host.clone(), port: Some(port) }
+    }
+
     pub(crate) fn port_or_default(&self, transport: Transport, tls: bool) -> u16 {
         self.port.unwrap_or(match (transport, tls) {
             (Transport::Tcp, true) => 5671,

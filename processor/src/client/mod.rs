@@ -1,5 +1,7 @@
 //! The client, its senders and its receivers.
 
+#[cfg(feature = "admin")]
+pub(crate) mod admin;
 mod batch;
 mod builder;
 #[cfg(feature = "entra")]
@@ -7,6 +9,7 @@ mod entra;
 mod intake;
 mod receiver;
 mod retry;
+pub(crate) mod rules;
 mod sender;
 mod session;
 mod settle;

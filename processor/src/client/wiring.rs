@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "admin")]
+pub(super) use servicebus_amqp_connection::HttpStream;
 pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
 pub(super) use servicebus_amqp_connection::{ConnectionString, Namespace, Options};
-pub(super) use servicebus_amqp_receiver::{AmqpSource, Management};
+pub(super) use servicebus_amqp_receiver::{AmqpRules, AmqpSource, Management};
 pub(super) use servicebus_amqp_sender::{AmqpSender, Batch, Encoded, Limits, Stored};
 
 use servicebus_amqp_connection::Node;
@@ -17,6 +19,10 @@ pub(super) fn source(
     mode: ReceiveMode,
 ) -> Result<AmqpSource, Error> {
     Ok(AmqpSource::new(Node::new(namespace.clone(), entity)?, mode))
+}
+
+pub(super) fn rules(namespace: &Arc<Namespace>, entity: &Entity) -> Result<AmqpRules, Error> {
+    Ok(AmqpRules::new(Node::new(namespace.clone(), entity)?))
 }
 
 pub(super) fn sender(namespace: &Arc<Namespace>, entity: &Entity) -> Result<AmqpSender, Error> {

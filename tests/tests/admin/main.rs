@@ -1,0 +1,3 @@
+//! Administration against the broker, in virtual time.
+
+mod rule_manager;
