@@ -7,7 +7,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, ready};
 use servicebus_message::{BoxError, Error};
 use servicebus_tracing_glue::RouteTable;
 use tower::{Service, ServiceExt, util::BoxService};
@@ -56,20 +56,21 @@ impl<H: MessageHandler + ?Sized> MessageHandler for Arc<H> {
 }
 
 /// The tower service that a [layer](crate::ProcessorBuilder::layer) wraps: the handler, inside the
-/// layers that were added later.
-pub struct HandlerService(BoxService<MessageContext, (), BoxError>);
+/// layers that were added later. For a [batch's layer](crate::ProcessorBuilder::batch_layer), `R` is
+/// `Vec<MessageContext>`.
+pub struct HandlerService<R = MessageContext>(BoxService<R, (), BoxError>);
 
-impl HandlerService {
+impl<R: 'static> HandlerService<R> {
     pub(crate) fn new<S>(service: S) -> Self
     where
-        S: Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
+        S: Service<R, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
         S: Send + 'static,
     {
         Self(BoxService::new(service.map_err(Into::into)))
     }
 }
 
-impl Service<MessageContext> for HandlerService {
+impl<R> Service<R> for HandlerService<R> {
     type Response = ();
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<(), BoxError>>;
@@ -78,12 +79,12 @@ impl Service<MessageContext> for HandlerService {
         self.0.poll_ready(task)
     }
 
-    fn call(&mut self, context: MessageContext) -> Self::Future {
-        self.0.call(context)
+    fn call(&mut self, request: R) -> Self::Future {
+        self.0.call(request)
     }
 }
 
-impl fmt::Debug for HandlerService {
+impl<R> fmt::Debug for HandlerService<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("HandlerService").finish_non_exhaustive()
     }
@@ -91,7 +92,9 @@ impl fmt::Debug for HandlerService {
 
 pub(crate) type Call = BoxFuture<'static, Result<(), BoxError>>;
 pub(crate) type Callback<T> = Box<dyn Fn(T) -> Call + Send + Sync>;
-pub(crate) type Layer = Box<dyn FnOnce(HandlerService) -> HandlerService + Send>;
+pub(crate) type Layer<R> = Box<dyn FnOnce(HandlerService<R>) -> HandlerService<R> + Send>;
+/// The messages of one call. Only a batch handler is given more than one.
+pub(crate) type Batch = Vec<MessageContext>;
 
 pub(crate) fn callback<T, F, Fut>(function: F) -> Callback<T>
 where
@@ -101,11 +104,77 @@ where
     Box::new(move |argument| Box::pin(function.clone()(argument)))
 }
 
-/// `S` is the form in which a tower service is kept.
-pub(crate) enum Handler<S = HandlerService> {
+/// A handler as the builder was given it.
+pub(crate) enum Handler {
     Message(Callback<MessageContext>),
-    Batch(Callback<Vec<MessageContext>>),
-    Service(S),
+    Batch(Callback<Batch>),
+    Service(HandlerService),
+}
+
+/// The outermost comes first. `build()` allows only those that fit the handler.
+#[derive(Default)]
+pub(crate) struct Layers {
+    pub(crate) message: Vec<Layer<MessageContext>>,
+    pub(crate) batch: Vec<Layer<Batch>>,
+}
+
+/// A handler of any form inside its layers, as the pipeline calls it.
+pub(crate) enum Assembled {
+    Function(Callback<Batch>),
+    /// It may be slow to become ready.
+    Service(HandlerService<Batch>),
+}
+
+impl Layers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.message.is_empty() && self.batch.is_empty()
+    }
+}
+
+impl Handler {
+    pub(crate) fn assemble(self, layers: Layers) -> Assembled {
+        let service = match self {
+            Self::Batch(handler) if layers.is_empty() => return Assembled::Function(handler),
+            Self::Message(handler) if layers.is_empty() => {
+                return Assembled::Function(Box::new(move |batch| singly(batch, &handler)));
+            }
+            Self::Batch(handler) => {
+                return Assembled::Service(wrap(service_fn(handler), layers.batch));
+            }
+            Self::Message(handler) => wrap(service_fn(handler), layers.message),
+            Self::Service(service) => wrap(service, layers.message),
+        };
+        Assembled::Service(HandlerService::new(Singly(service)))
+    }
+}
+
+fn service_fn<R: 'static>(handler: Callback<R>) -> HandlerService<R> {
+    HandlerService::new(tower::service_fn(handler))
+}
+
+fn wrap<R>(service: HandlerService<R>, layers: Vec<Layer<R>>) -> HandlerService<R> {
+    layers.into_iter().rfold(service, |inner, layer| layer(inner))
+}
+
+fn singly(mut batch: Batch, call: impl FnOnce(MessageContext) -> Call) -> Call {
+    batch.pop().map_or_else(|| Box::pin(ready(Ok(()))) as Call, call)
+}
+
+/// A service of single messages, called with batches of one.
+struct Singly(HandlerService);
+
+impl Service<Batch> for Singly {
+    type Response = ();
+    type Error = BoxError;
+    type Future = Call;
+
+    fn poll_ready(&mut self, task: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        self.0.poll_ready(task)
+    }
+
+    fn call(&mut self, batch: Batch) -> Call {
+        singly(batch, |context| self.0.call(context))
+    }
 }
 
 /// The user's code beside the handler.
@@ -119,6 +188,6 @@ pub(crate) struct Hooks {
 /// All of the user's code, as the builder collected it.
 pub(crate) struct Recipe {
     pub(crate) handler: Handler,
-    pub(crate) layers: Vec<Layer>,
+    pub(crate) layers: Layers,
     pub(crate) hooks: Hooks,
 }

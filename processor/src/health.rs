@@ -2,7 +2,10 @@
 
 use std::{
     fmt,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -25,7 +28,7 @@ pub enum HealthState {
     Recovering,
     /// The broker said that it is busy, so intake is held back. Settlement and renewal go on.
     Throttled,
-    /// The circuit breaker has paused intake, or is probing.
+    /// The circuit breaker has paused intake, or is probing with a message.
     CircuitOpen,
     /// It waits for its accepted handlers, and takes no more messages.
     Closing,
@@ -58,18 +61,32 @@ pub struct Health {
     pub state: HealthState,
     /// The last fault, while the state is [`Recovering`](HealthState::Recovering).
     pub cause: Option<Error>,
+    /// Why nothing gets done, once no handler has succeeded in 60 s of deliveries, accepts or attempts.
+    ///
+    /// It is the last error, and clears with the next success or after 90 s with nothing to do.
+    pub stalled: Option<Error>,
     /// How many handlers may run at once.
     pub concurrency: usize,
     /// How many messages are in a handler, in the error handler, or waiting for a retry in place.
     pub in_handlers: usize,
     /// How many messages wait for the broker to answer their settlement.
     pub settling: usize,
-    /// How many sessions are held.
+    /// How many messages are [parked](crate::RetryPolicy::parked), or are being tried again from there.
+    pub parked: usize,
+    /// Whether `max_parked` is reached, so that failed messages wait in their slots.
+    pub parking_full: bool,
+    /// The message that has been parked for longest.
+    pub oldest_parked: Option<ParkedMessage>,
+    /// How many sessions are held, those of parked messages included.
     pub sessions: usize,
     /// How long the oldest handler has held its slot, which it keeps until its settlement is answered.
     pub oldest_handler: Option<Duration>,
     /// Deliveries that arrived.
     pub received: u64,
+    /// Attempts that failed, one for each message, whatever followed.
+    pub failed: u64,
+    /// Failed attempts after which the retry policy planned another.
+    pub retried: u64,
     /// Messages completed.
     pub completed: u64,
     /// Messages abandoned.
@@ -86,6 +103,22 @@ pub struct Health {
     pub reconnects: u64,
 }
 
+/// A message that waits for another attempt.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ParkedMessage {
+    /// Its [original id](crate::MessageContext::original_message_id).
+    pub message_id: Option<String>,
+    /// The session that it holds up, if there is one.
+    pub session_id: Option<String>,
+    /// The number of the attempt that it waits for.
+    pub next_attempt: u32,
+    /// How long ago it was first parked.
+    pub age: Duration,
+    /// What its last attempt failed with, and the causes of that.
+    pub last_error: Error,
+}
+
 impl Health {
     /// Whether the processor is attached and taking messages, if only slowly: a readiness probe's answer.
     pub fn is_ready(&self) -> bool {
@@ -96,12 +129,21 @@ impl Health {
         Self {
             state: vitals.state,
             cause: vitals.cause.clone(),
+            stalled: vitals.stalled.clone(),
             concurrency,
             in_handlers: vitals.in_handlers,
             settling: vitals.settling,
+            parked: vitals.parked,
+            parking_full: vitals.parking_full,
+            oldest_parked: (vitals.oldest_parked.as_ref()).map(|(message, since)| ParkedMessage {
+                age: since.elapsed(),
+                ..ParkedMessage::clone(message)
+            }),
             sessions: vitals.sessions,
             oldest_handler: vitals.oldest_start.map(|start| start.elapsed()),
             received: counters.received.get(),
+            failed: counters.failed.get(),
+            retried: counters.retried.get(),
             completed: counters.completed.get(),
             abandoned: counters.abandoned.get(),
             deferred: counters.deferred.get(),
@@ -132,6 +174,11 @@ pub(crate) struct Vitals {
     pub(crate) paused: bool,
     /// Whether no drain and no release waits for its answer.
     pub(crate) quiet: bool,
+    pub(crate) stalled: Option<Error>,
+    pub(crate) parked: usize,
+    pub(crate) parking_full: bool,
+    /// With the time at which it was first parked.
+    pub(crate) oldest_parked: Option<(Arc<ParkedMessage>, Instant)>,
     pub(crate) in_handlers: usize,
     pub(crate) settling: usize,
     pub(crate) sessions: usize,
@@ -162,6 +209,8 @@ impl Counter {
 #[derive(Debug, Default)]
 pub(crate) struct Counters {
     pub(crate) received: Counter,
+    pub(crate) failed: Counter,
+    pub(crate) retried: Counter,
     pub(crate) lost: Counter,
     pub(crate) reconnects: Counter,
     completed: Counter,

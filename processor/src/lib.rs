@@ -62,7 +62,7 @@ pub use client::{
 };
 pub use context::{ErrorContext, ErrorSource, MessageContext, SessionContext};
 pub use handler::{HandlerService, MessageHandler};
-pub use health::{Health, HealthState};
+pub use health::{Health, HealthState, ParkedMessage};
 pub use host::{Host, HostHealth, HostReport, ProcessorHealth, shutdown_signal};
 pub use lifecycle::{CircuitBreaker, CloseReport};
 pub use processor::ProcessorAsyncClient;

@@ -27,8 +27,10 @@ pub(crate) struct Options {
     pub(crate) cancel_on_lock_loss: bool,
     pub(crate) max_messages: Option<usize>,
     pub(crate) retry: Option<RetryPolicy>,
+    pub(crate) max_parked: Option<usize>,
     pub(crate) circuit_breaker: Option<CircuitBreaker>,
     pub(crate) batch: Option<BatchOptions>,
+    pub(crate) split_failed_batches: bool,
     pub(crate) has_service: bool,
     pub(crate) sessions: bool,
     pub(crate) session_ids: Option<Vec<String>>,
@@ -53,8 +55,10 @@ impl Options {
             cancel_on_lock_loss: false,
             max_messages: None,
             retry: None,
+            max_parked: None,
             circuit_breaker: None,
             batch: None,
+            split_failed_batches: false,
             has_service: false,
             sessions,
             session_ids: None,
@@ -81,6 +85,10 @@ impl Options {
         self.max_messages_per_session_turn.unwrap_or(100)
     }
 
+    pub(crate) fn max_parked(&self) -> usize {
+        self.max_parked.unwrap_or(1000)
+    }
+
     pub(crate) fn batch_size(&self) -> usize {
         self.batch.map_or(1, |batch| batch.max_messages)
     }
@@ -96,6 +104,7 @@ impl Options {
 
     /// Whether a failed probe of the circuit breaker can stay locked while another message is tried.
     pub(crate) fn sets_probes_aside(&self) -> bool {
-        self.is_peek_lock() && self.auto_complete && !self.sessions
+        let parks = self.retry.iter().any(RetryPolicy::is_parked);
+        parks || self.is_peek_lock() && self.auto_complete && !self.sessions
     }
 }

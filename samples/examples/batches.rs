@@ -8,15 +8,9 @@ use servicebus_samples::Namespace;
 
 const READINGS: usize = 250;
 
-async fn store(batch: Vec<MessageContext>) -> Result<(), BoxError> {
-    let mut rows: Vec<f64> = Vec::new();
-    for context in &batch {
-        match context.message().json() {
-            Ok(reading) => rows.push(reading),
-            Err(error) => context.dead_letter(error.to_string()).await?,
-        }
-    }
-    println!("Stored {} of {} readings in one write", rows.len(), batch.len());
+async fn store(batch: Vec<(f64, MessageContext)>) -> Result<(), BoxError> {
+    let rows: Vec<f64> = batch.iter().map(|(reading, _)| *reading).collect();
+    println!("Stored {} readings in one write", rows.len());
     Ok(())
 }
 
@@ -32,7 +26,7 @@ async fn main() -> Result<(), BoxError> {
     let processor = namespace
         .client
         .processor("readings")
-        .process_batch(100, Duration::from_millis(500), store)
+        .process_json_batch(100, Duration::from_millis(500), store)
         .max_messages(READINGS)
         .build()?;
     processor.start().await?;

@@ -7,6 +7,7 @@ use servicebus_message::names;
 use crate::{
     DeadLetterOptions, Failure, Holder, Outcome, RetryPolicy, back_off,
     failure::{self, Advice},
+    retry::Waiting,
 };
 
 /// The settings that turn an [`Ending`] into a [`Decision`].
@@ -35,11 +36,21 @@ pub enum Ending<'a> {
         attempt: u32,
         /// Whether the attempt tested what an open circuit breaker protects.
         probe: bool,
+        /// Whether the message was parked for this attempt.
+        parked: bool,
     },
     /// No handler can be given the message, because its encoding is invalid.
     Malformed(&'a servicebus_message::Error),
     /// The processor paused while the message waited for its handler.
-    Interrupted,
+    Interrupted {
+        /// Whether the message was parked for this attempt.
+        parked: bool,
+    },
+    /// The circuit breaker opened while the message waited for a retry in place.
+    CircuitOpened {
+        /// What is left of the wait.
+        remaining: Duration,
+    },
     /// User code was cut off at the drain timeout.
     CutOff,
 }
@@ -55,10 +66,21 @@ pub enum Decision {
     SetAside,
     /// Hold it for so long, and run the handler again.
     RunAgain(Duration),
+    /// Hold it for so long without a slot, and run the handler again.
+    Park(Duration),
+    /// Keep it locked, and run it again after an earlier message of its session.
+    StayBehind,
     /// Hold it for so long, and abandon it.
     AbandonAfter(Duration),
     /// Schedule a copy for so much later, and complete it.
     Reschedule(Duration),
+}
+
+impl Decision {
+    /// Whether a retry policy has another attempt in store.
+    pub fn retries(&self) -> bool {
+        matches!(self, Self::RunAgain(_) | Self::Park(_) | Self::Reschedule(_))
+    }
 }
 
 impl Rules {
@@ -68,9 +90,18 @@ impl Rules {
             _ if self.holder == Holder::Deleted => Decision::Leave,
             Ending::Succeeded if self.auto_complete => Decision::Settle(Outcome::Complete),
             Ending::Succeeded => self.leave(),
-            Ending::Failed { error, attempt, probe } => self.after_failure(error, attempt, probe),
+            Ending::Failed { error, attempt, probe, parked } => {
+                self.after_failure(error, attempt, probe, parked)
+            }
             Ending::Malformed(error) => self.dead_letter(DeadLetterOptions::malformed(error)),
-            Ending::Interrupted => Decision::Settle(Outcome::Release),
+            Ending::Interrupted { parked: true } => Decision::Park(Duration::ZERO),
+            Ending::Interrupted { parked: false } => Decision::Settle(Outcome::Release),
+            Ending::CircuitOpened { remaining } if self.parks_in_a_pause() => {
+                Decision::Park(remaining)
+            }
+            // Abandon it, so that its delivery count rises. A release would let a poison message
+            // reopen the breaker without end.
+            Ending::CircuitOpened { .. } => Decision::Settle(Outcome::abandon()),
             Ending::CutOff => Decision::Settle(Outcome::abandon()),
         }
     }
@@ -80,7 +111,13 @@ impl Rules {
         !self.retry.is_empty() && self.tier_after(attempt).is_none()
     }
 
-    fn after_failure(&self, error: &(dyn Error + 'static), attempt: u32, probe: bool) -> Decision {
+    fn after_failure(
+        &self,
+        error: &(dyn Error + 'static),
+        attempt: u32,
+        probe: bool,
+        parked: bool,
+    ) -> Decision {
         let asked = match failure::advice(error) {
             Some(Advice::Permanent) => {
                 let kind = if failure::is_about_body(error) { "InvalidBody" } else { "Permanent" };
@@ -89,9 +126,16 @@ impl Rules {
             Some(Advice::RetryAfter(delay)) => Some(delay),
             None => None,
         };
+        let tier = self.tier_after(attempt);
+        let own =
+            tier.map(|(policy, waits)| back_off(policy.initial_delay, policy.max_delay, waits));
+        let delay = asked.or(own).unwrap_or_default();
         match self.holder {
             _ if !self.auto_complete => return self.leave(),
-            // A failed probe is no fault of the message, so it goes back uncharged.
+            // A failed probe is no fault of the message, and costs it no attempt and no delivery.
+            _ if probe && (parked || self.retry.iter().any(RetryPolicy::is_parked)) => {
+                return Decision::Park(delay);
+            }
             Holder::SessionLock if probe => return Decision::Settle(Outcome::Release),
             _ if probe => return Decision::SetAside,
             _ if self.retry.is_empty() => {
@@ -99,16 +143,22 @@ impl Rules {
             }
             _ => {}
         }
-        let Some((policy, waits)) = self.tier_after(attempt) else {
+        let Some((policy, _)) = tier else {
             let why = format!("Attempt {attempt} was the last");
             return self.give_up(error, attempt, "RetriesExhausted", &why);
         };
-        let own = || back_off(policy.initial_delay, policy.max_delay, waits);
-        let delay = asked.unwrap_or_else(own);
-        match policy.rescheduled {
-            true => Decision::Reschedule(delay),
-            false => Decision::RunAgain(delay),
+        match policy.waiting {
+            Waiting::InPlace => Decision::RunAgain(delay),
+            Waiting::Parked => Decision::Park(delay),
+            Waiting::Rescheduled => Decision::Reschedule(delay),
         }
+    }
+
+    /// Whether a message must not be charged for the circuit breaker's pauses. They would end it
+    /// before its policy does, and a session's next step would run without it.
+    fn parks_in_a_pause(&self) -> bool {
+        self.holder == Holder::SessionLock
+            || self.retry.iter().any(|policy| policy.is_parked() || policy.is_forever())
     }
 
     /// The tier that makes the attempt after `attempt`, and which of its waits comes first, from 1.
@@ -116,9 +166,9 @@ impl Rules {
         let mut made = attempt;
         for (index, policy) in self.retry.iter().enumerate() {
             match made.checked_sub(policy.max_attempts) {
+                Some(in_later_tiers) if !policy.is_forever() => made = in_later_tiers,
                 // No wait comes before the first attempt of all.
-                None => return Some((policy, made + u32::from(index > 0))),
-                Some(in_later_tiers) => made = in_later_tiers,
+                _ => return Some((policy, made.saturating_add(u32::from(index > 0)))),
             }
         }
         None

@@ -16,10 +16,18 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct RetryPolicy {
-    pub(crate) rescheduled: bool,
+    pub(crate) waiting: Waiting,
     pub(crate) max_attempts: u32,
     pub(crate) initial_delay: Duration,
     pub(crate) max_delay: Duration,
+}
+
+/// Where a message is between two attempts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Waiting {
+    InPlace,
+    Parked,
+    Rescheduled,
 }
 
 impl RetryPolicy {
@@ -29,11 +37,20 @@ impl RetryPolicy {
     /// wait short and hands the message back with its delivery count unchanged.
     pub fn in_place() -> Self {
         Self {
-            rescheduled: false,
+            waiting: Waiting::InPlace,
             max_attempts: 10,
             initial_delay: Duration::from_secs(1),
             max_delay: Duration::from_secs(60),
         }
+    }
+
+    /// Keeps the message and its lock, and lets others have its slot while it waits.
+    ///
+    /// In a session it keeps its place too, and the session waits without a session slot. So one
+    /// session backs off in order while the others go on. Stopping or closing hands the message back
+    /// with its delivery count unchanged.
+    pub fn parked() -> Self {
+        Self { waiting: Waiting::Parked, ..Self::in_place() }
     }
 
     /// Schedules a copy of the message, and completes the original once that is confirmed.
@@ -41,12 +58,21 @@ impl RetryPolicy {
     /// The slot is free meanwhile, and delays may be long. A crash between the two steps leaves a
     /// duplicate. This serves only queues without sessions.
     pub fn rescheduled() -> Self {
-        Self { rescheduled: true, ..Self::in_place() }
+        Self { waiting: Waiting::Rescheduled, ..Self::in_place() }
     }
 
     /// How often the handler runs in all, the first time included. The default is 10.
     pub fn max_attempts(self, max_attempts: u32) -> Self {
         Self { max_attempts, ..self }
+    }
+
+    /// Never gives up, for steps that must not be skipped. It replaces
+    /// [`max_attempts`](Self::max_attempts).
+    ///
+    /// A [permanent](crate::Failure::permanent) failure still ends a message. So can its time to
+    /// live, and the entity's maximum delivery count, towards which each lost lock counts.
+    pub fn forever(self) -> Self {
+        self.max_attempts(u32::MAX)
     }
 
     /// The least delay before the second attempt. The default is 1 s.
@@ -61,7 +87,17 @@ impl RetryPolicy {
 
     #[doc(hidden)]
     pub fn is_rescheduled(&self) -> bool {
-        self.rescheduled
+        self.waiting == Waiting::Rescheduled
+    }
+
+    #[doc(hidden)]
+    pub fn is_parked(&self) -> bool {
+        self.waiting == Waiting::Parked
+    }
+
+    #[doc(hidden)]
+    pub fn is_forever(&self) -> bool {
+        self.max_attempts == u32::MAX
     }
 
     /// What is wrong with the policy, if anything.

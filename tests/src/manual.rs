@@ -9,9 +9,11 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    batches: "docs/batches.md",
     broker: "docs/broker.md",
     connecting: "docs/connecting.md",
     handlers: "docs/handlers.md",
+    health: "docs/health.md",
     lifecycle: "docs/lifecycle.md",
     locks_and_settlement: "docs/locks-and-settlement.md",
     retries: "docs/retries.md",

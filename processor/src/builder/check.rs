@@ -3,12 +3,17 @@
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_settlement::{RetryPolicy, Source};
 
-use crate::{CircuitBreaker, handler::Handler, options::Options};
+use crate::{
+    CircuitBreaker,
+    handler::{Handler, Layers},
+    options::Options,
+};
 
 /// Far above real use, and low enough that credit always fits in AMQP's counters.
 const MAX_MESSAGES_HELD: usize = 1_000_000;
 const MAX_SESSION_ID_CHARS: usize = 128;
-const HANDLER_METHODS: &str = "process_message, process_json, process_batch, handler or service";
+const HANDLER_METHODS: &str =
+    "process_message, process_json, process_batch, process_json_batch, handler or service";
 
 pub(super) fn one_handler(mut handlers: Vec<Handler>) -> Result<Handler, Error> {
     match (handlers.pop(), handlers.len()) {
@@ -24,10 +29,18 @@ pub(super) fn options(options: &Options, entity: &Entity) -> Result<(), Error> {
     sessions(options, entity)?;
     retry(options, entity)?;
     refuse(options.circuit_breaker.as_ref().and_then(CircuitBreaker::fault))?;
-    let layered_batch = options.batch.is_some() && options.has_service;
-    refuse(layered_batch.then_some(
-        "layer: a layer wraps one message's handler, so it cannot go with process_batch",
-    ))
+    let splits_nothing = options.split_failed_batches && options.batch.is_none();
+    refuse(splits_nothing.then_some("split_failed_batches needs process_batch"))
+}
+
+pub(super) fn layers(handler: &Handler, layers: &Layers) -> Result<(), Error> {
+    refuse(match handler {
+        Handler::Batch(_) => (!layers.message.is_empty()).then_some(
+            "layer: a layer wraps one message's handler; with process_batch, use batch_layer",
+        ),
+        _ => (!layers.batch.is_empty())
+            .then_some("batch_layer needs process_batch; for single messages, use layer"),
+    })
 }
 
 pub(super) fn broker(options: &Options, source: &dyn Source) -> Result<(), Error> {
@@ -35,7 +48,7 @@ pub(super) fn broker(options: &Options, source: &dyn Source) -> Result<(), Error
         _ if source.is_service_bus() => return Ok(()),
         _ if options.sessions => "session_processor: a plain AMQP broker has no sessions",
         Some(policy) if policy.is_rescheduled() => {
-            "retry: a plain AMQP broker cannot schedule; use RetryPolicy::in_place()"
+            "retry: a plain AMQP broker cannot schedule; use RetryPolicy::in_place() or RetryPolicy::parked()"
         }
         _ => return Ok(()),
     };
@@ -48,6 +61,7 @@ fn counts(options: &Options) -> Result<(), Error> {
         ("max_concurrent_calls", options.max_concurrent_calls(), 1),
         ("prefetch_count", options.prefetch_count, 0),
         ("process_batch: max_messages", options.batch_size(), 1),
+        ("max_parked", options.max_parked(), 1),
     ];
     for (name, count, least) in counts {
         if !(least..=MAX_MESSAGES_HELD).contains(&count) {
@@ -102,10 +116,6 @@ fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {
             ids.unwrap_or_default().iter().any(unfit),
         ),
         (
-            "process_batch cannot go with session_processor, which settles each message before the next",
-            options.batch.is_some(),
-        ),
-        (
             "session_processor: a dead-letter queue has no sessions; use client.processor(..)",
             entity.is_dead_letter_queue(),
         ),
@@ -114,7 +124,7 @@ fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {
 
 fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
     let Some(policy) = &options.retry else {
-        return Ok(());
+        return refuse(options.max_parked.map(|_| "max_parked needs retry(RetryPolicy::parked())"));
     };
     refuse(RetryPolicy::fault(policy))?;
     refuse(first([
@@ -136,7 +146,7 @@ fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
         ),
     ]);
     refuse(why_not.filter(|_| policy.is_rescheduled()).map(|why| {
-        format!("retry: a rescheduled retry sends a copy, and {why}; use RetryPolicy::in_place()")
+        format!("retry: a rescheduled retry sends a copy, and {why}; use RetryPolicy::in_place() or RetryPolicy::parked()")
     }))
 }
 

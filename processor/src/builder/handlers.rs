@@ -58,8 +58,9 @@ impl ProcessorBuilder {
 
     /// Handles up to `max_messages` at a time, or what has come within `max_wait` of the first.
     ///
-    /// The handler may settle any message itself, and the rest follow its result. Each batch takes
-    /// one slot of `max_concurrent_calls`. Closing flushes a batch that is still filling.
+    /// The handler may settle or [fail](MessageContext::fail) any message, and the rest follow its
+    /// result. Each batch takes one slot of `max_concurrent_calls`. Closing flushes a batch that is
+    /// still filling. With sessions a batch holds the next messages of one session, in order.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -90,6 +91,48 @@ impl ProcessorBuilder {
         self
     }
 
+    /// Like [`process_batch`](Self::process_batch), with each body decoded as JSON. One that does not
+    /// fit is left out and dead-lettered. In a session the batch ends before it.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use servicebus_processor::{MessageContext, ProcessorBuilder};
+    /// # fn configure(builder: ProcessorBuilder) -> ProcessorBuilder {
+    /// let wait = Duration::from_secs(1);
+    /// builder.process_json_batch(100, wait, |readings: Vec<(f64, MessageContext)>| async move {
+    ///     println!("{}", readings.iter().map(|(value, _)| value).sum::<f64>());
+    ///     Ok(())
+    /// })
+    /// # }
+    /// ```
+    pub fn process_json_batch<T, F, Fut>(
+        self,
+        max_messages: usize,
+        max_wait: Duration,
+        handler: F,
+    ) -> Self
+    where
+        T: DeserializeOwned + Send + 'static,
+        F: FnOnce(Vec<(T, MessageContext)>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.process_batch(max_messages, max_wait, |batch| async move {
+            let mut decoded = Vec::with_capacity(batch.len());
+            for context in batch {
+                match context.message().json() {
+                    Ok(body) => decoded.push((body, context)),
+                    Err(error) => {
+                        context.fail(Failure::permanent(error));
+                        if context.holds_up_later_messages() {
+                            break;
+                        }
+                    }
+                }
+            }
+            if decoded.is_empty() { Ok(()) } else { handler(decoded).await }
+        })
+    }
+
     /// Handles each message with a [`MessageHandler`], such as a [`Router`](crate::Router).
     pub fn handler(mut self, handler: impl MessageHandler) -> Self {
         self.routes = handler.route_table();
@@ -117,7 +160,23 @@ impl ProcessorBuilder {
             Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
         L::Service: Send + 'static,
     {
-        self.layers.push(Box::new(move |inner| HandlerService::new(layer.layer(inner))));
+        self.layers.message.push(Box::new(move |inner| HandlerService::new(layer.layer(inner))));
+        self
+    }
+
+    /// Wraps a batch handler in a tower layer, as [`layer`](Self::layer) does any other.
+    pub fn batch_layer<L>(mut self, layer: L) -> Self
+    where
+        L: Layer<HandlerService<Vec<MessageContext>>> + Send + 'static,
+        L::Service: Service<
+                Vec<MessageContext>,
+                Response = (),
+                Error: Into<BoxError>,
+                Future: Send + 'static,
+            >,
+        L::Service: Send + 'static,
+    {
+        self.layers.batch.push(Box::new(move |inner| HandlerService::new(layer.layer(inner))));
         self
     }
 

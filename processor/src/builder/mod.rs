@@ -11,7 +11,7 @@ use servicebus_tracing_glue::RouteTable;
 
 use crate::{
     CircuitBreaker, ProcessorAsyncClient, ServiceBusClient,
-    handler::{Handler, Hooks, Layer, Recipe},
+    handler::{Handler, Hooks, Layers, Recipe},
     options::Options,
     pipeline::{Origin, Pipeline},
 };
@@ -37,7 +37,7 @@ pub struct ProcessorBuilder {
     entity: Entity,
     options: Options,
     handlers: Vec<Handler>,
-    layers: Vec<Layer>,
+    layers: Layers,
     hooks: Hooks,
     routes: Result<Option<RouteTable>, Error>,
 }
@@ -49,7 +49,7 @@ impl ProcessorBuilder {
             entity,
             options: Options::new(sessions),
             handlers: Vec::new(),
-            layers: Vec::new(),
+            layers: Layers::default(),
             hooks: Hooks::default(),
             routes: Ok(None),
         }
@@ -141,6 +141,23 @@ impl ProcessorBuilder {
         self
     }
 
+    /// How many messages may be [parked](RetryPolicy::parked) at once. The default is 1,000.
+    ///
+    /// Any more wait in place, in their slots, and [`Health::parking_full`](crate::Health) says so.
+    pub fn max_parked(mut self, messages: usize) -> Self {
+        self.options.max_parked = Some(messages);
+        self
+    }
+
+    /// Runs a batch whose handler failed again in halves, and those in halves, so that the failure
+    /// falls only on the messages that cause it. By default it falls on all.
+    ///
+    /// One bad message among 100 costs up to 15 calls. A failure of every message costs 199.
+    pub fn split_failed_batches(mut self) -> Self {
+        self.options.split_failed_batches = true;
+        self
+    }
+
     /// Pauses intake while handlers keep failing. By default there is no breaker.
     pub fn circuit_breaker(mut self, breaker: CircuitBreaker) -> Self {
         self.options.circuit_breaker = Some(breaker);
@@ -182,6 +199,7 @@ impl ProcessorBuilder {
     pub fn build(self) -> Result<ProcessorAsyncClient, Error> {
         let Self { origin, entity, mut options, handlers, layers, hooks, routes } = self;
         let handler = check::one_handler(handlers)?;
+        check::layers(&handler, &layers)?;
         options.has_service = !layers.is_empty() || matches!(handler, Handler::Service(_));
         options.session_hooks = hooks.session_opened.is_some() || hooks.session_closing.is_some();
         check::options(&options, &entity)?;

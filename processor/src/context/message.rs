@@ -1,7 +1,7 @@
 use std::{fmt, time::SystemTime};
 
-use servicebus_message::{Error, ReceivedMessage};
-use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
+use servicebus_message::{BoxError, Error, ReceivedMessage};
+use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Holder, Outcome};
 
 use crate::pipeline::{Held, copies};
 
@@ -34,6 +34,33 @@ impl MessageContext {
     /// The id that the message was sent with. A rescheduled retry is a copy with an id of its own.
     pub fn original_message_id(&self) -> Option<&str> {
         copies::original_id(&self.message, self.entity_path())
+    }
+
+    /// Gives this message a failure of its own, whatever the handler returns. It is for batches.
+    ///
+    /// When the handler ends, `error` is treated as if it had been returned for this message alone:
+    /// it goes to the error handler and through the retry policy. Only the first call counts. In a
+    /// session the messages after this one run again once it is settled, so stop at it.
+    ///
+    /// ```
+    /// # use servicebus_processor::{BoxError, MessageContext};
+    /// # async fn store(_: &str) -> Result<(), BoxError> { Ok(()) }
+    /// async fn handle(batch: Vec<MessageContext>) -> Result<(), BoxError> {
+    ///     for context in &batch {
+    ///         if let Err(error) = store(context.message().text()?).await {
+    ///             context.fail(error);
+    ///         }
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn fail(&self, error: impl Into<BoxError>) {
+        self.held.fail(error.into());
+    }
+
+    /// Whether its failure would make the rest of its batch run again.
+    pub(crate) fn holds_up_later_messages(&self) -> bool {
+        self.held.channel.pipeline.rules.holder == Holder::SessionLock
     }
 
     /// Removes the message.

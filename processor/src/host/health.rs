@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use servicebus_message::Error;
 
-use crate::{Health, HealthState, ProcessorAsyncClient};
+use crate::{Health, HealthState, ParkedMessage, ProcessorAsyncClient};
 
 /// A snapshot of a [`Host`](crate::Host), which serializes as the body of a health endpoint.
 #[derive(Clone, Debug, Serialize)]
@@ -57,14 +57,18 @@ impl Serialize for Health {
         map.serialize_entry("ready", &self.is_ready())?;
         map.serialize_entry("state", &self.state.to_string().replace(' ', "_"))?;
         map.serialize_entry("cause", &self.cause.as_ref().map(Cause::from))?;
+        map.serialize_entry("stalled", &self.stalled.as_ref().map(Cause::from))?;
+        map.serialize_entry("oldest_parked", &self.oldest_parked)?;
         let oldest_handler = self.oldest_handler.map(|age| age.as_secs_f64());
         map.serialize_entry("oldest_handler_seconds", &oldest_handler)?;
         macro_rules! counts {
             ($($field:ident),*) => { $(map.serialize_entry(stringify!($field), &self.$field)?;)* };
         }
-        counts!(concurrency, in_handlers, settling, sessions);
+        counts!(concurrency, in_handlers, settling, parked, parking_full, sessions);
         counts!(
             received,
+            failed,
+            retried,
             completed,
             abandoned,
             deferred,
@@ -73,6 +77,19 @@ impl Serialize for Health {
             lost,
             reconnects
         );
+        map.end()
+    }
+}
+
+/// Its error and its age take the same forms as in [`Health`].
+impl Serialize for ParkedMessage {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("message_id", &self.message_id)?;
+        map.serialize_entry("session_id", &self.session_id)?;
+        map.serialize_entry("next_attempt", &self.next_attempt)?;
+        map.serialize_entry("age_seconds", &self.age.as_secs_f64())?;
+        map.serialize_entry("last_error", &Cause::from(&self.last_error))?;
         map.end()
     }
 }

@@ -8,14 +8,15 @@ use tokio::time::Instant;
 const MAX_WINDOW: usize = 10_000;
 /// The longest run of bad messages at the head of an entity that a round of probes gets past.
 const MAX_PROBES_PER_ROUND: usize = 16;
-/// How long failed probes stay locked while another message is awaited.
-const NEXT_PROBE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a round waits for a fresh message, on top of what the network has been seen to take.
+const PROBE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Pauses intake while handlers keep failing, so that an outage does not use up delivery counts.
 ///
 /// After each pause one message is tried. If it succeeds, intake resumes; if not, it is handed back
 /// with its delivery count unchanged. A [permanent](crate::Failure::permanent) failure is the
-/// message's fault, and counts as a success.
+/// message's fault, and counts as a success. The further attempts of a
+/// [parked](crate::RetryPolicy::parked) message do not count.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -78,6 +79,17 @@ pub(super) enum Circuit {
     },
 }
 
+/// How the current round of probes has gone.
+#[derive(Clone, Copy, Debug)]
+struct Round {
+    started: Instant,
+    /// How long its first fresh message took to come.
+    first_wait: Option<Duration>,
+    /// Missing while a parked message is the probe.
+    parked_probe_due: Option<Instant>,
+    parked_probe_failed: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Breaker {
     pub(super) circuit: Circuit,
@@ -86,6 +98,7 @@ pub(super) struct Breaker {
     recent: VecDeque<bool>,
     recent_failures: usize,
     rounds: usize,
+    round: Option<Round>,
 }
 
 impl Breaker {
@@ -99,26 +112,56 @@ impl Breaker {
             recent: VecDeque::new(),
             recent_failures: 0,
             rounds: 0,
+            round: None,
         }
     }
 
-    pub(super) fn probe_started(&mut self) {
-        if let Circuit::Probing { until, .. } = &mut self.circuit {
-            *until = None;
+    pub(super) fn probe_started(&mut self, parked: bool, now: Instant) {
+        match (&mut self.circuit, &mut self.round) {
+            (_, Some(round)) if parked => round.parked_probe_due = None,
+            (Circuit::Probing { until, .. }, Some(round)) => {
+                *until = None;
+                round.first_wait.get_or_insert(now - round.started);
+            }
+            _ => {}
         }
     }
 
     /// A probe can end with no verdict, and earlier ones must not stay locked for that.
-    pub(super) fn await_next_probe(&mut self, now: Instant) {
-        if let Circuit::Probing { until, .. } = &mut self.circuit {
-            *until = Some(now + NEXT_PROBE_PATIENCE);
+    pub(super) fn probe_ended(&mut self, parked: bool, now: Instant) {
+        let pause = self.settings.pause;
+        match (&mut self.circuit, &mut self.round) {
+            (_, Some(round)) if parked => round.parked_probe_due = Some(later(now, pause)),
+            (Circuit::Probing { until, .. }, Some(round)) => {
+                let network = round.first_wait.unwrap_or_default().saturating_mul(2).min(pause);
+                *until = Some(later(now + PROBE_PATIENCE, network));
+            }
+            _ => {}
         }
     }
 
-    pub(super) fn attempted(&mut self, healthy: bool, probe: bool, now: Instant) {
+    /// When a parked message may be the probe, which is only while no fresh one has come.
+    pub(super) fn parked_probe_due(&self) -> Option<Instant> {
+        self.round.filter(|round| round.first_wait.is_none())?.parked_probe_due
+    }
+
+    /// From when a round counts as having nothing to try, so that nothing is held back.
+    pub(super) fn idle_from(&self) -> Option<Instant> {
+        let round =
+            self.round.filter(|round| round.first_wait.is_none() && !round.parked_probe_failed)?;
+        Some(round.started + PROBE_PATIENCE)
+    }
+
+    /// A `parked` message may well be a poison message, so its failure neither opens the circuit nor
+    /// ends a round: a fresh message can still close it at any time.
+    pub(super) fn attempted(&mut self, healthy: bool, probe: bool, parked: bool, now: Instant) {
         match self.circuit {
+            _ if parked && !probe => {}
+            Circuit::Probing { .. } if healthy => {
+                (self.circuit, self.round) = (Circuit::Closed, None)
+            }
+            _ if parked => self.round.iter_mut().for_each(|round| round.parked_probe_failed = true),
             Circuit::Closed => self.record(healthy, now),
-            Circuit::Probing { .. } if healthy => self.circuit = Circuit::Closed,
             Circuit::Probing { left: 1, .. } if probe => self.open(now),
             Circuit::Probing { left, .. } if probe => {
                 self.circuit = Circuit::Probing { left: left - 1, until: None };
@@ -134,6 +177,13 @@ impl Breaker {
         if let Circuit::Open { .. } = self.circuit {
             self.rounds = self.max_probes_per_round.min(self.rounds + 1);
             self.circuit = Circuit::Probing { left: self.rounds, until: None };
+            let parked_probe_due = Some(now + PROBE_PATIENCE);
+            self.round = Some(Round {
+                started: now,
+                first_wait: None,
+                parked_probe_due,
+                parked_probe_failed: false,
+            });
         } else {
             self.open(now);
         }
@@ -161,6 +211,7 @@ impl Breaker {
     }
 
     fn open(&mut self, now: Instant) {
+        self.round = None;
         self.circuit = Circuit::Open { until: later(now, self.settings.pause) };
     }
 }

@@ -1,7 +1,17 @@
 //! What the lifecycle is told, and what it asks for. `M` is a delivered message, which it never opens.
 
+use std::time::Duration;
+
 use servicebus_message::Error;
 use servicebus_settlement::Target;
+
+use crate::ParkedMessage;
+
+/// All that the lifecycle asks of a message.
+pub(crate) trait Delivered: Send + 'static {
+    /// Whether its lock is known to be lost.
+    fn is_lost(&self) -> bool;
+}
 
 /// Ids only rise and are never used twice, so an event from an old link cannot reach a new one.
 pub(crate) type LinkId = u64;
@@ -34,21 +44,28 @@ pub(crate) enum Event<M> {
     },
     /// The broker said that it is busy.
     Throttled,
-    /// The tower service was called for this job, and is ready for another or not.
+    /// The tower service was not ready when a job asked.
+    ServiceBusy,
+    /// The tower service was called for this job, and was ready `at_once` or after a wait.
     ServiceCalled {
         job: JobId,
-        ready: bool,
+        at_once: bool,
     },
-    ServiceReady,
-    /// A handler ran once. It is `healthy` unless it failed through no fault of the message.
+    /// A job's messages had an attempt. It is `healthy` unless all `failed`, through no fault of their
+    /// own. Only a circuit breaker is told of attempts without a failure.
     Attempted {
         job: JobId,
+        failed: bool,
         healthy: bool,
     },
-    /// `removing` says that no message of the job is on its way back to the entity.
+    /// An error went to the error handler or the log.
+    Reported(Error),
+    /// `removing` says that every message of the job is on its way out of the entity, and `parking`
+    /// how many it will park.
     UserCodeEnded {
         job: JobId,
         removing: bool,
+        parking: usize,
         cut_off: bool,
     },
     JobEnded(JobId, Summary<M>),
@@ -100,6 +117,7 @@ pub(crate) enum Action<M> {
         routine: bool,
     },
     Recovered,
+    Stalled(Error),
 }
 
 /// The messages for one call of the handler.
@@ -108,6 +126,8 @@ pub(crate) struct Job<M> {
     pub(crate) messages: Vec<M>,
     /// Whether the job tests what an open circuit breaker protects.
     pub(crate) probe: bool,
+    /// Whether its messages were parked.
+    pub(crate) parked: bool,
 }
 
 /// What became of a job's messages, from the best case for a session's order to the worst.
@@ -125,16 +145,59 @@ pub(crate) enum Fate {
 
 pub(crate) struct Summary<M> {
     pub(crate) fate: Fate,
+    /// Whether the handler succeeded for a message, and the broker did not refuse what followed.
+    pub(crate) succeeded: bool,
     pub(crate) finished: usize,
     pub(crate) cut_off: usize,
     pub(crate) released: usize,
     pub(crate) unconfirmed: usize,
     /// A failed probe, still locked, so that the next probe is another message.
     pub(crate) set_aside: Vec<M>,
+    /// The messages of a session's batch that came after a failed one, and must run again.
+    pub(crate) behind: Vec<M>,
+    pub(crate) parked: Option<Parked<M>>,
+}
+
+/// Failed messages, still locked, that are to have another attempt after `delay`.
+pub(crate) struct Parked<M> {
+    pub(crate) messages: Vec<M>,
+    pub(crate) delay: Duration,
+    /// What the health says of the first of them.
+    pub(crate) first: ParkedMessage,
 }
 
 impl<M> Summary<M> {
     pub(crate) fn new(fate: Fate) -> Self {
-        Self { fate, finished: 0, cut_off: 0, released: 0, unconfirmed: 0, set_aside: Vec::new() }
+        Self {
+            fate,
+            succeeded: false,
+            finished: 0,
+            cut_off: 0,
+            released: 0,
+            unconfirmed: 0,
+            set_aside: Vec::new(),
+            behind: Vec::new(),
+            parked: None,
+        }
+    }
+
+    pub(crate) fn and(mut self, other: Self) -> Self {
+        self.fate = self.fate.max(other.fate);
+        self.succeeded |= other.succeeded;
+        self.finished += other.finished;
+        self.cut_off += other.cut_off;
+        self.released += other.released;
+        self.unconfirmed += other.unconfirmed;
+        self.set_aside.extend(other.set_aside);
+        self.behind.extend(other.behind);
+        match (&mut self.parked, other.parked) {
+            (Some(parked), Some(more)) => {
+                parked.messages.extend(more.messages);
+                parked.delay = parked.delay.max(more.delay);
+            }
+            (parked @ None, more) => *parked = more,
+            (Some(_), None) => {}
+        }
+        self
     }
 }

@@ -17,6 +17,10 @@ pub(super) struct Demand {
     pub(super) probing: bool,
     /// How many more jobs may start.
     pub(super) free_slots: usize,
+    /// How many slots are kept by messages that found no room to park.
+    pub(super) slots_kept: usize,
+    /// The most messages for one job.
+    pub(super) job_size: usize,
     /// Credit and waiting messages beyond this are given back.
     pub(super) room: usize,
     /// Credit is added only up to this, which is lower while the broker or the service is busy.
@@ -27,11 +31,22 @@ pub(super) struct Demand {
     pub(super) cut_off: bool,
 }
 
+/// How a job ended, as far as its link is concerned.
+pub(super) struct Ended<M> {
+    pub(super) fate: Fate,
+    /// They are to run again, before all others of the link.
+    pub(super) behind: Vec<M>,
+    /// How many messages wait for another attempt, in a job of their own.
+    pub(super) parked: usize,
+}
+
 /// What an intake works with during one step.
 pub(super) struct Step<'a, M> {
     pub(super) now: Instant,
     pub(super) options: &'a Options,
     pub(super) recovery: &'a mut Recovery,
+    /// How many messages have joined a line.
+    pub(super) arrivals: &'a mut u64,
     pub(super) actions: &'a mut Vec<Action<M>>,
 }
 
@@ -58,7 +73,13 @@ pub(super) trait Intake<M>: Send {
 
     fn user_code_ended(&mut self, _link: LinkId, _removing: bool) {}
 
-    fn job_ended(&mut self, _link: LinkId, _fate: Fate, _step: &mut Step<M>) {}
+    fn job_ended(&mut self, _link: LinkId, _ended: Ended<M>, _step: &mut Step<M>) {}
+
+    /// The link's failed messages have found room to park, so it needs no slot.
+    fn parked(&mut self, _link: LinkId) {}
+
+    /// Takes parked messages that will have no other attempt, to let go of them as of any that wait.
+    fn take_back(&mut self, link: LinkId, messages: Vec<M>, step: &mut Step<M>);
 
     /// Takes the messages for the next job, if any are ready, and names the link that they hold up.
     fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)>;

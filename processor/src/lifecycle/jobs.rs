@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::time::Instant;
 
-use super::{JobId, LinkId};
+use super::{JobId, LinkId, parking::GroupId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Progress {
@@ -20,9 +20,24 @@ pub(super) enum Progress {
 pub(super) struct Slot {
     pub(super) link: LinkId,
     pub(super) messages: usize,
+    /// How many of them stand in the way of more credit.
+    pub(super) withholding: usize,
     pub(super) probe: bool,
+    /// The parked messages that it tries again, unless its messages are fresh.
+    pub(super) retries: Option<GroupId>,
     pub(super) progress: Progress,
     pub(super) started: Instant,
+}
+
+impl Slot {
+    pub(super) fn new(link: LinkId, messages: usize, probe: bool, now: Instant) -> Self {
+        let progress = Progress::Dispatched;
+        Self { link, messages, withholding: messages, probe, retries: None, progress, started: now }
+    }
+
+    fn is_fresh_probe(&self) -> bool {
+        self.probe && self.retries.is_none()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -31,22 +46,19 @@ pub(super) struct Jobs {
     last_id: JobId,
     /// How many messages are at each step of [`Progress`].
     messages: [usize; 4],
-    probes: usize,
+    withholding: usize,
+    fresh_probes: usize,
+    retries: usize,
 }
 
 impl Jobs {
-    pub(super) fn start(
-        &mut self,
-        link: LinkId,
-        messages: usize,
-        probe: bool,
-        now: Instant,
-    ) -> JobId {
-        let progress = Progress::Dispatched;
+    pub(super) fn start(&mut self, slot: Slot) -> JobId {
         self.last_id += 1;
-        self.slots.insert(self.last_id, Slot { link, messages, probe, progress, started: now });
-        self.messages[progress as usize] += messages;
-        self.probes += usize::from(probe);
+        self.slots.insert(self.last_id, slot);
+        self.messages[slot.progress as usize] += slot.messages;
+        self.withholding += slot.withholding;
+        self.fresh_probes += usize::from(slot.is_fresh_probe());
+        self.retries += usize::from(slot.retries.is_some());
         self.last_id
     }
 
@@ -54,7 +66,7 @@ impl Jobs {
         self.slots.get(&job)
     }
 
-    pub(super) fn reach(&mut self, job: JobId, progress: Progress) -> Option<&Slot> {
+    pub(super) fn reach(&mut self, job: JobId, progress: Progress) -> Option<&mut Slot> {
         let slot = self.slots.get_mut(&job)?;
         self.messages[slot.progress as usize] -= slot.messages;
         slot.progress = slot.progress.max(progress);
@@ -62,15 +74,35 @@ impl Jobs {
         Some(slot)
     }
 
+    /// Lets credit follow all but the messages that are `parking`, which may find no room.
+    pub(super) fn user_code_ended(
+        &mut self,
+        job: JobId,
+        cut_off: bool,
+        parking: usize,
+    ) -> Option<LinkId> {
+        let slot = self.reach(job, if cut_off { Progress::CutOff } else { Progress::Settling })?;
+        let (link, freed) = (slot.link, slot.withholding.saturating_sub(parking));
+        slot.withholding -= freed;
+        self.withholding -= freed;
+        Some(link)
+    }
+
     pub(super) fn end(&mut self, job: JobId) -> Option<Slot> {
         let slot = self.slots.remove(&job)?;
         self.messages[slot.progress as usize] -= slot.messages;
-        self.probes -= usize::from(slot.probe);
+        self.withholding -= slot.withholding;
+        self.fresh_probes -= usize::from(slot.is_fresh_probe());
+        self.retries -= usize::from(slot.retries.is_some());
         Some(slot)
     }
 
     pub(super) fn count(&self) -> usize {
         self.slots.len()
+    }
+
+    pub(super) fn retries(&self) -> usize {
+        self.retries
     }
 
     pub(super) fn messages(&self, progress: Progress) -> usize {
@@ -85,8 +117,12 @@ impl Jobs {
         self.messages(Progress::Settling) + self.messages(Progress::CutOff)
     }
 
-    pub(super) fn has_probe(&self) -> bool {
-        self.probes > 0
+    pub(super) fn messages_withholding_credit(&self) -> usize {
+        self.withholding
+    }
+
+    pub(super) fn has_fresh_probe(&self) -> bool {
+        self.fresh_probes > 0
     }
 
     pub(super) fn oldest_start(&self) -> Option<Instant> {

@@ -5,15 +5,32 @@
 //! [`advance`](Lifecycle::advance), which compares how things are with how they should be. So the
 //! order in which events arrive cannot leave it waiting for one that has already come.
 
+/// What an intake works with, borrowed field by field so that the intake itself stays free.
+macro_rules! step {
+    ($lifecycle:ident, $now:ident) => {
+        &mut Step {
+            now: $now,
+            options: &$lifecycle.options,
+            recovery: &mut $lifecycle.recovery,
+            arrivals: &mut $lifecycle.arrivals,
+            actions: &mut $lifecycle.actions,
+        }
+    };
+}
+
 mod breaker;
 mod closing;
 mod credit;
+mod dispatch;
 mod event;
 mod intake;
 mod jobs;
+mod parking;
 mod plain;
 mod recovery;
 mod sessions;
+mod stall;
+mod waiting;
 
 use std::time::Duration;
 
@@ -23,7 +40,9 @@ pub use breaker::CircuitBreaker;
 pub use closing::CloseReport;
 pub(crate) use closing::REPORTING_TIME;
 pub(crate) use credit::DRAIN_PATIENCE;
-pub(crate) use event::{Action, Event, Fate, Hook, Job, JobId, LinkId, LinkNews, Summary, Wish};
+pub(crate) use event::{
+    Action, Delivered, Event, Fate, Hook, Job, JobId, LinkId, LinkNews, Parked, Summary, Wish,
+};
 
 use crate::{
     health::{HealthState, Vitals},
@@ -31,11 +50,13 @@ use crate::{
 };
 use breaker::{Breaker, Circuit};
 use closing::{Closing, Stage};
-use intake::{Demand, Intake, Step, earliest};
+use intake::{Intake, Step, earliest};
 use jobs::{Jobs, Progress};
+use parking::Parking;
 use plain::PlainIntake;
 use recovery::{Recovery, Status};
 use sessions::SessionIntake;
+use stall::{Load, Stall};
 
 /// How long no credit is given after the broker last said that it is busy. It outlasts the longest
 /// pause between two tries of a settlement.
@@ -47,13 +68,18 @@ pub(crate) struct Lifecycle<M> {
     concurrency: usize,
     intake: Box<dyn Intake<M>>,
     recovery: Recovery,
+    arrivals: u64,
     jobs: Jobs,
+    parking: Parking<M>,
+    fresh_had_last_turn: bool,
+    fresh_precedence_until: Option<Instant>,
+    stall: Stall,
     breaker: Option<Breaker>,
     failed_probes: Vec<M>,
     unanswered_releases: usize,
     throttled_until: Option<Instant>,
-    /// How many messages may be on their way to the tower service. It grows by one each time the
-    /// service is ready straight after a call, and falls to none when it is not.
+    /// For how many calls of the tower service messages may be on their way. It grows by one each
+    /// time the service is ready at once, and falls to one when it is not.
     lookahead: usize,
     /// How many more messages may be dispatched before the processor closes itself.
     allowance: usize,
@@ -64,18 +90,7 @@ pub(crate) struct Lifecycle<M> {
     actions: Vec<Action<M>>,
 }
 
-macro_rules! step {
-    ($lifecycle:ident, $now:ident) => {
-        &mut Step {
-            now: $now,
-            options: &$lifecycle.options,
-            recovery: &mut $lifecycle.recovery,
-            actions: &mut $lifecycle.actions,
-        }
-    };
-}
-
-impl<M: Send + 'static> Lifecycle<M> {
+impl<M: Delivered> Lifecycle<M> {
     pub(crate) fn new(options: Options, now: Instant) -> Self {
         let intake: Box<dyn Intake<M>> = match options.sessions {
             true => Box::new(SessionIntake::new(options.session_ids.as_deref(), now)),
@@ -87,12 +102,17 @@ impl<M: Send + 'static> Lifecycle<M> {
             concurrency: options.max_concurrent_calls(),
             intake,
             recovery: Recovery::new(options.monitor_interval),
+            arrivals: 0,
             jobs: Jobs::default(),
+            parking: Parking::new(options.max_parked(), now),
+            fresh_had_last_turn: false,
+            fresh_precedence_until: None,
+            stall: Stall::default(),
             breaker: options.circuit_breaker.map(|settings| Breaker::new(settings, sets_aside)),
             failed_probes: Vec::new(),
             unanswered_releases: 0,
             throttled_until: None,
-            lookahead: if options.has_service { 0 } else { usize::MAX },
+            lookahead: if options.has_service { 1 } else { usize::MAX },
             allowance: options.max_messages.unwrap_or(usize::MAX),
             flush: false,
             closing: None,
@@ -108,10 +128,23 @@ impl<M: Send + 'static> Lifecycle<M> {
                 self.concurrency = concurrency;
                 self.follow(wish, now);
             }
-            Event::Opened(link, result) => self.intake.opened(link, result, step!(self, now)),
+            Event::Opened(link, result) => {
+                // A named session is granted whether it has messages or not.
+                if matches!(result, Ok(Some(_))) && self.options.session_ids.is_none() {
+                    self.stall.activity(false, now);
+                }
+                self.intake.opened(link, result, step!(self, now));
+            }
             Event::AwaitingSession(link) => step!(self, now).link_works(link),
             Event::NoSessionFree(link) => self.intake.no_session_free(link, step!(self, now)),
-            Event::Link(link, news) => self.intake.hear(link, news, step!(self, now)),
+            Event::Link(link, news) => {
+                match news {
+                    LinkNews::Delivered(_) => self.stall.activity(false, now),
+                    LinkNews::Failed(_) => self.parking.sweep_soon(now),
+                    _ => {}
+                }
+                self.intake.hear(link, news, step!(self, now));
+            }
             Event::HandedBack { released } => {
                 self.unanswered_releases -= 1;
                 self.tally(|report| match released {
@@ -120,21 +153,23 @@ impl<M: Send + 'static> Lifecycle<M> {
                 });
             }
             Event::Throttled => self.throttled_until = Some(now + THROTTLE_PAUSE),
-            Event::ServiceCalled { job, ready } => {
+            Event::ServiceBusy => self.lookahead = 1,
+            Event::ServiceCalled { job, at_once } => {
                 self.jobs.reach(job, Progress::Called);
-                self.lookahead = if ready { self.lookahead.saturating_add(1) } else { 0 };
+                self.lookahead = self.lookahead.saturating_add(usize::from(at_once));
             }
-            Event::ServiceReady => self.lookahead = self.lookahead.max(1),
-            Event::Attempted { job, healthy } => {
-                let probe = self.jobs.get(job).is_some_and(|slot| slot.probe);
-                if let Some(breaker) = &mut self.breaker {
-                    breaker.attempted(healthy, probe, now);
+            Event::Attempted { job, failed, healthy } => {
+                if failed {
+                    self.stall.activity(true, now);
+                }
+                if let (Some(breaker), Some(slot)) = (&mut self.breaker, self.jobs.get(job)) {
+                    breaker.attempted(healthy, slot.probe, slot.retries.is_some(), now);
                 }
             }
-            Event::UserCodeEnded { job, removing, cut_off } => {
-                let progress = if cut_off { Progress::CutOff } else { Progress::Settling };
-                if let Some(slot) = self.jobs.reach(job, progress) {
-                    self.intake.user_code_ended(slot.link, removing);
+            Event::Reported(error) => self.stall.reported(error),
+            Event::UserCodeEnded { job, removing, parking, cut_off } => {
+                if let Some(link) = self.jobs.user_code_ended(job, cut_off, parking) {
+                    self.intake.user_code_ended(link, removing);
                 }
             }
             Event::JobEnded(job, summary) => self.job_ended(job, summary, now),
@@ -156,24 +191,43 @@ impl<M: Send + 'static> Lifecycle<M> {
             self.cut_off = true;
             self.actions.push(Action::CutOff);
         }
-        self.dispatch(now);
+        if self.flush {
+            // A batch that was filling goes out, and the parked messages must not join it.
+            self.dispatch(now);
+        }
+        self.tidy_parking(now);
+        let parking_due = self.dispatch(now);
         let demand = self.demand();
         let intake_due = self.intake.steer(&demand, step!(self, now));
         if !(demand.admitting && demand.probing) {
             self.actions.extend(self.failed_probes.drain(..).map(Action::HandBack));
         }
         self.count_given_back();
-        if self.allowance == 0 && self.jobs.count() == 0 && self.closing.is_none() {
+        if self.allowance == 0
+            && self.jobs.count() == 0
+            && self.parking.is_empty()
+            && self.closing.is_none()
+        {
             self.actions.push(Action::Exhausted);
         }
         if let Some((stage, _)) = stage {
             self.close(stage, now);
         }
         self.count_possibly_lost();
+        let stall_due = self.watch_for_stall(now);
         actions.append(&mut self.actions);
         let breaker_due = self.breaker.as_ref().and_then(Breaker::deadline);
+        let idle_due = self.breaker.as_ref().and_then(Breaker::idle_from).filter(|due| now < *due);
         let stage_due = stage.and_then(|(_, end)| end);
-        earliest([intake_due, breaker_due, stage_due, self.throttled_until])
+        earliest([
+            intake_due,
+            parking_due,
+            stall_due,
+            breaker_due,
+            idle_due,
+            stage_due,
+            self.throttled_until,
+        ])
     }
 
     /// Whether all credit is withdrawn and all releases are answered, as far as a pause asks that.
@@ -195,7 +249,7 @@ impl<M: Send + 'static> Lifecycle<M> {
         Some(report)
     }
 
-    pub(crate) fn vitals(&self) -> Vitals {
+    pub(crate) fn vitals(&self, now: Instant) -> Vitals {
         let (state, cause) = match (self.wish, &self.recovery.status) {
             (Wish::Stop, _) => (HealthState::Stopped, None),
             (Wish::Close | Wish::CloseNow, _) => (HealthState::Closing, None),
@@ -203,7 +257,7 @@ impl<M: Send + 'static> Lifecycle<M> {
             _ if self.options.sessions && self.is_paused() => (HealthState::CircuitOpen, None),
             (_, Status::Connecting) => (HealthState::Connecting, None),
             (_, Status::Down { cause, .. }) => (HealthState::Recovering, Some(cause.clone())),
-            _ if self.circuit() != Circuit::Closed => (HealthState::CircuitOpen, None),
+            _ if self.is_holding_back(now) => (HealthState::CircuitOpen, None),
             _ if self.throttled_until.is_some() => (HealthState::Throttled, None),
             _ => (HealthState::Running, None),
         };
@@ -212,7 +266,11 @@ impl<M: Send + 'static> Lifecycle<M> {
             cause,
             paused: self.wish != Wish::Run || self.is_paused(),
             quiet: self.is_quiet(),
-            in_handlers: self.jobs.messages_in_user_code(),
+            stalled: self.stall.cause().cloned(),
+            parked: self.parking.parked(),
+            parking_full: self.parking.slots_kept() > 0,
+            oldest_parked: self.parking.oldest(),
+            in_handlers: self.jobs.messages_in_user_code() + self.parking.messages_in_place(),
             settling: self.jobs.messages_settling(),
             sessions: if self.options.sessions { self.intake.links() } else { 0 },
             oldest_start: self.jobs.oldest_start(),
@@ -241,69 +299,32 @@ impl<M: Send + 'static> Lifecycle<M> {
         matches!(self.circuit(), Circuit::Open { .. })
     }
 
+    /// Whether the circuit breaker keeps messages from handlers. Once a pause is over and no message
+    /// comes, it does not.
+    fn is_holding_back(&self, now: Instant) -> bool {
+        let idle_from = self.breaker.as_ref().and_then(Breaker::idle_from);
+        self.circuit() != Circuit::Closed && idle_from.is_none_or(|idle| now < idle)
+    }
+
     fn is_admitting(&self) -> bool {
         self.wish == Wish::Run && !self.is_paused() && self.allowance > 0
     }
 
-    fn demand(&self) -> Demand {
-        let running = self.wish == Wish::Run;
-        let admitting = self.is_admitting();
-        let probing = matches!(self.circuit(), Circuit::Probing { .. });
-        let bound = self.concurrency * self.options.batch_size() + self.options.prefetch_count;
-        let mut free_slots = self.concurrency.saturating_sub(self.jobs.count());
-        let mut room = match self.options.sessions {
-            true => usize::MAX,
-            false => bound.saturating_sub(self.jobs.messages_in_user_code()),
+    fn watch_for_stall(&mut self, now: Instant) -> Option<Instant> {
+        if self.wish != Wish::Run {
+            self.stall.end();
+        }
+        let load = match self.jobs.count() {
+            0 if self.parking.is_empty() && !self.is_holding_back(now) => Load::None,
+            0 => Load::Waiting,
+            _ => Load::Handlers,
         };
-        if probing {
-            free_slots = free_slots.min(usize::from(!self.jobs.has_probe()));
-            room = free_slots;
+        let was_stalled = self.stall.cause().is_some();
+        let due = self.stall.advance(load, now);
+        if let (false, Some(cause)) = (was_stalled, self.stall.cause()) {
+            self.actions.push(Action::Stalled(cause.clone()));
         }
-        let room = if admitting { room.min(self.allowance) } else { 0 };
-        let lookahead = self.lookahead.saturating_sub(self.jobs.messages(Progress::Dispatched));
-        Demand {
-            running,
-            admitting,
-            probing,
-            free_slots: if self.cut_off { 0 } else { free_slots },
-            room,
-            appetite: if self.throttled_until.is_some() { 0 } else { room.min(lookahead) },
-            flush: self.flush,
-            cut_off: self.cut_off,
-        }
-    }
-
-    fn dispatch(&mut self, now: Instant) {
-        while let demand @ Demand { free_slots: 1.., probing: probe, .. } = self.demand()
-            && let Some((link, messages)) = self.intake.next_job(&demand, step!(self, now))
-        {
-            let id = self.jobs.start(link, messages.len(), probe, now);
-            if self.options.max_messages.is_some() {
-                self.allowance = self.allowance.saturating_sub(messages.len());
-            }
-            self.actions.push(Action::Dispatch(Job { id, messages, probe }));
-            if let Some(breaker) = &mut self.breaker {
-                breaker.probe_started();
-            }
-        }
-        self.flush = false;
-    }
-
-    fn job_ended(&mut self, job: JobId, mut summary: Summary<M>, now: Instant) {
-        let Some(slot) = self.jobs.end(job) else {
-            return;
-        };
-        self.intake.job_ended(slot.link, summary.fate, step!(self, now));
-        self.failed_probes.append(&mut summary.set_aside);
-        if let Some(breaker) = self.breaker.as_mut().filter(|_| slot.probe) {
-            breaker.await_next_probe(now);
-        }
-        self.tally(|report| {
-            report.finished += summary.finished;
-            report.released += summary.released;
-            report.cut_off += summary.cut_off;
-            report.unconfirmed += summary.unconfirmed;
-        });
+        due
     }
 
     fn count_given_back(&mut self) {

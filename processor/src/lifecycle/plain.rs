@@ -1,15 +1,14 @@
 //! The intake of an entity without sessions: one retained link, and the messages that wait for a slot.
 
-use std::collections::VecDeque;
-
 use servicebus_message::Error;
-use servicebus_settlement::{Target, later};
+use servicebus_settlement::Target;
 use tokio::time::Instant;
 
 use super::{
     Action, LinkId, LinkNews,
     credit::Credit,
     intake::{Demand, Intake, Step, earliest},
+    waiting::Waiting,
 };
 
 enum Link {
@@ -23,12 +22,12 @@ pub(super) struct PlainIntake<M> {
     /// The open link, and the old ones that are still closing.
     links: usize,
     /// Messages outlive their link, since their locks do.
-    waiting: VecDeque<(Instant, M)>,
+    waiting: Waiting<M>,
 }
 
 impl<M> PlainIntake<M> {
     pub(super) fn new() -> Self {
-        Self { link: Link::Absent, links: 0, waiting: VecDeque::new() }
+        Self { link: Link::Absent, links: 0, waiting: Waiting::new() }
     }
 
     fn close_link(&mut self, cause: Option<&Error>, step: &mut Step<M>) {
@@ -38,33 +37,23 @@ impl<M> PlainIntake<M> {
         }
     }
 
-    /// When a batch that is not full goes out anyway.
-    fn batch_due(&self, step: &Step<M>) -> Option<Instant> {
-        let (arrived, _) = self.waiting.front()?;
-        Some(later(*arrived, step.options.batch?.max_wait))
-    }
-
     /// Gives back what has waited out the renewal cap, and tells when that is next the case.
     fn shed_stale(&mut self, step: &mut Step<M>) -> Option<Instant> {
         let cap = step.options.renewal_cap().filter(|_| step.options.is_peek_lock())?;
-        while let Some((_, message)) =
-            self.waiting.pop_front_if(|(at, _)| later(*at, cap) <= step.now)
-        {
-            step.actions.push(Action::HandBack(message));
+        while self.waiting.waited_by(cap)? <= step.now {
+            step.actions.extend(self.waiting.take_first(1).map(Action::HandBack));
         }
-        self.waiting.front().map(|(arrived, _)| later(*arrived, cap))
+        self.waiting.waited_by(cap)
     }
 
     fn shed_surplus(&mut self, demand: &Demand, step: &mut Step<M>) {
         if !step.options.is_peek_lock() {
             if demand.cut_off {
-                let lost = self.waiting.drain(..);
-                step.actions.extend(lost.map(|(_, message)| Action::Discard(message)));
+                step.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
             }
         // Released while the broker still has credit, they would come straight back.
         } else if !self.is_draining() || demand.cut_off {
-            let surplus = self.waiting.drain(demand.room.min(self.waiting.len())..);
-            step.actions.extend(surplus.map(|(_, message)| Action::HandBack(message)));
+            step.actions.extend(self.waiting.take_beyond(demand.room).map(Action::HandBack));
         }
     }
 
@@ -128,7 +117,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
                     credit.delivered(step.now);
                     step.recovery.delivered(link);
                 }
-                self.waiting.push_back((step.now, message));
+                self.waiting.push(message, step);
             }
             (LinkNews::Drained, Some(credit)) => credit.drained(),
             (LinkNews::ProbeAnswered, Some(credit)) => credit.probe_answered(step.now),
@@ -144,30 +133,26 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         }
     }
 
+    fn take_back(&mut self, _: LinkId, messages: Vec<M>, step: &mut Step<M>) {
+        messages.into_iter().for_each(|message| self.waiting.push(message, step));
+    }
+
     fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)> {
         let already_deleted = !step.options.is_peek_lock();
         if !(demand.admitting || demand.flush || already_deleted) {
             return None;
         }
-        let size = if demand.probing { 1 } else { step.options.batch_size() };
         let more_may_come =
             demand.admitting || already_deleted && !demand.flush && self.has_credit();
-        let still_filling = self.waiting.len() < size
-            && more_may_come
-            && self.batch_due(step).is_some_and(|due| step.now < due);
-        if self.waiting.is_empty() || still_filling {
-            return None;
-        }
-        let taken = self.waiting.drain(..size.min(self.waiting.len()));
-        Some((LinkId::default(), taken.map(|(_, message)| message).collect()))
+        self.waiting.ready(more_may_come, demand, step)?;
+        Some((LinkId::default(), self.waiting.take_first(demand.job_size).collect()))
     }
 
     fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
         let stale = self.shed_stale(step);
         let link = self.steer_link(demand, step);
         self.shed_surplus(demand, step);
-        let batch = self.batch_due(step).filter(|due| step.now < *due);
-        earliest([stale, link, batch])
+        earliest([stale, link, self.waiting.batch_due(step)])
     }
 
     fn is_quiet(&self) -> bool {

@@ -1,20 +1,18 @@
-//! The user's part of a job: the handler, the error handler, and any retries in place.
+//! The user's part of a job: an attempt, what follows its failures, and the wait for a retry in place.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use futures::future::join_all;
-use servicebus_message::Error;
-use servicebus_settlement::{Decision, Ending, Failure, Outcome};
+use servicebus_settlement::{Decision, Ending, Failure, Outcome, later};
 use servicebus_tracing_glue::ProcessSpan;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Held,
-    processing::{Processing, undecided},
-    user_code::{Ready, UserCode, error_type},
+    Pipeline,
+    processing::{Processing, all_lost},
+    user_code::UserCode,
 };
 use crate::{
-    ErrorContext, ErrorSource, HealthState, MessageContext,
+    ErrorContext, ErrorSource, HealthState,
     context::SharedError,
     lifecycle::{Event, JobId},
 };
@@ -31,139 +29,101 @@ pub(super) struct Attempts<'a> {
     pub(super) user_code: &'a UserCode,
     pub(super) job: JobId,
     pub(super) probe: bool,
+    /// Whether the job's messages were parked.
+    pub(super) parked: bool,
     pub(super) span: &'a ProcessSpan,
 }
 
 impl Attempts<'_> {
-    /// Runs the handler until the end of every message is decided.
+    /// Makes one attempt, and decides what follows it for every message.
     pub(super) async fn run(&self, messages: &mut [Processing]) {
-        while undecided(messages).next().is_some() {
-            let handler = tokio::select! {
-                biased;
-                handler = self.user_code.ready() => handler,
-                () = self.waited_too_long() => {
-                    return undecided(messages).for_each(|it| it.decide(Ending::Interrupted));
-                }
-            };
-            undecided(messages).for_each(Processing::leave_unless_ours);
-            let contexts: Vec<_> = messages.iter().filter_map(Processing::context).collect();
-            if contexts.is_empty() {
-                return;
-            }
-            match self.attempt(handler, &contexts).await {
-                Ok(()) => undecided(messages).for_each(|it| it.decide(Ending::Succeeded)),
-                Err(error) => Box::pin(self.failed(error, &contexts, messages)).await,
-            }
+        let is_conclusive = self.call_handler(messages).await;
+        let failed = messages.iter().any(|message| message.failure.is_some());
+        let succeeded = messages.iter().any(|message| message.succeeded);
+        let has_breaker = self.pipeline().options.circuit_breaker.is_some();
+        if is_conclusive && (failed || succeeded && has_breaker) {
+            let mut failures = messages.iter().filter_map(|message| message.failure.as_ref());
+            let healthy = succeeded || failures.all(|error| Failure::is_permanent(&**error));
+            self.pipeline().tell(Event::Attempted { job: self.job, failed, healthy });
+        }
+        if failed {
+            Box::pin(self.failed(messages)).await;
         }
     }
 
-    async fn attempt(
-        &self,
-        handler: Ready<'_>,
-        contexts: &[MessageContext],
-    ) -> Result<(), SharedError> {
-        let pipeline = &self.user_code.pipeline;
-        for context in contexts {
-            context.held.start_attempt(&context.message, self.span.context());
-        }
-        let cancels = pipeline.options.cancel_on_lock_loss && pipeline.options.is_peek_lock();
-        let result = tokio::select! {
-            biased;
-            result = self.user_code.handle(handler, self.job, contexts) => result,
-            Some(loss) = all_lost(contexts.iter().map(|it| &it.held)), if cancels => {
-                return Err(Arc::new(loss.context("cancelled")));
-            }
-        };
-        if pipeline.options.circuit_breaker.is_some() {
-            let healthy = result.as_ref().err().is_none_or(|error| Failure::is_permanent(&**error));
-            pipeline.tell(Event::Attempted { job: self.job, healthy });
-        }
-        result.map_err(SharedError::from)
-    }
-
-    /// Reports the failure, decides what follows it for each message, and waits out any delay.
-    async fn failed(
-        &self,
-        error: SharedError,
-        contexts: &[MessageContext],
-        messages: &mut [Processing],
-    ) {
-        let report = match contexts {
-            [only] => only.held.error(only.held.source_of(&error), error.clone()),
-            _ => {
-                ErrorContext::shared(&self.user_code.pipeline, ErrorSource::Handler, error.clone())
-            }
-        };
-        let error_type = error_type(&report);
-        self.user_code.report(report).await;
-        undecided(messages).for_each(Processing::leave_unless_ours);
-        for message in undecided(messages) {
-            let (attempt, probe) = (message.attempt, self.probe);
-            message.decide(Ending::Failed { error: &*error, attempt, probe });
-        }
-        self.wait(messages).await;
-        if undecided(messages).next().is_none() {
-            self.span.fail(error_type, &error);
-        }
-    }
-
-    /// Holds the messages whose decision has a delay, and then moves them on together.
-    async fn wait(&self, messages: &mut [Processing]) {
-        let Some(delay) = messages.iter().find_map(delay_of) else {
-            return;
-        };
-        let mut waiting: Vec<_> = messages.iter_mut().filter(|it| delay_of(it).is_some()).collect();
-        waiting.iter().for_each(|message| message.held.keep_renewing());
+    /// Holds `messages` until `due`, and then moves them on together.
+    pub(super) async fn wait(&self, messages: &mut [Processing], due: Instant) {
         let waited = tokio::select! {
             biased;
             state = self.paused() => match state {
                 HealthState::Stopped | HealthState::Closing => Waited::UntilStopped,
                 _ => Waited::UntilCircuitOpened,
             },
-            _ = all_lost(waiting.iter().map(|message| &message.held)) => Waited::UntilLost,
-            () = sleep(delay) => Waited::ToTheEnd,
+            _ = all_lost(messages, |_| true) => Waited::UntilLost,
+            () = sleep_until(due) => Waited::ToTheEnd,
         };
-        for message in &mut waiting {
+        let remaining = due.saturating_duration_since(Instant::now());
+        for message in messages {
             match (message.decision.take(), waited) {
-                (Some(Decision::RunAgain(_)), Waited::ToTheEnd) => message.attempt += 1,
+                (Some(Decision::RunAgain(_)), Waited::ToTheEnd) => message.next_attempt(),
                 (Some(Decision::RunAgain(_)), Waited::UntilStopped) => {
-                    message.decide(Ending::Interrupted);
+                    message.decide(Ending::Interrupted { parked: false });
                 }
-                // Abandon it, so that its delivery count rises. A release would let a poison message
-                // reopen the breaker without end.
+                (Some(Decision::RunAgain(_)), Waited::UntilCircuitOpened) => {
+                    message.decide(Ending::CircuitOpened { remaining });
+                }
                 _ => message.decision = Some(Decision::Settle(Outcome::abandon())),
             }
             message.leave_unless_ours();
         }
     }
 
-    /// A message that waits for a tower service is handed back like one that waits for a slot.
-    async fn waited_too_long(&self) {
-        let options = &self.user_code.pipeline.options;
-        if !options.is_peek_lock() {
-            return pending().await;
+    pub(super) fn pipeline(&self) -> &Arc<Pipeline> {
+        &self.user_code.pipeline
+    }
+
+    pub(super) async fn paused(&self) -> HealthState {
+        self.pipeline().status_where(|status| status.vitals.paused).await.vitals.state
+    }
+
+    /// Reports each failure, and decides what follows it.
+    async fn failed(&self, messages: &mut [Processing]) {
+        for report in self.reports(messages) {
+            self.user_code.report(report).await;
         }
-        let cap = options.renewal_cap().unwrap_or(Duration::MAX);
-        let _ = Box::pin(timeout(cap, self.paused())).await;
+        let counters = &self.pipeline().counters;
+        for message in messages.iter_mut() {
+            let Some(error) = message.failure.clone() else {
+                continue;
+            };
+            let (attempt, probe, parked) = (message.attempt, self.probe, self.parked);
+            message.decide(Ending::Failed { error: &*error, attempt, probe, parked });
+            message.leave_unless_ours();
+            counters.failed.raise();
+            if message.decision.as_ref().is_some_and(Decision::retries) {
+                counters.retried.raise();
+            }
+        }
     }
 
-    async fn paused(&self) -> HealthState {
-        let paused = self.user_code.pipeline.status_where(|status| status.vitals.paused);
-        paused.await.vitals.state
+    /// One for each error, which names its message if it has only one.
+    fn reports(&self, messages: &[Processing]) -> Vec<ErrorContext> {
+        let address = |error: &SharedError| Arc::as_ptr(error).addr();
+        let failed = || messages.iter().filter_map(|it| Some((&it.held, it.failure.as_ref()?)));
+        let mut sharers: BTreeMap<usize, usize> = BTreeMap::new();
+        failed().for_each(|(_, error)| *sharers.entry(address(error)).or_default() += 1);
+        let reports = failed().filter_map(|(held, error)| {
+            Some(match sharers.remove(&address(error))? {
+                1 => held.error(held.source_of(error), Arc::clone(error)),
+                _ => ErrorContext::shared(self.pipeline(), ErrorSource::Handler, Arc::clone(error))
+                    .about(None, held.channel.session_id()),
+            })
+        });
+        reports.collect()
     }
 }
 
-fn delay_of(message: &Processing) -> Option<Duration> {
-    match message.decision {
-        Some(Decision::RunAgain(delay) | Decision::AbandonAfter(delay)) => Some(delay),
-        _ => None,
-    }
-}
-
-async fn all_lost(messages: impl Iterator<Item = &Held>) -> Option<Error> {
-    let mut losses = Vec::new();
-    for held in messages {
-        losses.push(held.lost());
-    }
-    join_all(losses).await.pop()
+/// When the messages that wait in their slot move on, if there are any.
+pub(super) fn due(messages: &[Processing]) -> Option<Instant> {
+    messages.iter().filter_map(Processing::delay).max().map(|delay| later(Instant::now(), delay))
 }

@@ -24,14 +24,16 @@ const LONGEST_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 pub(super) struct Finish<'a> {
     pub(super) user_code: &'a UserCode,
     pub(super) job: JobId,
-    /// Whether user code was cut off at the drain timeout.
-    pub(super) cut_off: bool,
+    pub(super) probe: bool,
     pub(super) span: Option<&'a ProcessSpan>,
 }
 
 impl Finish<'_> {
     /// Sends every settlement, lets credit follow them at once, and then waits for the answers.
     pub(super) async fn run(&self, messages: Vec<Processing>) -> Summary<Held> {
+        let cut_off = messages.iter().any(Processing::is_cut_off);
+        let parks = |message: &&Processing| matches!(message.decision, Some(Decision::Park(_)));
+        let parking = messages.iter().filter(parks).count();
         let mut removing = true;
         let mut answers = Vec::with_capacity(messages.len());
         for message in messages {
@@ -39,12 +41,16 @@ impl Finish<'_> {
             removing &= removes;
             answers.push(answer);
         }
-        let Self { job, cut_off, .. } = *self;
-        self.pipeline().tell(Event::UserCodeEnded { job, removing, cut_off });
+        self.pipeline().tell(Event::UserCodeEnded { job: self.job, removing, parking, cut_off });
         match answers.len() {
             1 => answers.remove(0).await,
-            _ => join_all(answers).await.into_iter().fold(Summary::new(Fate::Removed), add),
+            _ => sum(answers).await,
         }
+    }
+
+    /// Settles a part of a batch, while the job goes on with the rest.
+    pub(super) async fn settle(&self, messages: Vec<Processing>) -> Summary<Held> {
+        sum(messages.into_iter().map(|message| self.begin(message).1).collect()).await
     }
 
     fn pipeline(&self) -> &Pipeline {
@@ -53,15 +59,12 @@ impl Finish<'_> {
 
     /// Tells whether the message is on its way out of the entity, and gives the wait for its end.
     fn begin(&self, mut message: Processing) -> (bool, impl Future<Output = Summary<Held>>) {
-        let rules = &self.pipeline().rules;
-        let decision = match message.decision.take() {
-            // Only the cut-off ends a job while a handler runs or a retry waits.
-            None | Some(Decision::RunAgain(_) | Decision::AbandonAfter(_)) => {
-                rules.decide(Ending::CutOff)
-            }
-            Some(decision) => decision,
-        };
-        let claim = message.held.take_claim(decision != Decision::Leave);
+        let (rules, cut_off) = (&self.pipeline().rules, message.is_cut_off());
+        let decision = message.decision.take().filter(|_| !cut_off);
+        let decision = decision.unwrap_or_else(|| rules.decide(Ending::CutOff));
+        let stays_open =
+            matches!(decision, Decision::Leave | Decision::Park(_) | Decision::StayBehind);
+        let claim = message.held.take_claim(!stays_open);
         let (removing, sent) = match (&claim, &decision) {
             (Claim::Handler { removing, .. }, _) => (*removing, None),
             (Claim::Open, Decision::Settle(outcome)) => {
@@ -76,7 +79,7 @@ impl Finish<'_> {
                 (Some((source, answer)), ..) => (source, answer.await),
                 (_, Claim::Handler { answer, .. }, _) => {
                     let result = answer.await.unwrap_or_else(|_| Err(closed_before_answer()));
-                    return self.settled(&result);
+                    return settled(&message, &result, cut_off);
                 }
                 (_, _, Decision::Reschedule(delay)) => {
                     Box::pin(self.reschedule(&message.held, delay)).await
@@ -85,13 +88,20 @@ impl Finish<'_> {
                     let set_aside = vec![message.keep()];
                     return Summary { set_aside, ..Summary::new(Fate::Unsettled) };
                 }
-                _ => return self.left(&message.held),
+                (_, _, Decision::Park(delay)) => {
+                    let parked = message.park(delay, self.probe);
+                    return Summary { parked, ..Summary::new(Fate::Removed) };
+                }
+                (_, _, Decision::StayBehind) => {
+                    return Summary { behind: vec![message.keep()], ..Summary::new(Fate::Removed) };
+                }
+                _ => return self.left(&message, cut_off),
             };
             if let Err(error) = &result {
                 self.span.inspect(|span| span.fail(error.kind().as_str(), error));
                 Box::pin(self.report(&message.held, source, error.clone())).await;
             }
-            self.settled(&result)
+            settled(&message, &result, cut_off)
         };
         (removing, ended)
     }
@@ -128,46 +138,42 @@ impl Finish<'_> {
         }
     }
 
-    fn settled(&self, answer: &Result<Outcome, Error>) -> Summary<Held> {
-        match answer {
-            Ok(Outcome::Release) if !self.cut_off => {
-                Summary { released: 1, ..Summary::new(Fate::Unsettled) }
-            }
-            Ok(Outcome::Release) => self.ended(Fate::Unsettled),
-            Ok(Outcome::Abandon(_)) => self.ended(Fate::Returned),
-            Ok(_) => self.ended(Fate::Removed),
-            Err(_) => self.ended(Fate::Unconfirmed),
-        }
-    }
-
-    fn left(&self, held: &Held) -> Summary<Held> {
+    fn left(&self, message: &Processing, cut_off: bool) -> Summary<Held> {
         let (is_lost, fate) = match self.pipeline().rules.holder {
-            Holder::Deleted => (held.message.is_err() || self.cut_off, Fate::Removed),
-            _ if held.is_forfeit() => (true, Fate::Unconfirmed),
+            Holder::Deleted => (message.held.message.is_err() || cut_off, Fate::Removed),
+            _ if message.held.is_forfeit() => (true, Fate::Unconfirmed),
             _ => (false, Fate::Unsettled),
         };
         if is_lost {
             self.pipeline().counters.lost.raise();
         }
-        self.ended(fate)
-    }
-
-    fn ended(&self, fate: Fate) -> Summary<Held> {
-        Summary {
-            finished: usize::from(!self.cut_off),
-            cut_off: usize::from(self.cut_off),
-            unconfirmed: usize::from(fate == Fate::Unconfirmed),
-            ..Summary::new(fate)
-        }
+        ended(message, fate, cut_off)
     }
 }
 
-fn add(mut sum: Summary<Held>, one: Summary<Held>) -> Summary<Held> {
-    sum.fate = sum.fate.max(one.fate);
-    sum.finished += one.finished;
-    sum.cut_off += one.cut_off;
-    sum.released += one.released;
-    sum.unconfirmed += one.unconfirmed;
-    sum.set_aside.extend(one.set_aside);
-    sum
+fn settled(message: &Processing, answer: &Result<Outcome, Error>, cut_off: bool) -> Summary<Held> {
+    let fate = match answer {
+        Ok(Outcome::Release) if !cut_off => {
+            return Summary { released: 1, ..Summary::new(Fate::Unsettled) };
+        }
+        Ok(Outcome::Release) => Fate::Unsettled,
+        Ok(Outcome::Abandon(_)) => Fate::Returned,
+        Ok(_) => Fate::Removed,
+        Err(_) => Fate::Unconfirmed,
+    };
+    ended(message, fate, cut_off)
+}
+
+fn ended(message: &Processing, fate: Fate, cut_off: bool) -> Summary<Held> {
+    Summary {
+        succeeded: message.succeeded && fate != Fate::Unconfirmed,
+        finished: usize::from(!cut_off),
+        cut_off: usize::from(cut_off),
+        unconfirmed: usize::from(fate == Fate::Unconfirmed),
+        ..Summary::new(fate)
+    }
+}
+
+async fn sum(answers: Vec<impl Future<Output = Summary<Held>>>) -> Summary<Held> {
+    join_all(answers).await.into_iter().fold(Summary::new(Fate::Removed), Summary::and)
 }

@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use super::{
     Channel, Pipeline,
+    processing::History,
     renewal::{Locked, Renewal},
     settle::Settling,
 };
@@ -34,6 +35,7 @@ pub(crate) struct State {
     pub(super) token: Option<Uuid>,
     pub(super) own_lock: Option<Lock<Renewal>>,
     pub(super) settling: Mutex<Settling>,
+    pub(super) history: Mutex<History>,
 }
 
 impl Deref for Held {
@@ -63,7 +65,8 @@ impl Held {
             keeper.observe(message);
         }
         let (channel, settling) = (Arc::clone(channel), Mutex::default());
-        Self(Arc::new(State { channel, message, id, token, own_lock, settling }))
+        let history = Mutex::default();
+        Self(Arc::new(State { channel, message, id, token, own_lock, settling, history }))
     }
 }
 

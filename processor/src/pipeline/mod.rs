@@ -2,9 +2,10 @@
 //!
 //! In the order in which a message meets them: [`links`] reads it off a [`channel`] and makes it a
 //! [`held`] message under a [`renewal`]. The [`supervisor`] dispatches it as a [`job`], which makes
-//! [`attempts`] with the [`user_code`] and then, in [`finish`], has it [`settle`]d.
+//! [`attempts`] of [`calls`] to the [`user_code`] and then, in [`finish`], has it [`settle`]d.
 
 mod attempts;
+mod calls;
 mod channel;
 pub(crate) mod copies;
 mod finish;

@@ -1,18 +1,52 @@
 //! A message in a job, and what has been decided about it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures::future::join_all;
+use servicebus_message::{BoxError, Error};
 use servicebus_settlement::{Decision, Ending};
+use servicebus_tracing_glue::ProcessSpan;
 
-use super::{Held, copies};
-use crate::{ErrorSource, MessageContext};
+use super::{
+    Held, copies,
+    user_code::{error_type, summary},
+};
+use crate::{
+    ErrorSource, MessageContext, ParkedMessage,
+    context::SharedError,
+    lifecycle::{Delivered, Parked},
+};
+
+/// What a held message keeps about its attempts, outside any job.
+#[derive(Default)]
+pub(super) struct History {
+    /// What its handler gave to `context.fail` in the current call.
+    own_failure: Option<SharedError>,
+    /// The number of the attempt that it is parked for, and the error of the last one.
+    parked: Option<(u32, Error)>,
+}
+
+impl Held {
+    pub(crate) fn fail(&self, error: BoxError) {
+        self.history.lock().own_failure.get_or_insert_with(|| error.into());
+    }
+}
+
+impl Delivered for Held {
+    fn is_lost(&self) -> bool {
+        self.loss().is_some()
+    }
+}
 
 /// However its job ends, renewal ends too, unless the message is [kept](Self::keep).
 pub(super) struct Processing {
     pub(super) held: Held,
     /// The number of its current attempt, from 1.
     pub(super) attempt: u32,
-    /// Missing while its handler is running, or is yet to run.
+    /// Why that attempt failed, if it has.
+    pub(super) failure: Option<SharedError>,
+    pub(super) succeeded: bool,
+    /// Missing until the attempt has ended, and its failure is reported.
     pub(super) decision: Option<Decision>,
     stays_locked: bool,
 }
@@ -27,6 +61,7 @@ impl Processing {
                 (0, Some(pipeline.rules.decide(Ending::Malformed(error))))
             }
             Ok(_) if held.is_forfeit() => (0, Some(Decision::Leave)),
+            Ok(_) if let Some((attempt, _)) = held.history.lock().parked => (attempt, None),
             Ok(message) => match &pipeline.rules.retry[..] {
                 [] => (message.delivery_count(), None),
                 tiers if tiers.iter().any(|tier| tier.is_rescheduled()) => {
@@ -35,12 +70,36 @@ impl Processing {
                 _ => (1, None),
             },
         };
-        Self { held, attempt, decision, stays_locked: false }
+        Self { held, attempt, failure: None, succeeded: false, decision, stays_locked: false }
     }
 
-    /// What its handler is given, unless its end is decided.
+    /// Whether its handler is running, or is yet to run.
+    pub(super) fn is_to_run(&self) -> bool {
+        self.decision.is_none() && self.failure.is_none()
+    }
+
+    /// Whether it has no result yet, and is still ours to settle.
+    pub(super) fn is_open(&self) -> bool {
+        self.is_to_run() && self.is_ours()
+    }
+
+    /// Only the cut-off ends a job while a handler runs or a retry waits.
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.decision.is_none() || self.delay().is_some()
+    }
+
+    /// For how long it is to wait in its slot.
+    pub(super) fn delay(&self) -> Option<Duration> {
+        match self.decision {
+            Some(Decision::RunAgain(delay) | Decision::AbandonAfter(delay)) => Some(delay),
+            _ => None,
+        }
+    }
+
+    /// What its handler is given, if it is to run.
     pub(super) fn context(&self) -> Option<MessageContext> {
-        let message = self.held.message.as_ref().ok().filter(|_| self.decision.is_none())?.clone();
+        let message = self.held.message.as_ref().ok().filter(|_| self.is_to_run())?.clone();
+        self.held.history.lock().own_failure = None;
         Some(MessageContext { held: self.held.clone(), message, attempt: self.attempt })
     }
 
@@ -48,9 +107,36 @@ impl Processing {
         self.decision = Some(self.held.pipeline().rules.decide(ending));
     }
 
+    pub(super) fn take_own_failure(&mut self) {
+        self.failure = self.held.history.lock().own_failure.take();
+    }
+
+    pub(super) fn succeed(&mut self) {
+        self.succeeded = true;
+        self.decide(Ending::Succeeded);
+    }
+
+    pub(super) fn next_attempt(&mut self) {
+        self.attempt = self.attempt.saturating_add(1);
+        self.failure = None;
+    }
+
+    /// Drops its result, since an earlier message of its session has to come first.
+    pub(super) fn stay_behind(&mut self) {
+        if self.decision.is_none() && self.is_ours() {
+            (self.failure, self.decision) = (None, Some(Decision::StayBehind));
+        }
+    }
+
+    pub(super) fn fail_span(&self, span: &ProcessSpan) {
+        if let Some(error) = &self.failure {
+            span.fail(error_type(&self.held.error(ErrorSource::Handler, Arc::clone(error))), error);
+        }
+    }
+
     /// Lets go of a message that its handler has settled, or that another consumer may have by now.
     pub(super) fn leave_unless_ours(&mut self) {
-        if self.held.is_claimed() || self.held.is_forfeit() {
+        if !self.is_ours() {
             self.decision = Some(Decision::Leave);
         }
     }
@@ -60,6 +146,36 @@ impl Processing {
         self.stays_locked = true;
         self.held.clone()
     }
+
+    /// Takes it out to wait for `delay`. An attempt that was a `probe` does not count.
+    pub(super) fn park(self, delay: Duration, probe: bool) -> Option<Parked<Held>> {
+        let report =
+            |error: &SharedError| self.held.error(self.held.source_of(error), Arc::clone(error));
+        let before = self.held.history.lock().parked.take();
+        let (attempt, error) = match &self.failure {
+            Some(error) => {
+                (self.attempt.saturating_add(u32::from(!probe)), summary(&report(error)))
+            }
+            None => before?,
+        };
+        self.held.history.lock().parked = Some((attempt, error.clone()));
+        let id = copies::original_id(
+            self.held.message.as_ref().ok()?,
+            &self.held.pipeline().entity_path,
+        );
+        let first = ParkedMessage {
+            message_id: id.map(str::to_owned),
+            session_id: self.held.channel.session_id().map(str::to_owned),
+            next_attempt: attempt,
+            age: Duration::ZERO,
+            last_error: error,
+        };
+        Some(Parked { messages: vec![self.keep()], delay, first })
+    }
+
+    fn is_ours(&self) -> bool {
+        !self.held.is_claimed() && !self.held.is_forfeit()
+    }
 }
 
 impl Drop for Processing {
@@ -68,7 +184,20 @@ impl Drop for Processing {
     }
 }
 
-/// The messages whose handler is running, or is yet to run.
-pub(super) fn undecided(messages: &mut [Processing]) -> impl Iterator<Item = &mut Processing> {
-    messages.iter_mut().filter(|message| message.decision.is_none())
+pub(super) fn to_run(messages: &mut [Processing]) -> impl Iterator<Item = &mut Processing> {
+    messages.iter_mut().filter(|message| message.is_to_run())
+}
+
+/// Waits until every message that is `wanted` has lost its lock.
+pub(super) async fn all_lost(
+    messages: &[Processing],
+    wanted: fn(&Processing) -> bool,
+) -> Option<Error> {
+    let mut losses = Vec::new();
+    for message in messages {
+        if wanted(message) {
+            losses.push(message.held.lost());
+        }
+    }
+    join_all(losses).await.pop()
 }

@@ -40,6 +40,11 @@ impl Held {
         !matches!(self.settling.lock().claim, Claim::Open)
     }
 
+    /// Whether its handler has sent it back to the entity.
+    pub(super) fn is_returning(&self) -> bool {
+        matches!(self.settling.lock().claim, Claim::Handler { removing: false, .. })
+    }
+
     /// Gives the claim as it was. One that was open stays so unless the caller `settles`.
     pub(super) fn take_claim(&self, settles: bool) -> Claim {
         match &mut self.settling.lock().claim {

@@ -49,7 +49,6 @@ impl Launch {
         let supervisor = Supervisor::new(&user_code, self.events);
         tokio::spawn(async move {
             let _locks = spawn(supervisor.links.keep_locks());
-            let _readiness = spawn(Arc::clone(&user_code).watch_readiness());
             let errors = spawn(user_code.report_queued(self.queued_errors));
             ending.1 = supervisor.run().await;
             ending.0.ended.cancel();
@@ -125,7 +124,7 @@ impl Supervisor {
             if let Some(report) = self.lifecycle.report(now) {
                 return report;
             }
-            self.pipeline.publish(self.heard, self.lifecycle.vitals());
+            self.pipeline.publish(self.heard, self.lifecycle.vitals(now));
         }
     }
 
@@ -176,6 +175,9 @@ impl Supervisor {
             Action::CutOff => self.pipeline.cut_off.cancel(),
             Action::Exhausted => drop(self.pipeline.wish(Wish::Close)),
             Action::Fault { error, routine } => self.fault(error, routine),
+            Action::Stalled(cause) => {
+                tracing::warn!(entity = self.pipeline.entity_path, "stalled: {cause}");
+            }
             Action::Recovered => {
                 self.repeats = None;
                 self.pipeline.counters.reconnects.raise();

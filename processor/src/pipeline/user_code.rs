@@ -4,6 +4,7 @@ use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use servicebus_message::{BoxError, Error, ErrorKind};
+use servicebus_settlement::Failure;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{
@@ -11,9 +12,9 @@ use super::{
     gate::{Gate, Turn},
 };
 use crate::{
-    ErrorContext, ErrorSource, HandlerService, MessageContext, SessionContext,
-    handler::{Callback, Handler, Hooks, Recipe},
-    lifecycle::{Hook, JobId},
+    ErrorContext, ErrorSource, SessionContext,
+    handler::{Assembled, Batch, Callback, Hooks, Recipe},
+    lifecycle::{Event, Hook, JobId},
 };
 
 /// For the error handler and the session hooks.
@@ -22,30 +23,27 @@ const PANIC_PREFIX: &str = "panicked: ";
 
 pub(super) struct UserCode {
     pub(super) pipeline: Arc<Pipeline>,
-    handler: Handler<Gate>,
+    handler: Handler,
     hooks: Hooks,
+}
+
+enum Handler {
+    Function(Callback<Batch>),
+    Service(Gate),
 }
 
 /// The handler, ready for one call.
 pub(super) enum Ready<'a> {
-    Message(&'a Callback<MessageContext>),
-    Batch(&'a Callback<Vec<MessageContext>>),
+    Function(&'a Callback<Batch>),
     Service(Turn<'a>),
 }
 
 impl UserCode {
     /// Layers are applied here and not in `build()`, since some of them need a runtime.
     pub(super) fn new(pipeline: &Arc<Pipeline>, Recipe { handler, layers, hooks }: Recipe) -> Self {
-        let is_layered = !layers.is_empty();
-        let gate =
-            |service| Gate::new(layers.into_iter().rfold(service, |inner, layer| layer(inner)));
-        let handler = match handler {
-            Handler::Service(service) => Handler::Service(gate(service)),
-            Handler::Message(handler) if is_layered => {
-                Handler::Service(gate(HandlerService::new(tower::service_fn(handler))))
-            }
-            Handler::Message(handler) => Handler::Message(handler),
-            Handler::Batch(handler) => Handler::Batch(handler),
+        let handler = match handler.assemble(layers) {
+            Assembled::Function(function) => Handler::Function(function),
+            Assembled::Service(service) => Handler::Service(Gate::new(service)),
         };
         Self { pipeline: Arc::clone(pipeline), handler, hooks }
     }
@@ -53,8 +51,7 @@ impl UserCode {
     /// Waits until the handler can be called, which only a tower service can put off.
     pub(super) async fn ready(&self) -> Ready<'_> {
         match &self.handler {
-            Handler::Message(handler) => Ready::Message(handler),
-            Handler::Batch(handler) => Ready::Batch(handler),
+            Handler::Function(handler) => Ready::Function(handler),
             Handler::Service(gate) => Ready::Service(Box::pin(gate.turn(&self.pipeline)).await),
         }
     }
@@ -64,15 +61,13 @@ impl UserCode {
         &self,
         handler: Ready<'_>,
         job: JobId,
-        contexts: &[MessageContext],
+        contexts: Batch,
     ) -> Result<(), BoxError> {
         let _running = self.pipeline.telemetry.handler_running();
         catching(async {
-            let call = match (handler, contexts) {
-                (_, []) => return Ok(()),
-                (Ready::Message(handler), [context, ..]) => handler(context.clone()),
-                (Ready::Service(turn), [context, ..]) => turn.call(job, context),
-                (Ready::Batch(handler), _) => handler(contexts.to_vec()),
+            let call = match handler {
+                Ready::Function(handler) => handler(contexts),
+                Ready::Service(turn) => turn.call(&self.pipeline, job, contexts),
             };
             match self.pipeline.options.handler_timeout {
                 Some(limit) => Box::pin(within(limit, call)).await,
@@ -87,6 +82,7 @@ impl UserCode {
     }
 
     pub(super) async fn report(&self, error: ErrorContext) {
+        self.pipeline.tell(Event::Reported(summary(&error)));
         let Some(handler) = &self.hooks.error else {
             return log(&error);
         };
@@ -105,12 +101,6 @@ impl UserCode {
         errors.close();
         while let Some(error) = errors.recv().await {
             pipeline.calling(self.report(error)).await;
-        }
-    }
-
-    pub(super) async fn watch_readiness(self: Arc<Self>) {
-        if let Handler::Service(gate) = &self.handler {
-            gate.watch(&self.pipeline).await;
         }
     }
 
@@ -161,6 +151,12 @@ pub(super) fn error_type(error: &ErrorContext) -> &'static str {
         }
         _ => error.kind().as_str(),
     }
+}
+
+/// The error with its causes, for the health to keep.
+pub(super) fn summary(error: &ErrorContext) -> Error {
+    let text = format!("{} failed: {}", error.source(), Failure::chain(error.error()));
+    Error::new(error.kind(), text)
 }
 
 fn panicked(panic: &(dyn Any + Send)) -> Error {

@@ -35,7 +35,6 @@ fn a_bad_configuration_is_refused_by_the_name_of_its_option() {
         (rig.with_batches(rig.plain(), 0, secs(1)), "process_batch"),
         (rig.with_batches(rig.plain().max_concurrent_calls(2000), 2000, secs(1)), "process_batch"),
         (rig.with_batches(rig.plain(), 2, secs(300)), "max_wait"),
-        (rig.with_batches(rig.sessions(), 2, secs(1)), "process_batch"),
         (
             rig.with_batches(rig.plain(), 2, secs(1)).layer(tower::layer::util::Identity::new()),
             "layer",
@@ -90,6 +89,7 @@ async fn the_longest_durations_mean_for_ever_and_overflow_nothing() {
         rig.end(word, failure()).await;
         rig.break_links(Unauthorized).await;
         assert!(processor.close().await.is_clean());
-        assert_eq!(processor.health().abandoned, 1);
+        let health = processor.health();
+        assert_eq!((health.abandoned, health.released), if sessions { (0, 1) } else { (1, 0) });
     }
 }

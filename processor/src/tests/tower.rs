@@ -84,7 +84,7 @@ async fn a_service_whose_readiness_fails_is_reported_and_costs_no_delivery() {
     let rig = Rig::new("1");
     let _processor = rig.start_as_is(rig.plain().service(Reluctant { refusals: 3 })).await;
     rig.pass(secs(25)).await;
-    assert_eq!((rig.seconds_of("grant")[0], rig.seconds_of("complete")), (20, vec![20]));
+    assert_eq!((rig.seconds_of("complete"), rig.seconds_of("abandon")), (vec![20], vec![]));
     assert_eq!(rig.reported(), [(Source::Handler, Handler); 2]);
 }
 

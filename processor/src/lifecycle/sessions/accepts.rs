@@ -100,6 +100,10 @@ impl Accepts {
         }
     }
 
+    pub(super) fn pending(&self) -> usize {
+        self.pending.len()
+    }
+
     pub(super) fn granted(&mut self, link: LinkId, now: Instant) {
         if let Some((_, asked)) = self.pending.remove(&link) {
             let window = if now < asked + PROMPT_GRANT { self.window + 1 } else { self.window - 1 };

@@ -12,8 +12,8 @@ use servicebus_message::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::{
-    Action, Fate, LinkId, LinkNews,
-    intake::{Demand, Intake, Step, earliest},
+    Action, LinkId, LinkNews,
+    intake::{Demand, Ended, Intake, Step, earliest},
 };
 use accepts::Accepts;
 use session::{Session, Standing};
@@ -28,9 +28,10 @@ pub(super) struct SessionIntake<M> {
     withdrawing: BTreeSet<LinkId>,
     timers: BTreeSet<(Instant, LinkId)>,
     line: BTreeSet<(u64, LinkId)>,
-    arrivals: u64,
+    /// The sessions that are held without a session slot, since a message of theirs was parked.
+    parked: BTreeSet<LinkId>,
     /// The parts of the demand that concern every session, as they were at the last step.
-    admitting_and_cut_off: (bool, bool),
+    concerns_all: (bool, bool, bool, usize),
 }
 
 /// A session, and its keys in the sets above.
@@ -51,8 +52,8 @@ impl<M> SessionIntake<M> {
             withdrawing: BTreeSet::new(),
             timers: BTreeSet::new(),
             line: BTreeSet::new(),
-            arrivals: 0,
-            admitting_and_cut_off: (false, false),
+            parked: BTreeSet::new(),
+            concerns_all: Default::default(),
         }
     }
 
@@ -62,9 +63,13 @@ impl<M> SessionIntake<M> {
         Some(&mut entry.session)
     }
 
+    fn slots_taken(&self) -> usize {
+        self.held.len() - self.parked.len()
+    }
+
     fn steer_touched(&mut self, demand: &Demand, step: &mut Step<M>) {
-        let concerns_all = (demand.admitting, demand.cut_off);
-        if std::mem::replace(&mut self.admitting_and_cut_off, concerns_all) != concerns_all {
+        let concerns_all = (demand.admitting, demand.flush, demand.cut_off, demand.job_size);
+        if std::mem::replace(&mut self.concerns_all, concerns_all) != concerns_all {
             self.touched.extend(self.held.keys());
         }
         if demand.appetite > 0 && !self.lacking_credit.is_empty() {
@@ -78,7 +83,7 @@ impl<M> SessionIntake<M> {
     }
 
     fn steer_one(&mut self, link: LinkId, demand: &Demand, step: &mut Step<M>) {
-        let all_slots_taken = self.held.len() >= step.options.max_concurrent_sessions();
+        let all_slots_taken = self.slots_taken() >= step.options.max_concurrent_sessions();
         let Some(Entry { session, timer, place }) = self.held.get_mut(&link) else {
             return;
         };
@@ -87,7 +92,7 @@ impl<M> SessionIntake<M> {
         let standing = Standing { first_of_its_name, all_slots_taken };
         let next_timer = session.steer(&standing, demand, step);
         refile(&mut self.timers, link, timer, next_timer);
-        refile(&mut self.line, link, place, session.next_in_line());
+        refile(&mut self.line, link, place, session.next_in_line(demand, step));
         mark(&mut self.lacking_credit, link, session.lacks_credit(step));
         mark(&mut self.withdrawing, link, session.is_withdrawing());
         if session.is_finished() {
@@ -100,6 +105,7 @@ impl<M> SessionIntake<M> {
         let Some(Entry { session, .. }) = self.held.remove(&link) else {
             return;
         };
+        self.parked.remove(&link);
         if let Some(mut holdings) = self.holdings_by_name.remove(&session.name) {
             holdings.retain(|holding| *holding != link);
             if let Some(next) = holdings.front() {
@@ -140,15 +146,13 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
     }
 
     fn hear(&mut self, link: LinkId, news: LinkNews<M>, step: &mut Step<M>) {
-        self.arrivals += 1;
-        let place = self.arrivals;
         let Some(session) = self.touch(link) else {
             return;
         };
         match news {
             LinkNews::Delivered(message) => {
                 session.credit.delivered(step.now);
-                session.waiting.push_back((place, message));
+                session.waiting.push(message, step);
                 step.recovery.delivered(link);
             }
             LinkNews::Drained => session.credit.drained(),
@@ -176,27 +180,47 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
         }
     }
 
-    fn job_ended(&mut self, link: LinkId, fate: Fate, step: &mut Step<M>) {
+    /// A session whose parked message is settled takes a slot again, or else its turn is over.
+    fn job_ended(&mut self, link: LinkId, ended: Ended<M>, step: &mut Step<M>) {
+        let needs_slot = ended.parked == 0 && self.parked.contains(&link);
+        let has_slot =
+            self.slots_taken() + self.accepts.pending() < step.options.max_concurrent_sessions();
+        if needs_slot && has_slot {
+            self.parked.remove(&link);
+        }
         if let Some(session) = self.touch(link) {
-            session.job_ended(fate, step);
+            session.job_ended(ended, step);
+            session.retiring |= needs_slot && !has_slot;
+        }
+    }
+
+    fn parked(&mut self, link: LinkId) {
+        if self.held.contains_key(&link) {
+            self.parked.insert(link);
+        }
+    }
+
+    fn take_back(&mut self, link: LinkId, messages: Vec<M>, step: &mut Step<M>) {
+        if let Some(session) = self.touch(link) {
+            session.take_back(messages, step);
         }
     }
 
     fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)> {
         self.steer_touched(demand, step);
         let (_, link) = *self.line.first()?;
-        let message = self.touch(link)?.start_job()?;
-        Some((link, vec![message]))
+        Some((link, self.touch(link)?.start_job(demand.job_size)))
     }
 
     fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
         self.steer_touched(demand, step);
+        let slots = step.options.max_concurrent_sessions();
         let wanted = match demand {
             Demand { appetite: 0, .. } => 0,
-            Demand { probing: true, .. } => 1,
-            _ => step.options.max_concurrent_sessions(),
+            Demand { probing: true, .. } => slots.min(demand.slots_kept + 1),
+            _ => slots,
         };
-        let accept = self.accepts.ask(wanted.saturating_sub(self.held.len()), step);
+        let accept = self.accepts.ask(wanted.saturating_sub(self.slots_taken()), step);
         earliest([accept, self.timers.first().map(|(time, _)| *time)])
     }
 

@@ -1,7 +1,5 @@
 //! One held session, from its acceptance until its link is closed and its work has ended.
 
-use std::collections::VecDeque;
-
 use servicebus_message::Error;
 use servicebus_settlement::later;
 use tokio::time::Instant;
@@ -10,7 +8,8 @@ use super::accepts::Holding;
 use crate::lifecycle::{
     Action, Fate, Hook, LinkId,
     credit::Credit,
-    intake::{Demand, Step, earliest},
+    intake::{Demand, Ended, Step, earliest},
+    waiting::Waiting,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,12 +24,11 @@ enum Stage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Work {
     None,
-    Running,
-    /// Credit may go with a settlement that removes the message. After any other it must wait for
-    /// the answer, or the next message could overtake this one.
-    Settling {
-        removing: bool,
-    },
+    /// So many messages are in a job, or are parked.
+    Running(usize),
+    /// The job's messages are all on their way out, so credit may go with their settlements. After
+    /// any other settlement it must wait for the answer, or the next message could overtake.
+    Removing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +51,7 @@ enum Idle {
 pub(super) struct Session<M> {
     pub(super) name: String,
     pub(super) credit: Credit,
-    /// Each message with its place in the order of arrival across all sessions.
-    pub(super) waiting: VecDeque<(u64, M)>,
+    pub(super) waiting: Waiting<M>,
     /// Whether it takes no new work, and is given up once its work is settled.
     pub(super) retiring: bool,
     pub(super) holding: Holding,
@@ -76,7 +73,7 @@ impl<M> Session<M> {
         Self {
             name,
             credit: Credit::new(link, step),
-            waiting: VecDeque::new(),
+            waiting: Waiting::new(),
             retiring: false,
             holding: Holding::Ordinary,
             stage: Stage::Accepted,
@@ -87,34 +84,46 @@ impl<M> Session<M> {
         }
     }
 
-    /// The place of the message that may start now.
-    pub(super) fn next_in_line(&self) -> Option<u64> {
-        let (place, _) = self.waiting.front()?;
-        (self.work == Work::None).then_some(*place)
+    /// The place of the first message of a job that may start now.
+    pub(super) fn next_in_line(&self, demand: &Demand, step: &Step<M>) -> Option<u64> {
+        let is_draining = self.link == Link::Attached && self.credit.awaits_deleted();
+        let more_may_come = !demand.flush && (!self.retiring || is_draining);
+        self.waiting.ready(more_may_come, demand, step).filter(|_| self.work == Work::None)
     }
 
-    pub(super) fn start_job(&mut self) -> Option<M> {
-        let (_, message) = self.waiting.pop_front()?;
-        self.work = Work::Running;
-        self.turn += 1;
-        Some(message)
+    pub(super) fn start_job(&mut self, size: usize) -> Vec<M> {
+        let messages: Vec<M> = self.waiting.take_first(size).collect();
+        self.work = Work::Running(messages.len());
+        self.turn += messages.len();
+        messages
     }
 
     pub(super) fn user_code_ended(&mut self, removing: bool) {
-        self.work = Work::Settling { removing };
+        if removing {
+            self.work = Work::Removing;
+        }
     }
 
-    pub(super) fn job_ended(&mut self, fate: Fate, step: &Step<M>) {
-        self.work = Work::None;
+    pub(super) fn job_ended(&mut self, ended: Ended<M>, step: &mut Step<M>) {
+        let Ended { fate, behind, parked } = ended;
+        self.work = if parked > 0 { Work::Running(parked) } else { Work::None };
+        self.turn = self.turn.saturating_sub(behind.len());
+        self.waiting.put_back(behind, step);
         self.retiring |= match fate {
             Fate::Removed => false,
             // The messages fetched ahead would now run before the one that came back.
-            Fate::Returned => step.options.prefetch_count > 0,
+            Fate::Returned => most_held(step) > 1,
             Fate::Unsettled | Fate::Unconfirmed => true,
         };
         if fate == Fate::Unconfirmed && self.link == Link::Attached {
             self.holding = Holding::Refused;
         }
+    }
+
+    /// The messages return with the link, in order and uncharged.
+    pub(super) fn take_back(&mut self, messages: Vec<M>, step: &mut Step<M>) {
+        self.waiting.put_back(messages, step);
+        (self.work, self.retiring) = (Work::None, true);
     }
 
     /// Tells whether it was the opening hook that ended.
@@ -168,7 +177,8 @@ impl<M> Session<M> {
         step: &mut Step<M>,
     ) -> Option<Instant> {
         let turn_is_used = self.turn >= step.options.max_messages_per_session_turn();
-        self.retiring |= !demand.admitting || turn_is_used && standing.all_slots_taken;
+        self.retiring |=
+            !(demand.admitting || demand.flush) || turn_is_used && standing.all_slots_taken;
         if self.stage == Stage::Accepted {
             if self.retiring {
                 self.stage = Stage::Leaving;
@@ -178,8 +188,7 @@ impl<M> Session<M> {
         }
         let idle_due = (self.stage == Stage::Serving).then(|| self.serve(demand, step)).flatten();
         if self.retiring && (step.options.is_peek_lock() || demand.cut_off) {
-            let waiting = self.waiting.drain(..);
-            step.actions.extend(waiting.map(|(_, message)| Action::Discard(message)));
+            step.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
         }
         let attached = self.link == Link::Attached;
         // Deleted messages may be on their way, and only a drain shows that the last has come.
@@ -200,7 +209,7 @@ impl<M> Session<M> {
         if self.stage == Stage::Leaving {
             self.detach(step);
         }
-        earliest([idle_due, silence_due])
+        earliest([idle_due, silence_due, self.waiting.batch_due(step)])
     }
 
     fn enter(&mut self, hook: Hook, after: Stage, step: &mut Step<M>) {
@@ -242,12 +251,16 @@ impl<M> Session<M> {
     }
 
     fn wanted_credit(&self, step: &Step<M>) -> usize {
-        let in_work = !matches!(self.work, Work::None | Work::Settling { removing: true });
-        let held = self.waiting.len() + usize::from(in_work);
-        (1 + step.options.prefetch_count).saturating_sub(held)
+        let in_work = if let Work::Running(messages) = self.work { messages } else { 0 };
+        most_held(step).saturating_sub(self.waiting.len() + in_work)
     }
 
     fn has_no_work(&self) -> bool {
         self.work == Work::None && self.waiting.is_empty()
     }
+}
+
+/// How many messages of one session may be here or on their way.
+fn most_held<M>(step: &Step<M>) -> usize {
+    step.options.batch_size() + step.options.prefetch_count
 }

@@ -1,0 +1,89 @@
+//! Noticing a processor that is busy and gets nothing done.
+
+use std::time::Duration;
+
+use servicebus_message::{Error, ErrorKind};
+use tokio::time::Instant;
+
+const STALL_AFTER: Duration = Duration::from_secs(60);
+/// A processor with nothing to do for so long is idle. This outlasts a lock of the default length,
+/// so that a message which keeps coming back that way is one stall.
+const IDLE_AFTER: Duration = Duration::from_secs(90);
+
+/// What the processor has in hand.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Load {
+    None,
+    /// Parked messages, or a pause of the circuit breaker.
+    Waiting,
+    Handlers,
+}
+
+/// The deliveries, accepts and attempts since a handler last succeeded.
+struct Streak {
+    first: Instant,
+    last: Instant,
+    has_failed_attempt: bool,
+    last_error: Option<Error>,
+    cause: Option<Error>,
+}
+
+#[derive(Default)]
+pub(super) struct Stall(Option<Streak>);
+
+impl Stall {
+    /// A message was delivered, a session accepted, or an attempt made that `failed`.
+    pub(super) fn activity(&mut self, failed: bool, now: Instant) {
+        let streak = self.0.get_or_insert(Streak {
+            first: now,
+            last: now,
+            has_failed_attempt: false,
+            last_error: None,
+            cause: None,
+        });
+        streak.last = now;
+        streak.has_failed_attempt |= failed;
+    }
+
+    pub(super) fn reported(&mut self, error: Error) {
+        if let Some(streak) = &mut self.0 {
+            streak.last_error = Some(error);
+            streak.cause = streak.cause.is_some().then(|| streak.explain());
+        }
+    }
+
+    pub(super) fn end(&mut self) {
+        self.0 = None;
+    }
+
+    pub(super) fn cause(&self) -> Option<&Error> {
+        self.0.as_ref()?.cause.as_ref()
+    }
+
+    /// Tells when to look again.
+    pub(super) fn advance(&mut self, load: Load, now: Instant) -> Option<Instant> {
+        self.0.take_if(|streak| load == Load::None && now >= streak.last + IDLE_AFTER);
+        let streak = self.0.as_mut()?;
+        let due = streak.first + STALL_AFTER;
+        // Handlers that are only slow are no stall. The age of the oldest one tells of them.
+        let spins = streak.last >= due && (streak.last_error.is_some() || load != Load::Handlers);
+        let is_held_up = streak.has_failed_attempt && load != Load::None;
+        if streak.cause.is_none() && (spins || is_held_up && now >= due) {
+            streak.cause = Some(streak.explain());
+        }
+        match load {
+            Load::None => Some(streak.last + IDLE_AFTER),
+            _ => (is_held_up && now < due).then_some(due),
+        }
+    }
+}
+
+impl Streak {
+    fn explain(&self) -> Error {
+        let cause = self.last_error.clone().unwrap_or_else(|| {
+            let text = "sessions or messages keep coming, and go back before a handler gets them";
+            Error::new(ErrorKind::Timeout, text)
+        });
+        cause.context(format_args!("no handler has succeeded for {STALL_AFTER:?} or more"))
+    }
+}

@@ -1,0 +1,52 @@
+//! Tower layers around batches, and layers that several processors share.
+
+use tower::limit::{GlobalConcurrencyLimitLayer, RateLimitLayer};
+use tower::timeout::TimeoutLayer;
+
+use crate::rig::*;
+
+#[tokio::test(start_paused = true)]
+async fn idle_processors_hold_none_of_a_shared_limit() {
+    let limit = GlobalConcurrencyLimitLayer::new(2);
+    let (idle, busy) = (Rig::plain("1 2").await, Rig::plain(&numbered("", 10)).await);
+    let mut processors = Vec::new();
+    for _ in 0..3 {
+        processors.push(start(idle.single().layer(limit.clone())).await);
+    }
+    let builder = busy.builder().max_concurrent_calls(8).layer(limit).process_message(|_| async {
+        sleep(secs(1)).await;
+        Ok(())
+    });
+    let processor = start(builder).await;
+    sleep(ms(4100)).await;
+    assert_eq!(processor.health().completed, 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_layer_wraps_each_call_and_holds_the_backlog_back() {
+    for sessions in [false, true] {
+        let rig = Rig::new(sessions, &numbered("a", 90)).await;
+        let builder =
+            rig.builder().max_concurrent_calls(8).batch_layer(RateLimitLayer::new(1, secs(10)));
+        let processor = start(rig.handlers.one_by_one(builder, 5)).await;
+        sleep(secs(25)).await;
+        assert_eq!(rig.calls(), "a1+a2+a3+a4+a5 a6+a7+a8+a9+a10 a11+a12+a13+a14+a15");
+        assert!(processor.health().received <= 25, "{:?}", processor.health());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layers_error_is_split_like_the_handlers_own() {
+    let rig = Rig::plain("1 slow 3 4").await;
+    let builder = rig.builder().batch_layer(TimeoutLayer::new(secs(5))).split_failed_batches();
+    let builder = builder.retry(RetryPolicy::parked().max_attempts(1));
+    let processor = start(builder.process_batch(4, secs(1), |batch| async move {
+        if batch.iter().any(|context| text(context) == "slow") {
+            sleep(HOUR).await;
+        }
+        Ok(())
+    }))
+    .await;
+    sleep(secs(16)).await;
+    assert_eq!((rig.dead(), processor.health().completed), ("slow".into(), 3));
+}
