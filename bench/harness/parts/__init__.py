@@ -9,6 +9,7 @@ NAMES = (
     "baseline",
     "releases",
     "startup",
+    "failures",
     "arrival",
     "memory",
     "scaling",

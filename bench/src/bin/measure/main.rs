@@ -2,6 +2,7 @@
 
 mod bare;
 mod broker;
+mod failures;
 mod processor;
 mod startup;
 
@@ -25,6 +26,10 @@ enum Program {
     RoundTrip,
     /// Starts a processor on each further queue, and prints the seconds until all are ready.
     Startup { processors: usize },
+    /// Prints the messages a second of 200 healthy sessions, beside so many that fail.
+    FailingSessions { failing: usize },
+    /// Prints the seconds that four sessions take in batches of this size.
+    SessionBatches { size: usize },
 }
 
 /// The arguments of every consumer, in whatever language.
@@ -43,6 +48,10 @@ fn main() -> Result<(), BoxError> {
         Program::Bare(load) => runtime.block_on(runtime.spawn(bare::run(load)))?,
         Program::RoundTrip => runtime.block_on(round_trip()),
         Program::Startup { processors } => runtime.block_on(startup::run(processors)),
+        Program::FailingSessions { failing } => {
+            runtime.block_on(failures::beside_failing_sessions(failing))
+        }
+        Program::SessionBatches { size } => runtime.block_on(failures::session_batches(size)),
     }
 }
 
