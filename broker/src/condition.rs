@@ -1,5 +1,7 @@
 //! The errors that the broker puts on the wire.
 
+use servicebus_amqp_proto::frame::{self, Symbol};
+
 /// An AMQP error condition, as the broker sends it to a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -106,6 +108,14 @@ pub(crate) struct Refusal {
 }
 
 impl Refusal {
+    pub fn on_wire(&self) -> frame::Error<'_> {
+        frame::Error {
+            condition: Some(Symbol(self.condition.as_str())),
+            description: Some(&self.description),
+            ..Default::default()
+        }
+    }
+
     /// The SDKs match on this wording to tell a missing entity from a passing fault.
     pub fn not_found(path: &str) -> Self {
         Condition::NotFound.because(format!("The messaging entity '{path}' could not be found."))

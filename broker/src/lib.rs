@@ -20,7 +20,6 @@
 //! # }
 //! ```
 
-mod amqp;
 mod broker;
 mod builder;
 mod clock;

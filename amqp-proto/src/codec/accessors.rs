@@ -19,6 +19,11 @@ impl<'a> Item<'a> {
         entry.map(|(_, value)| value)
     }
 
+    /// [`get`](Self::get), with null for an entry that is missing.
+    pub fn at(&self, key: &str) -> Self {
+        self.get(key).unwrap_or(Self::NULL)
+    }
+
     /// The first `N` elements of a list, with null for those that are left out.
     pub fn fields<const N: usize>(&self) -> [Self; N] {
         let mut elements = if self.is_list() { self.elements() } else { Elements::default() };

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use servicebus_amqp_proto::codec::{Item, Writer, encoded};
+use servicebus_amqp_proto::frame::code;
 use servicebus_message::names::{
     DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON, DEAD_LETTER_SOURCE, ENQUEUE_SEQUENCE_NUMBER,
     ENQUEUED_TIME, LOCK_TOKEN, LOCKED_UNTIL, MESSAGE_STATE, PARTITION_KEY, SCHEDULED_ENQUEUE_TIME,
@@ -11,10 +13,8 @@ use servicebus_message::names::{
 };
 use uuid::Uuid;
 
+use super::sections::Sections;
 use super::store::{State, Stored};
-use crate::amqp::field::{Field, code};
-use crate::amqp::sections::Sections;
-use crate::amqp::writer::{Writer, encoded};
 use crate::clock::{END_OF_TIME, Millis, shown};
 use crate::condition::{Condition, Refusal};
 
@@ -79,10 +79,11 @@ impl PropertyChange {
     }
 
     /// The changes that a settlement's map asks for. SDKs send null for a reason not given.
-    pub fn from_map(map: Field<'_>) -> Vec<Self> {
-        let change = |(name, value): (Field, Field)| {
-            let name = name.text()?.to_owned();
-            let value = Some(value.raw.to_vec()).filter(|_| !(value.is_null() && is_reason(&name)));
+    pub fn from_map(map: Item<'_>) -> Vec<Self> {
+        let change = |(name, value): (Item, Item)| {
+            let name = name.as_str()?.to_owned();
+            let value =
+                Some(value.raw().to_vec()).filter(|_| !(value.is_null() && is_reason(&name)));
             Some(Self { name, value })
         };
         map.entries().filter_map(change).collect()
@@ -98,15 +99,15 @@ impl Content {
     pub fn read(bytes: Bytes) -> Result<Self, Refusal> {
         let sections = Sections::read(&bytes)?;
         check_limits(&sections)?;
-        let keep = |field: Field| field.present().map(|field| bytes.slice_ref(field.raw));
+        let keep = |field: Item| field.present().map(|field| bytes.slice_ref(field.raw()));
         let [durable, priority, ttl] = sections.header.fields();
-        let properties: [Field; slot::COUNT] = sections.properties.fields();
-        let scheduled_at = sections.annotations.get(SCHEDULED_ENQUEUE_TIME);
+        let properties: [Item; slot::COUNT] = sections.properties.fields();
+        let scheduled_at = sections.annotations.at(SCHEDULED_ENQUEUE_TIME);
         let mut content = Self {
             id: id_text(properties[slot::MESSAGE_ID]),
-            session_id: properties[slot::SESSION_ID].text().map(Arc::from),
+            session_id: properties[slot::SESSION_ID].as_str().map(Arc::from),
             time_to_live: ttl.integer::<u32>().filter(|&ttl| ttl > 0).map(Millis::from),
-            scheduled_at: scheduled_at.timestamp(),
+            scheduled_at: scheduled_at.as_timestamp(),
             durable: durable.is_true(),
             priority: priority.integer(),
             is_verbatim: false,
@@ -115,15 +116,15 @@ impl Content {
             application_properties: keep(sections.application_properties).unwrap_or_default(),
             body: bytes.slice_ref(sections.body),
         };
-        if let Some(expiry) = properties[slot::ABSOLUTE_EXPIRY_TIME].timestamp() {
+        if let Some(expiry) = properties[slot::ABSOLUTE_EXPIRY_TIME].as_timestamp() {
             // The header cannot hold more than 49 days, so SDKs put longer times here.
             if content.time_to_live == Some(u32::MAX.into())
-                && let Some(created) = properties[slot::CREATION_TIME].timestamp()
+                && let Some(created) = properties[slot::CREATION_TIME].as_timestamp()
             {
                 let lifetime = expiry.saturating_sub(created);
                 content.time_to_live = Some(lifetime.clamp(u32::MAX.into(), END_OF_TIME));
             }
-            content.set_property(slot::ABSOLUTE_EXPIRY_TIME, Field::NULL.raw);
+            content.set_property(slot::ABSOLUTE_EXPIRY_TIME, Item::NULL.raw());
         }
         if content.id.is_empty() {
             content.assign_id();
@@ -145,34 +146,34 @@ impl Content {
         self.set_property(slot::MESSAGE_ID, &encoded(|writer| _ = writer.string(&id)));
     }
 
-    pub fn property(&self, slot: usize) -> Field<'_> {
-        Field::first(&self.properties).fields::<{ slot::COUNT }>()[slot]
+    pub fn property(&self, slot: usize) -> Item<'_> {
+        Item::first(&self.properties).fields::<{ slot::COUNT }>()[slot]
     }
 
     pub fn set_property(&mut self, slot: usize, value: &[u8]) {
         let properties = encoded(|writer| self.write_properties(writer, &[(slot, value)]));
         self.properties = properties.into();
         self.id = id_text(self.property(slot::MESSAGE_ID));
-        self.session_id = self.property(slot::SESSION_ID).text().map(Arc::from);
+        self.session_id = self.property(slot::SESSION_ID).as_str().map(Arc::from);
     }
 
-    pub fn annotations(&self) -> Field<'_> {
-        Field::first(&self.annotations)
+    pub fn annotations(&self) -> Item<'_> {
+        Item::first(&self.annotations)
     }
 
-    fn application_properties(&self) -> Field<'_> {
-        Field::first(&self.application_properties)
+    fn application_properties(&self) -> Item<'_> {
+        Item::first(&self.application_properties)
     }
 
     /// An application property with its name as the message spells it. Filters ignore case.
-    pub fn application_property(&self, name: &str) -> Option<(&str, Field<'_>)> {
+    pub fn application_property(&self, name: &str) -> Option<(&str, Item<'_>)> {
         let folded = |text: &str| text.chars().flat_map(char::to_lowercase).collect::<String>();
         let is_meant = |key: &str| match key.is_ascii() {
             true => key.eq_ignore_ascii_case(name),
             false => folded(key) == folded(name),
         };
         let mut entries = self.application_properties().entries();
-        entries.find_map(|(key, value)| Some((key.text().filter(|key| is_meant(key))?, value)))
+        entries.find_map(|(key, value)| Some((key.as_str().filter(|key| is_meant(key))?, value)))
     }
 
     pub fn size(&self) -> usize {
@@ -188,13 +189,13 @@ impl Content {
             return Ok(());
         }
         for PropertyChange { name, value } in changes {
-            let text = value.as_deref().and_then(|value| Field::first(value).text());
+            let text = value.as_deref().and_then(|value| Item::first(value).as_str());
             if is_reason(name) {
                 check_length(name, text, MAX_REASON_LENGTH)?;
             }
         }
         let changed = self.changed_properties(changes);
-        check_application_properties(Field::first(&changed), 0)
+        check_application_properties(Item::first(&changed), 0)
     }
 
     pub fn change_properties(&mut self, changes: &[PropertyChange]) {
@@ -205,8 +206,8 @@ impl Content {
         let mut names: HashSet<&str> = changes.iter().map(|change| &*change.name).collect();
         let entries = |map: &mut Writer| {
             for (name, value) in self.application_properties().entries() {
-                if !name.text().is_some_and(|name| names.contains(name)) {
-                    map.raw(name.raw).raw(value.raw);
+                if !name.as_str().is_some_and(|name| names.contains(name)) {
+                    map.raw(name.raw()).raw(value.raw());
                 }
             }
             for PropertyChange { name, value } in changes {
@@ -221,8 +222,8 @@ impl Content {
     }
 
     fn write_properties(&self, writer: &mut Writer, replacements: &[(usize, &[u8])]) {
-        let fields: [Field; slot::COUNT] = Field::first(&self.properties).fields();
-        let mut values = fields.map(|field| field.raw);
+        let fields: [Item; slot::COUNT] = Item::first(&self.properties).fields();
+        let mut values = fields.map(|field| field.raw());
         for &(slot, value) in replacements {
             values[slot] = value;
         }
@@ -236,20 +237,20 @@ pub(crate) fn random_uuid() -> Uuid {
 }
 
 /// A message id of any type as text. Empty if there is none.
-pub(super) fn id_text(id: Field<'_>) -> Arc<str> {
-    if let Some(text) = id.text() {
+pub(super) fn id_text(id: Item<'_>) -> Arc<str> {
+    if let Some(text) = id.as_str() {
         return text.into();
     }
-    let uuid = id.uuid().map(|uuid| uuid.to_string());
+    let uuid = id.as_uuid().map(|uuid| uuid.to_string());
     uuid.or_else(|| id.integer::<i128>().map(|number| number.to_string()))
-        .unwrap_or_else(|| id.data.iter().map(|byte| format!("{byte:02x}")).collect())
+        .unwrap_or_else(|| id.parts().1.iter().map(|byte| format!("{byte:02x}")).collect())
         .into()
 }
 
 fn check_limits(sections: &Sections) -> Result<(), Refusal> {
-    let properties: [Field; slot::COUNT] = sections.properties.fields();
-    let partition_key = sections.annotations.get(PARTITION_KEY);
-    let via_partition_key = sections.annotations.get(VIA_PARTITION_KEY);
+    let properties: [Item; slot::COUNT] = sections.properties.fields();
+    let partition_key = sections.annotations.at(PARTITION_KEY);
+    let via_partition_key = sections.annotations.at(VIA_PARTITION_KEY);
     for (name, field) in [
         ("MessageId", properties[slot::MESSAGE_ID]),
         ("SessionId", properties[slot::SESSION_ID]),
@@ -257,9 +258,9 @@ fn check_limits(sections: &Sections) -> Result<(), Refusal> {
         ("PartitionKey", partition_key),
         ("ViaPartitionKey", via_partition_key),
     ] {
-        check_length(name, field.text(), MAX_ID_LENGTH)?;
+        check_length(name, field.as_str(), MAX_ID_LENGTH)?;
     }
-    let system_size = sections.properties.raw.len() + sections.annotations.raw.len();
+    let system_size = sections.properties.raw().len() + sections.annotations.raw().len();
     check_application_properties(sections.application_properties, system_size)
 }
 
@@ -275,18 +276,18 @@ fn check_length(name: &str, text: Option<&str>, limit: usize) -> Result<(), Refu
     }
 }
 
-fn check_application_properties(map: Field<'_>, system_size: usize) -> Result<(), Refusal> {
-    let size = map.raw.len() + system_size;
+fn check_application_properties(map: Item<'_>, system_size: usize) -> Result<(), Refusal> {
+    let size = map.raw().len() + system_size;
     if size > MAX_PROPERTIES_SIZE {
         return Err(Condition::MessageSizeExceeded.because(format!(
             "The message's properties take {size} bytes, over the limit of {MAX_PROPERTIES_SIZE}."
         )));
     }
     for (name, value) in map.entries() {
-        let Some(name) = name.text() else {
+        let Some(name) = name.as_str() else {
             return Err(Condition::ArgumentError.because("A property's name is not a string."));
         };
-        if value.data.len() > MAX_PROPERTY_SIZE {
+        if value.parts().1.len() > MAX_PROPERTY_SIZE {
             return Err(Condition::MessageSizeExceeded.because(format!(
                 "The property '{name}' is over the limit of {MAX_PROPERTY_SIZE} bytes."
             )));
@@ -366,8 +367,8 @@ impl Stored {
 
     fn write_annotations(&self, map: &mut Writer, skew: Millis) {
         for (key, value) in self.content.annotations().entries() {
-            if !key.text().is_some_and(|key| BROKER_ANNOTATIONS.contains(&key)) {
-                map.raw(key.raw).raw(value.raw);
+            if !key.as_str().is_some_and(|key| BROKER_ANNOTATIONS.contains(&key)) {
+                map.raw(key.raw()).raw(value.raw());
             }
         }
         let state = match self.state {

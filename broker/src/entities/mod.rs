@@ -6,6 +6,7 @@ mod duplicates;
 pub(crate) mod namespace;
 mod routing;
 pub(crate) mod rules;
+pub(crate) mod sections;
 mod sessions;
 pub(crate) mod store;
 

@@ -1,9 +1,10 @@
 //! A subscription's rules, and which copies of a message they select.
 
+use servicebus_amqp_proto::codec::Item;
+
 use super::address::check_name;
 use super::content::{PropertyChange, id_text};
 use super::store::Stored;
-use crate::amqp::field::Field;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::description::{CORRELATED, CorrelationFilter, DEFAULT_RULE, Filter, Rule};
@@ -141,7 +142,7 @@ fn correlates(filter: &CorrelationFilter, message: &Stored) -> bool {
         && filter.properties.iter().all(|binding| {
             let (name, mut wanted) = (&binding.name, Vec::new());
             servicebus_message::codec::encode(&binding.value, &mut wanted);
-            let wanted = Scalar::read(Field::first(&wanted));
+            let wanted = Scalar::read(Item::first(&wanted));
             let found = content.application_property(name).map(|(_, value)| Scalar::read(value));
             found.is_some_and(|found| found.compare(&wanted).is_some_and(|order| order.is_eq()))
         })

@@ -5,12 +5,15 @@ mod tests;
 
 use std::time::Duration;
 
-use crate::amqp::field::code;
-use crate::amqp::frame::{AMQP_HEADER, SASL_HEADER, write_frame};
-use crate::amqp::sections::Sections;
-use crate::amqp::writer::{Writer, encoded};
+use servicebus_amqp_proto::codec::{Item, encoded};
+use servicebus_amqp_proto::frame::{
+    self, AMQP_HEADER, Attach, Begin, Composite, Flow, Open, Role, SASL_HEADER, SaslInit, Source,
+    Symbol, Target, Transfer, code,
+};
+
 use crate::clock::Clock;
 use crate::entities::content::View;
+use crate::entities::sections::Sections;
 use crate::server::auth::Credentials;
 use crate::server::{ConnectionId, Server, Settings};
 use crate::{Message, Queue, Rights, Rule, Subscription, Topic};
@@ -172,10 +175,11 @@ impl Peer {
     fn attached() -> Self {
         let mut peer = Self::connect();
         peer.server.receive(peer.id, SASL_HEADER);
-        peer.frame(code::SASL_INIT, &[], |init| _ = init.symbol("PLAIN").binary(b"\0n\0k"));
+        let initial_response = Some(&b"\0n\0k"[..]);
+        peer.frame(SaslInit { mechanism: Symbol("PLAIN"), initial_response, hostname: None }, &[]);
         peer.server.receive(peer.id, AMQP_HEADER);
-        peer.frame(code::OPEN, &[], |open| _ = open.string("c").null().uint(512));
-        peer.frame(code::BEGIN, &[], |begin| _ = begin.null().uint(0).uint(100).uint(100));
+        peer.frame(Open { max_frame_size: Some(512), ..Open::default() }, &[]);
+        peer.frame(Begin { incoming_window: 100, ..Begin::default() }, &[]);
         for (handle, (address, receives)) in (0..).zip(LINKS) {
             peer.attach(handle, address, receives);
         }
@@ -184,32 +188,33 @@ impl Peer {
     }
 
     fn attach(&mut self, handle: u32, address: &str, receives: bool) {
-        self.frame(code::ATTACH, &[], |attach| {
-            attach.string(&handle.to_string()).uint(handle).boolean(receives).nulls(2);
-            attach.descriptor(code::SOURCE).list(|source| {
-                source.string(address).nulls(6);
-                if address == "s" {
-                    source.map(|map| _ = map.symbol("com.microsoft:session-filter").string("a"));
-                }
-            });
-            attach.descriptor(code::TARGET).list(|target| _ = target.string(address));
+        let session = encoded(|writer| {
+            writer.map(|map| _ = map.symbol("com.microsoft:session-filter").string("a"));
         });
+        let filter = if address == "s" { Item::first(&session) } else { Item::NULL };
+        let source = Source { address: Some(address), filter, ..Source::default() }.to_bytes();
+        let target = Target { address: Some(address), ..Target::default() }.to_bytes();
+        let (source, target) = (Item::first(&source), Item::first(&target));
+        let role = if receives { Role::Receiver } else { Role::Sender };
+        let name = &handle.to_string();
+        self.frame(Attach { name, handle, role, source, target, ..Attach::default() }, &[]);
         if receives {
-            self.frame(code::FLOW, &[], |flow| {
-                flow.uint(0).uint(100).uint(0).uint(100).uint(handle).uint(0).uint(3);
-            });
+            let (handle, link_credit) = (Some(handle), Some(3));
+            self.frame(Flow { incoming_window: 100, handle, link_credit, ..Flow::default() }, &[]);
         }
     }
 
     fn transfer(&mut self, handle: u32, format: u32, payload: &[u8]) {
-        self.frame(code::TRANSFER, payload, |transfer| {
-            transfer.uint(handle).uint(0).binary(b"tag").uint(format);
-        });
+        let (delivery_id, message_format) = (Some(0), Some(format));
+        self.frame(
+            Transfer { handle, delivery_id, message_format, ..Transfer::default() },
+            payload,
+        );
     }
 
-    fn frame(&mut self, performative: u8, payload: &[u8], fields: impl FnOnce(&mut Writer)) {
+    fn frame<'a>(&mut self, performative: impl Composite<'a>, payload: &[u8]) {
         let mut bytes = Vec::new();
-        write_frame(&mut bytes, 0, performative, fields, |bytes| bytes.extend(payload));
+        frame::write_with(&mut bytes, 0, &performative, |bytes| bytes.extend(payload));
         self.server.receive(self.id, &bytes);
     }
 

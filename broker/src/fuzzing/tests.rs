@@ -1,11 +1,9 @@
-//! Seeded inputs for the decoders: sound ones from the client's encoder, and damaged ones.
+//! Seeded inputs for the decoders: sound ones, and damaged ones.
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use servicebus_message::{Value, codec};
-
-use crate::amqp::field::Field;
 
 const KEYS: &str = "lock-tokens disposition-status properties-to-modify from-sequence-number \
     message-count sequence-numbers receiver-settle-mode messages message enqueued-time-utc \
@@ -96,16 +94,6 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
-
-    #[test]
-    fn a_value_from_another_encoder_is_read_whole_and_no_part_of_it_is(value in value(), cut: Index) {
-        let bytes = encode(&value);
-        let field = Field::first(&bytes);
-        prop_assert!(field.is_well_formed() && field.raw == bytes);
-        prop_assert_eq!(field.text(), value.as_str());
-        prop_assert_eq!(field.integer(), value.as_i64());
-        prop_assert_eq!(Field::take(&mut &bytes[..cut.index(bytes.len())]), None);
-    }
 
     #[test]
     fn any_frames_leave_the_broker_sound(bodies in prop::collection::vec(performative(), 1..6)) {

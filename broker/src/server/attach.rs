@@ -3,15 +3,15 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use servicebus_amqp_proto::codec::{Item, encoded};
+use servicebus_amqp_proto::frame::{self, Attach, Composite, Field as _, Role, Source, Target};
+
 use super::auth::Rights;
-use super::connection::{HANDLE_MAX, illegal};
+use super::connection::{HANDLE_MAX, check_encoding, illegal};
 use super::faults::{Reply, Verdict};
 use super::intake::SENDER_CREDIT;
 use super::link::{Drain, Link, Node, Port, Stage};
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::field::{Field, code};
-use crate::amqp::frame::{Attach, address_of};
-use crate::amqp::writer::Writer;
 use crate::clock::{Millis, ticks};
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
@@ -25,13 +25,20 @@ const MAX_LINKS: usize = 10_000;
 const MAX_ATTACH_SIZE: usize = 8 * 1024;
 const MAX_SESSION_WAIT: Millis = 65_000;
 const SESSION_FILTER: &str = "com.microsoft:session-filter";
-const SOURCE_FILTER: usize = 7;
 const SETTLED: u8 = 1;
 
 /// The value of the session filter, if the source has one: bare, or described as Go sends it.
-fn session_filter<'a>(attach: &Attach<'a>) -> Option<Field<'a>> {
-    let source = attach.source.composite().filter(|_| attach.peer_receives)?;
-    source.1.fields::<11>()[SOURCE_FILTER].entry(SESSION_FILTER)
+fn session_filter<'a>(attach: &Attach<'a>) -> Option<Item<'a>> {
+    let source = Source::read(attach.source).filter(|_| attach.role == Role::Receiver)?;
+    source.filter.get(SESSION_FILTER)
+}
+
+/// The address at the broker's end.
+fn address_of<'a>(attach: &Attach<'a>) -> Option<&'a str> {
+    match attach.role {
+        Role::Receiver => Source::read(attach.source)?.address,
+        Role::Sender => Target::read(attach.target)?.address,
+    }
 }
 
 impl Server {
@@ -41,8 +48,10 @@ impl Server {
         channel: u16,
         attach: Attach,
     ) -> Result<(), Refusal> {
-        self.make_room(connection_id, channel, &attach)?;
-        let path = path_of(address_of(attach.node()).unwrap_or_default());
+        let (request, peer_receives) = (attach.to_bytes(), attach.role == Role::Receiver);
+        check_encoding(Item::first(&request))?;
+        self.make_room(connection_id, channel, attach.handle, request.len())?;
+        let path = path_of(address_of(&attach).unwrap_or_default());
         let (node, path) = match managed_entity(&path) {
             Some(entity) => (Node::Management, entity),
             None if path.eq_ignore_ascii_case("$cbs") => (Node::Cbs, "$cbs"),
@@ -56,19 +65,21 @@ impl Server {
             name: attach.name.into(),
             path: path.into(),
             node,
-            peer_receives: attach.peer_receives,
+            peer_receives,
             mode: match attach.snd_settle_mode {
                 Some(SETTLED) => ReceiveMode::Delete,
                 _ => ReceiveMode::PeekLock,
             },
             stage: Stage::Attaching,
-            request: attach.raw.to_vec(),
+            request,
             entity: None,
             session_id: None,
-            reply_address: address_of(attach.target).map(str::to_owned),
-            delivery_count: match attach.peer_receives {
+            reply_address: Target::read(attach.target)
+                .and_then(|end| end.address)
+                .map(str::to_owned),
+            delivery_count: match peer_receives {
                 true => 0,
-                false => attach.initial_delivery_count,
+                false => attach.initial_delivery_count.unwrap_or(0),
             },
             credit: 0,
             credit_in_line: 0,
@@ -86,7 +97,7 @@ impl Server {
         let connection = self.connection(connection_id)?;
         connection.link_count += 1;
         connection.links_by_name.insert(link.name.clone(), id);
-        if node != Node::Entity && attach.peer_receives {
+        if node != Node::Entity && peer_receives {
             connection.reply_links.push(id);
         }
         self.links.insert(id, link);
@@ -114,15 +125,16 @@ impl Server {
         &mut self,
         id: ConnectionId,
         channel: u16,
-        attach: &Attach,
+        handle: u32,
+        size: usize,
     ) -> Result<(), Refusal> {
-        if let Ok(old) = self.link_at(id, channel, attach.handle) {
+        if let Ok(old) = self.link_at(id, channel, handle) {
             if self.links.get(&old).is_some_and(Link::is_live) {
-                return Err(illegal(format!("Handle {} is in use.", attach.handle)));
+                return Err(illegal(format!("Handle {handle} is in use.")));
             }
             self.remove_link(old);
         }
-        let limit = if attach.raw.len() > MAX_ATTACH_SIZE {
+        let limit = if size > MAX_ATTACH_SIZE {
             format!("An attach may take at most {MAX_ATTACH_SIZE} bytes.")
         } else if self.session(id, channel)?.links.len() > HANDLE_MAX as usize {
             format!("A session may have at most {} links.", HANDLE_MAX + 1)
@@ -156,7 +168,7 @@ impl Server {
             return Ok(());
         };
         let (node, request) = (link.node, link.request.clone());
-        let attach = Attach::read(Field::first(&request));
+        let attach = Attach::read(Item::first(&request));
         let attach = attach.ok_or_else(|| illegal("The attach is malformed."))?;
         check_supported(&attach)?;
         self.check_access(id)?;
@@ -166,7 +178,7 @@ impl Server {
                 link.entity = Some(entity);
             }
             match node {
-                Node::Entity if attach.peer_receives => {
+                Node::Entity if attach.role == Role::Receiver => {
                     return self.bind_consumer(id, entity, &attach, reply);
                 }
                 Node::Entity => self.namespace.check_send(entity)?,
@@ -208,7 +220,7 @@ impl Server {
                 )));
             }
         };
-        if let Some(session) = filter.text() {
+        if let Some(session) = filter.as_str() {
             check_session_id(session)?;
             return self.grant_session(id, entity, session.into(), reply);
         }
@@ -216,8 +228,8 @@ impl Server {
             let text = "The session filter has to be a string or null.";
             return Err(Condition::ArgumentError.because(text));
         }
-        let wait = attach.properties.get("com.microsoft:timeout");
-        let wait = wait.integer().or(wait.float().map(|wait| wait as Millis));
+        let wait = attach.properties.at("com.microsoft:timeout");
+        let wait = wait.integer().or(wait.as_float().map(|wait| wait as Millis));
         let wait = wait.unwrap_or(MAX_SESSION_WAIT).clamp(0, MAX_SESSION_WAIT);
         self.set_link_timer(id, self.now() + wait, move |server| {
             let text = format!("No session became available within {wait} ms.");
@@ -280,12 +292,12 @@ impl Server {
 }
 
 fn check_supported(attach: &Attach) -> Result<(), Refusal> {
-    let via = attach.properties.get("com.microsoft:transfer-destination-address");
-    if matches!(attach.target.composite(), Some((code::COORDINATOR, _))) || !via.is_null() {
+    let via = attach.properties.at("com.microsoft:transfer-destination-address");
+    if matches!(attach.target.composite(), Some((frame::code::COORDINATOR, _))) || !via.is_null() {
         let text = "The embedded broker does not support transactions or send-via.";
         return Err(Condition::NotImplemented.because(text));
     }
-    match address_of(attach.node()) {
+    match address_of(attach) {
         Some(_) => Ok(()),
         None => Err(Condition::NotAllowed.because("The link names no address.")),
     }
@@ -294,57 +306,60 @@ fn check_supported(attach: &Attach) -> Result<(), Refusal> {
 impl Port<'_> {
     fn send_attach(&mut self, max_message_size: usize, session_locked_until: Option<Millis>) {
         let request = std::mem::take(&mut self.link.request);
-        let Some(attach) = Attach::read(Field::first(&request)) else {
+        let Some(attach) = Attach::read(Item::first(&request)) else {
             return;
         };
-        let handle = *self.link.handle.insert(self.session.handles.take());
-        let session_id = self.link.session_id.clone();
-        self.frame(code::ATTACH, |fields| {
-            fields.string(attach.name).uint(handle).boolean(!attach.peer_receives);
-            fields.optional(attach.snd_settle_mode, Writer::ubyte);
-            fields.optional(attach.rcv_settle_mode, Writer::ubyte);
-            match &session_id {
-                Some(id) => write_session_source(fields, &attach, id),
-                None => _ = fields.raw(attach.source.raw),
-            }
-            fields.raw(attach.target.raw).nulls(2);
-            fields.optional(attach.peer_receives.then_some(0), Writer::uint);
-            fields.ulong(max_message_size as u64).nulls(2);
-            fields.optional(session_locked_until, |fields, until| {
-                fields
+        let session_id = self.link.session_id.as_deref();
+        let source = session_id.map(|id| session_source(&attach, id));
+        let properties = encoded(|writer| {
+            writer.optional(session_locked_until, |writer, until| {
+                writer
                     .map(|map| _ = map.symbol("com.microsoft:locked-until-utc").long(ticks(until)))
             });
         });
+        let answer = Attach {
+            snd_settle_mode: attach.snd_settle_mode,
+            rcv_settle_mode: attach.rcv_settle_mode,
+            source: source.as_deref().map_or(attach.source, Item::first),
+            target: attach.target,
+            max_message_size: Some(max_message_size as u64),
+            properties: Item::first(&properties),
+            ..self.bare_attach(attach.name)
+        };
+        self.frame(&answer);
     }
 
-    /// The first half of a refusal: an attach with neither source nor target.
-    pub fn send_refusing_attach(&mut self) {
-        let handle = *self.link.handle.insert(self.session.handles.take());
-        let (name, peer_receives) = (self.link.name.clone(), self.link.peer_receives);
-        self.frame(code::ATTACH, |fields| {
-            fields.string(&name).uint(handle).boolean(!peer_receives).nulls(6);
-            fields.optional(peer_receives.then_some(0), Writer::uint).nulls(4);
-        });
+    /// The first half of a refusal: an attach with neither source nor target. Gives its handle.
+    pub fn send_refusing_attach(&mut self) -> u32 {
+        let name = self.link.name.clone();
+        let answer = self.bare_attach(&name);
+        self.frame(&answer);
+        answer.handle
+    }
+
+    /// Gives the link its handle.
+    fn bare_attach<'a>(&mut self, name: &'a str) -> Attach<'a> {
+        Attach {
+            name,
+            handle: *self.link.handle.insert(self.session.handles.take()),
+            role: self.role(),
+            initial_delivery_count: self.link.peer_receives.then_some(0),
+            ..Attach::default()
+        }
     }
 }
 
 /// The peer's source, with the granted session in its filter, in the form that the peer used.
-fn write_session_source(writer: &mut Writer, attach: &Attach, session_id: &str) {
-    let source = attach.source.composite().map_or(Field::NULL, |(_, list)| list);
-    let descriptor = session_filter(attach).and_then(Field::described);
-    writer.descriptor(code::SOURCE).list(|fields| {
-        for (position, field) in source.fields::<11>().into_iter().enumerate() {
-            if position != SOURCE_FILTER {
-                fields.raw(field.raw);
-                continue;
+fn session_source(attach: &Attach, session_id: &str) -> Vec<u8> {
+    let filter = encoded(|writer| {
+        writer.map(|filters| {
+            filters.symbol(SESSION_FILTER);
+            if let Some((descriptor, _)) = session_filter(attach).and_then(|own| own.described()) {
+                filters.raw_descriptor(descriptor.raw());
             }
-            fields.map(|filters| {
-                filters.symbol(SESSION_FILTER);
-                if let Some((descriptor, _)) = descriptor {
-                    filters.raw_descriptor(descriptor.raw);
-                }
-                filters.string(session_id);
-            });
-        }
+            filters.string(session_id);
+        });
     });
+    let source = Source::read(attach.source).unwrap_or_default();
+    Source { filter: Item::first(&filter), ..source }.to_bytes()
 }

@@ -8,7 +8,7 @@ use crate::fault::Operation;
 
 impl Server {
     pub(super) fn on_cbs_request(&mut self, request: Request) {
-        let audience = request.property("name").text().map(path_of);
+        let audience = request.property("name").as_str().map(path_of);
         let path = audience.clone().unwrap_or_default();
         let entity = managed_entity(&path).unwrap_or(&path);
         self.intercept(&[Operation::PutToken], entity, move |server, verdict| {
@@ -29,7 +29,7 @@ impl Server {
         if request.operation() != "put-token" {
             return Err(Condition::NotImplemented.because("$cbs knows only put-token."));
         }
-        let (kind, token) = (request.property("type").text(), request.body().text());
+        let (kind, token) = (request.property("type").as_str(), request.body().as_str());
         let (Some(audience), Some(kind), Some(token)) = (audience, kind, token) else {
             let text = "put-token needs a name, a type and a string as its body.";
             return Err(Condition::ArgumentError.because(text));

@@ -3,6 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use servicebus_amqp_proto::codec::Item;
+use servicebus_amqp_proto::frame::{
+    self, Begin, Composite, End, Frame, MAX_FRAME_SIZE, Performative,
+};
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -10,9 +14,6 @@ use super::auth::Grants;
 use super::handshake::Phase;
 use super::settle::Unsettled;
 use super::{ConnectionId, LinkId, Server, TimerKey};
-use crate::amqp::field::code;
-use crate::amqp::frame::{Begin, Frame, MAX_FRAME_SIZE, Performative, write_frame};
-use crate::amqp::writer::Writer;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::fault::Operation;
@@ -112,8 +113,8 @@ impl Outbox {
         &mut self.bytes
     }
 
-    pub fn frame(&mut self, channel: u16, performative: u8, fields: impl FnOnce(&mut Writer)) {
-        write_frame(self.buffer(), channel, performative, fields, |_| {});
+    pub fn frame<'a>(&mut self, channel: u16, performative: &impl Composite<'a>) {
+        frame::write(self.buffer(), channel, performative);
     }
 
     pub fn is_full(&self) -> bool {
@@ -288,21 +289,25 @@ impl Server {
             Performative::Begin(begin) => self.on_begin(id, channel, begin)?,
             Performative::Attach(attach) => self.on_attach(id, channel, attach)?,
             Performative::Flow(flow) => self.on_flow(id, channel, flow)?,
-            Performative::Transfer(transfer) => self.on_transfer(id, channel, transfer)?,
+            Performative::Transfer(transfer) => {
+                self.on_transfer(id, channel, transfer, frame.payload)?
+            }
             Performative::Disposition(disposition) => {
                 self.on_disposition(id, channel, disposition)?;
             }
-            Performative::Detach { handle, closed } => {
-                self.on_detach(id, channel, handle, closed)?;
+            Performative::Detach(detach) => {
+                self.on_detach(id, channel, detach.handle, detach.closed)?;
             }
-            Performative::End => {
+            Performative::End(_) => {
                 let ours = self.session(id, channel)?.channel;
                 self.remove_session(id, channel);
-                let outbox = &mut self.connection(id)?.outbox;
-                outbox.frame(ours, code::END, |end| _ = end.null());
+                self.connection(id)?.outbox.frame(ours, &End::default());
             }
-            Performative::Close => self.close(id, None),
-            Performative::Open(_) | Performative::SaslInit { .. } => {
+            Performative::Close(_) => self.close(id, None),
+            Performative::Open(_)
+            | Performative::SaslInit(_)
+            | Performative::SaslMechanisms(_)
+            | Performative::SaslOutcome(_) => {
                 return Err(illegal("The connection is already open."));
             }
         }
@@ -328,10 +333,14 @@ impl Server {
             window: begin.incoming_window,
             unsettled: Unsettled::default(),
         };
-        connection.outbox.frame(session.channel, code::BEGIN, |fields| {
-            fields.ushort(channel).uint(0).uint(WINDOW).uint(WINDOW);
-            fields.uint(begin.handle_max.min(HANDLE_MAX)).nulls(3);
-        });
+        let answer = Begin {
+            remote_channel: Some(channel),
+            incoming_window: WINDOW,
+            outgoing_window: WINDOW,
+            handle_max: Some(begin.handle_max.map_or(HANDLE_MAX, |max| max.min(HANDLE_MAX))),
+            ..Begin::default()
+        };
+        connection.outbox.frame(session.channel, &answer);
         connection.sessions.insert(channel, session);
         Ok(())
     }
@@ -369,6 +378,14 @@ impl Server {
     pub(super) fn log(&mut self, kind: EventKind, entity: Option<Arc<str>>) {
         let log = &mut self.namespace.effects.log;
         log.record(kind, |event| event.entity = entity);
+    }
+}
+
+/// Refuses a part of a frame that the broker would pass on, if others could not read it.
+pub(super) fn check_encoding(item: Item<'_>) -> Result<(), Refusal> {
+    match item.is_well_formed() {
+        true => Ok(()),
+        false => Err(Condition::DecodeError.because("A value in the frame is badly encoded.")),
     }
 }
 

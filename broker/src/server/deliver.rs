@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use servicebus_amqp_proto::frame::Flow;
+
 use super::faults::{Reply, Verdict};
 use super::link::{Drain, Node, Stage, send_flow};
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::frame::Flow;
 use crate::condition::Refusal;
 use crate::entities::EntityId;
 use crate::entities::content::View;

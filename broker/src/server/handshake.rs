@@ -1,9 +1,13 @@
 //! From the first byte to an open connection: protocol headers, SASL and `open`.
 
+use servicebus_amqp_proto::codec::{Item, encoded};
+use servicebus_amqp_proto::frame::{
+    AMQP_HEADER, BadFrame, Close, Frame, MAX_FRAME_SIZE, MIN_FRAME_SIZE, Open, Performative,
+    SASL_HEADER, SaslMechanisms, SaslOutcome,
+};
+
 use super::connection::{CHANNEL_MAX, Connection, illegal};
 use super::{ConnectionId, Server, Settings};
-use crate::amqp::field::code;
-use crate::amqp::frame::{AMQP_HEADER, MAX_FRAME_SIZE, Performative, SASL_HEADER, take_frame};
 use crate::clock::{Millis, millis};
 use crate::condition::{Condition, Refusal};
 
@@ -12,7 +16,6 @@ const HTTP_METHODS: [&[u8]; 5] = [b"GET ", b"PUT ", b"POST ", b"HEAD ", b"DELETE
 const HTTP_REFUSAL: &[u8] = b"HTTP/1.1 501 Not Implemented\r\n\
     Content-Type: text/plain\r\nConnection: close\r\n\r\n\
     The embedded broker speaks only AMQP on this port, and has no administration API.\n";
-const MIN_FRAME_SIZE: usize = 512;
 const MIN_HEARTBEAT_INTERVAL: Millis = 10;
 
 /// What a connection waits for.
@@ -29,6 +32,14 @@ pub(super) enum Phase {
     Closed,
 }
 
+fn malformed(fault: BadFrame) -> Refusal {
+    let condition = match fault {
+        BadFrame::Size(_) => Condition::FramingError,
+        _ => Condition::DecodeError,
+    };
+    condition.because(format!("The input is malformed: {fault}."))
+}
+
 impl Server {
     /// Acts on the next header or frame, and tells whether there was a whole one.
     pub(super) fn step(&mut self, id: ConnectionId, input: &mut &[u8]) -> Result<bool, Refusal> {
@@ -38,22 +49,22 @@ impl Server {
             let header = input.split_off(..AMQP_HEADER.len());
             return header.map_or(Ok(false), |header| connection.on_header(header).map(|()| true));
         }
-        let Some(frame) = take_frame(input)? else {
+        let Some(frame) = Frame::take(input).map_err(malformed)? else {
             return Ok(false);
         };
         match (phase, &frame.performative) {
             (Phase::Frames, _) => self.on_frame(id, frame)?,
-            (Phase::SaslInit, Performative::SaslInit { mechanism, response }) => {
-                self.on_sasl_init(id, mechanism, response)?;
+            (Phase::SaslInit, Performative::SaslInit(init)) => {
+                self.on_sasl_init(id, init.mechanism.0, init.initial_response.unwrap_or_default())?;
             }
             (Phase::Open, Performative::Open(open)) => {
                 let settings = self.settings.clone();
                 let connection = self.connection(id)?;
-                connection.outbox.max_frame_size =
-                    (open.max_frame_size as usize).clamp(MIN_FRAME_SIZE, MAX_FRAME_SIZE);
-                connection.activity.heartbeat_interval = (open.idle_timeout > 0)
-                    .then(|| MIN_HEARTBEAT_INTERVAL.max(Millis::from(open.idle_timeout) / 2));
-                connection.send_open(open.channel_max, &settings);
+                let frame_size = open.max_frame_size.unwrap_or(u32::MAX) as usize;
+                connection.outbox.max_frame_size = frame_size.clamp(MIN_FRAME_SIZE, MAX_FRAME_SIZE);
+                connection.activity.heartbeat_interval = (open.idle_time_out.filter(|&ms| ms > 0))
+                    .map(|timeout| MIN_HEARTBEAT_INTERVAL.max(Millis::from(timeout) / 2));
+                connection.send_open(open.channel_max.unwrap_or(u16::MAX), &settings);
                 self.watch_connection(id);
             }
             (Phase::Open, Performative::Heartbeat) => {}
@@ -78,9 +89,7 @@ impl Server {
             ("PLAIN", None) => false,
             _ => MECHANISMS.contains(&mechanism),
         };
-        connection.outbox.frame(0, code::SASL_OUTCOME, |outcome| {
-            outcome.ubyte(u8::from(!is_ok)).null();
-        });
+        connection.outbox.frame(0, &SaslOutcome { code: u8::from(!is_ok), additional_data: None });
         connection.phase = Phase::AmqpHeader;
         match is_ok {
             true => Ok(()),
@@ -107,21 +116,21 @@ impl Connection {
         if header != ours {
             return Err(Condition::FramingError.because("The client does not speak AMQP 1.0."));
         }
-        self.outbox.frame(0, code::SASL_MECHANISMS, |offer| {
-            offer.symbols(&MECHANISMS);
-        });
+        let offer = encoded(|writer| _ = writer.symbols(&MECHANISMS));
+        self.outbox.frame(0, &SaslMechanisms { sasl_server_mechanisms: Item::first(&offer) });
         self.phase = Phase::SaslInit;
         Ok(())
     }
 
     fn send_open(&mut self, channel_max: u16, settings: &Settings) {
-        let max_frame_size = self.outbox.max_frame_size as u32;
-        let idle_timeout = millis(settings.heartbeat_timeout).min(i32::MAX.into()) as u32;
-        self.outbox.frame(0, code::OPEN, |open| {
-            open.string("servicebus-broker").null().uint(max_frame_size);
-            open.ushort(channel_max.min(CHANNEL_MAX)).uint(idle_timeout);
-            open.nulls(5);
-        });
+        let open = Open {
+            container_id: Some("servicebus-broker"),
+            max_frame_size: Some(self.outbox.max_frame_size as u32),
+            channel_max: Some(channel_max.min(CHANNEL_MAX)),
+            idle_time_out: Some(millis(settings.heartbeat_timeout).min(i32::MAX.into()) as u32),
+            ..Open::default()
+        };
+        self.outbox.frame(0, &open);
         self.phase = Phase::Frames;
     }
 
@@ -131,7 +140,7 @@ impl Connection {
             self.send_open(0, settings);
         }
         if self.phase == Phase::Frames {
-            self.outbox.frame(0, code::CLOSE, |close| _ = close.error(refusal));
+            self.outbox.frame(0, &Close { error: refusal.map(Refusal::on_wire) });
         }
     }
 }

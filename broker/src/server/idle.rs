@@ -2,9 +2,10 @@
 //!
 //! Activity only notes the time. Each timer looks again when it fires, and sets itself anew.
 
+use servicebus_amqp_proto::frame::HEARTBEAT;
+
 use super::handshake::Phase;
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::frame::HEARTBEAT;
 use crate::clock::{Millis, millis};
 use crate::condition::Condition;
 

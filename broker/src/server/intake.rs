@@ -1,15 +1,15 @@
 //! Transfers from clients: putting frames together, and taking in messages and batches.
 
 use bytes::Bytes;
+use servicebus_amqp_proto::frame::Transfer;
 
 use super::connection::illegal;
 use super::link::Node;
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::frame::Transfer;
-use crate::amqp::sections::Sections;
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::Content;
+use crate::entities::sections::Sections;
 use crate::entities::store::Outcome;
 use crate::fault::Operation;
 
@@ -49,6 +49,7 @@ impl Server {
         connection: ConnectionId,
         channel: u16,
         transfer: Transfer,
+        payload: &[u8],
     ) -> Result<(), Refusal> {
         let session = self.session(connection, channel)?;
         session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
@@ -66,7 +67,7 @@ impl Server {
             None => Arrival {
                 delivery_id: (transfer.delivery_id)
                     .ok_or_else(|| illegal("A delivery's first transfer has no id."))?,
-                format: transfer.message_format,
+                format: transfer.message_format.unwrap_or(0),
                 settled: false,
                 bytes: Vec::new(),
                 size: 0,
@@ -78,10 +79,10 @@ impl Server {
             Node::Management | Node::Cbs => max_message_size + REQUEST_OVERHEAD,
         };
         *port.held_bytes -= arrival.held_bytes();
-        arrival.settled |= transfer.settled;
-        arrival.size = arrival.size.saturating_add(transfer.payload.len());
+        arrival.settled |= transfer.settled == Some(true);
+        arrival.size = arrival.size.saturating_add(payload.len());
         match arrival.size <= limit {
-            true => arrival.bytes.extend_from_slice(transfer.payload),
+            true => arrival.bytes.extend_from_slice(payload),
             false => arrival.bytes = Vec::new(),
         }
         if transfer.more && !transfer.aborted {

@@ -4,14 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
+use servicebus_amqp_proto::codec::Item;
+use servicebus_amqp_proto::frame::{self, Composite, Detach, Disposition, Flow, Role, Transfer};
 
 use super::connection::{Outbox, Session, WINDOW};
 use super::faults::Reply;
 use super::intake::Arrival;
 use super::{ConnectionId, LinkId, Server, TimerKey};
-use crate::amqp::field::code;
-use crate::amqp::frame::write_frame;
-use crate::amqp::writer::Writer;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
@@ -37,7 +36,7 @@ pub(super) struct Link {
     pub peer_receives: bool,
     pub mode: ReceiveMode,
     pub stage: Stage,
-    /// The fields of the peer's attach, until it is answered.
+    /// The peer's attach, encoded, until it is answered.
     pub request: Vec<u8>,
     pub entity: Option<EntityId>,
     pub session_id: Option<Arc<str>>,
@@ -126,8 +125,13 @@ pub(super) struct Port<'a> {
 }
 
 impl Port<'_> {
-    pub fn frame(&mut self, performative: u8, fields: impl FnOnce(&mut Writer)) {
-        self.outbox.frame(self.session.channel, performative, fields);
+    pub fn frame<'a>(&mut self, performative: &impl Composite<'a>) {
+        self.outbox.frame(self.session.channel, performative);
+    }
+
+    /// The broker's role on the link.
+    pub fn role(&self) -> Role {
+        if self.link.peer_receives { Role::Sender } else { Role::Receiver }
     }
 
     pub fn send_flow(&mut self, drain: bool) {
@@ -137,14 +141,14 @@ impl Port<'_> {
     }
 
     /// Settles one of the peer's deliveries, or answers its settlement of one of the broker's.
-    pub fn send_disposition(&mut self, ids: [u32; 2], outcome: impl FnOnce(&mut Writer)) {
-        let as_receiver = !self.link.peer_receives;
-        self.frame(code::DISPOSITION, |fields| {
-            fields.boolean(as_receiver).uint(ids[0]);
-            fields.optional(Some(ids[1]).filter(|&last| last != ids[0]), Writer::uint);
-            fields.boolean(true);
-            outcome(fields);
-            fields.null();
+    pub fn send_disposition(&mut self, [first, last]: [u32; 2], state: &[u8]) {
+        self.frame(&Disposition {
+            role: self.role(),
+            first,
+            last: (last != first).then_some(last),
+            settled: true,
+            state: Item::first(state),
+            batchable: false,
         });
     }
 
@@ -216,25 +220,22 @@ impl Port<'_> {
         more: bool,
         payload: impl FnOnce(&mut Vec<u8>),
     ) -> usize {
-        let handle = self.link.handle;
-        let fields = |fields: &mut Writer| {
-            fields.optional(handle, Writer::uint).uint(envelope.delivery_id);
-            fields.binary(&envelope.tag).uint(0).boolean(envelope.settled);
-            fields.boolean(more).nulls(5);
+        let transfer = Transfer {
+            handle: self.link.handle.unwrap_or_default(),
+            delivery_id: Some(envelope.delivery_id),
+            delivery_tag: Some(&envelope.tag),
+            message_format: Some(0),
+            settled: Some(envelope.settled),
+            more,
+            ..Transfer::default()
         };
-        let (bytes, channel) = (self.outbox.buffer(), self.session.channel);
-        write_frame(bytes, channel, code::TRANSFER, fields, payload)
+        frame::write_with(self.outbox.buffer(), self.session.channel, &transfer, payload)
     }
 
     /// Sends a detach, after an attach without termini if the peer's was never answered.
     fn send_detach(&mut self, closed: bool, refusal: Option<&Refusal>) {
-        if self.link.handle.is_none() {
-            self.send_refusing_attach();
-        }
-        let handle = self.link.handle;
-        self.frame(code::DETACH, |detach| {
-            detach.optional(handle, Writer::uint).boolean(closed).error(refusal);
-        });
+        let handle = self.link.handle.unwrap_or_else(|| self.send_refusing_attach());
+        self.frame(&Detach { handle, closed, error: refusal.map(Refusal::on_wire) });
     }
 }
 
@@ -245,15 +246,20 @@ pub(super) fn send_flow(
     link: Option<[u32; 3]>,
     drain: bool,
 ) {
-    outbox.frame(session.channel, code::FLOW, |flow| {
-        flow.uint(session.next_incoming_id).uint(WINDOW);
-        flow.uint(session.next_outgoing_id).uint(WINDOW);
-        match link {
-            Some([handle, count, credit]) => flow.uint(handle).uint(count).uint(credit).uint(0),
-            None => flow.nulls(4),
-        };
-        flow.boolean(drain).boolean(false).null();
-    });
+    let [handle, delivery_count, link_credit] = link.map_or([None; 3], |state| state.map(Some));
+    let flow = Flow {
+        next_incoming_id: Some(session.next_incoming_id),
+        incoming_window: WINDOW,
+        next_outgoing_id: session.next_outgoing_id,
+        outgoing_window: WINDOW,
+        handle,
+        delivery_count,
+        link_credit,
+        available: handle.and(Some(0)),
+        drain,
+        ..Flow::default()
+    };
+    outbox.frame(session.channel, &flow);
 }
 
 impl Server {

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use servicebus_amqp_proto::codec::{Item, Writer};
+use servicebus_message::clock::PROBE;
 use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
 
 use super::Server;
@@ -11,8 +13,6 @@ use super::auth::Rights;
 use super::link::Link;
 use super::requests::{Request, Response};
 use super::throttle::ADMINISTRATION_COST;
-use crate::amqp::field::Field;
-use crate::amqp::writer::Writer;
 use crate::clock::{Millis, shown};
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
@@ -29,30 +29,38 @@ type Answer = Result<Response, Refusal>;
 
 /// Reads a member of a request's map, or says what is wrong with it.
 pub(super) fn member<'a, T>(
-    map: Field<'a>,
+    map: Item<'a>,
     key: &str,
     kind: &str,
-    read: impl FnOnce(Field<'a>) -> Option<T>,
+    read: impl FnOnce(&Item<'a>) -> Option<T>,
 ) -> Result<T, Refusal> {
-    read(map.get(key)).ok_or_else(|| {
+    read(&map.at(key)).ok_or_else(|| {
         Condition::ArgumentError.because(format!("The request needs '{key}' as {kind}."))
     })
 }
 
-pub(super) fn count(map: Field<'_>, key: &str) -> Result<usize, Refusal> {
-    member(map, key, "an int that is not negative", Field::integer)
+pub(super) fn count(map: Item<'_>, key: &str) -> Result<usize, Refusal> {
+    member(map, key, "an int that is not negative", Item::integer)
 }
 
 /// Lists are refused: Azure tells them from arrays.
-fn tokens(map: Field<'_>) -> Result<Vec<Token>, Refusal> {
+fn tokens(map: Item<'_>) -> Result<Vec<Token>, Refusal> {
     member(map, "lock-tokens", "an array of uuid", |array| {
-        array.array()?.map(|token| token.uuid().map(Token::from_uuid)).collect()
+        let tokens = array.is_array().then(|| array.elements())?;
+        tokens.map(|token| token.as_uuid().map(Token::from_uuid)).collect()
     })
 }
 
-fn sequence_numbers(map: Field<'_>) -> Result<Vec<i64>, Refusal> {
+/// This project's client renews a lock that nobody has, to read the time in the refusal. A test
+/// that counts renewals or makes them fail does not mean that one.
+fn only_reads_the_clock(map: Item<'_>) -> bool {
+    tokens(map).is_ok_and(|tokens| tokens == [Token::from_uuid(PROBE)])
+        || map.at("session-id").as_str().is_some_and(|id| id.parse() == Ok(PROBE))
+}
+
+fn sequence_numbers(map: Item<'_>) -> Result<Vec<i64>, Refusal> {
     member(map, "sequence-numbers", "an array of long", |array| {
-        array.array()?.map(Field::integer).collect()
+        array.is_array().then(|| array.elements())?.map(|number| number.integer()).collect()
     })
 }
 
@@ -65,6 +73,9 @@ impl Server {
         }
         let usage = &mut self.usage;
         let (operation, count) = match request.operation().strip_prefix("com.microsoft:") {
+            Some("renew-lock" | "renew-session-lock") if only_reads_the_clock(request.body()) => {
+                (Operation::Request, &mut usage.other_requests)
+            }
             Some("renew-lock") => (Operation::Renew, &mut usage.lock_renewals),
             Some("renew-session-lock") => (Operation::Renew, &mut usage.session_renewals),
             Some("update-disposition") => (Operation::Settle, &mut usage.settlements_by_token),
@@ -133,14 +144,14 @@ impl Server {
     }
 
     fn associated_link(&mut self, request: &Request) -> Option<&mut Link> {
-        let name = request.property("associated-link-name").text()?;
+        let name = request.property("associated-link-name").as_str()?;
         let connection = self.connections.get(&request.connection)?;
         self.links.get_mut(connection.links_by_name.get(name)?)
     }
 
     /// Go names the session only through the associated link.
     fn named_session(&mut self, request: &Request) -> Option<Arc<str>> {
-        let named = request.body().get("session-id").text().map(Arc::from);
+        let named = request.body().at("session-id").as_str().map(Arc::from);
         named.or_else(|| self.associated_link(request)?.session_id.clone())
     }
 
@@ -155,7 +166,7 @@ impl Server {
         if !store.options.requires_session {
             return Ok(None);
         }
-        let name = request.property("associated-link-name").text();
+        let name = request.property("associated-link-name").as_str();
         let holder = id.as_ref().and_then(|id| self.links.get(&store.session_holder(id)?));
         let is_requester = |link: &Link| {
             link.connection == request.connection && name.is_none_or(|name| name == &*link.name)
@@ -176,7 +187,7 @@ impl Server {
         })
     }
 
-    fn renew_locks(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+    fn renew_locks(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
         let (tokens, skew) = (tokens(body)?, self.skew);
         let expirations: Vec<Millis> = self.namespace.update(entity, |store, effects| {
             let renew = |&token| store.renew(token, effects).map(|until| shown(until, skew));
@@ -189,19 +200,19 @@ impl Server {
         let body = request.body();
         let statuses = "completed, abandoned, defered or suspended";
         let outcome =
-            member(body, "disposition-status", statuses, |status| match status.text()? {
+            member(body, "disposition-status", statuses, |status| match status.as_str()? {
                 "completed" => Some(Outcome::Complete),
                 "abandoned" => Some(Outcome::Abandon),
                 "defered" => Some(Outcome::Defer),
                 "suspended" => Some(Outcome::DeadLetter),
                 _ => None,
             })?;
-        let mut changes = PropertyChange::from_map(body.get("properties-to-modify"));
+        let mut changes = PropertyChange::from_map(body.at("properties-to-modify"));
         for (key, name) in [
             ("deadletter-reason", DEAD_LETTER_REASON),
             ("deadletter-description", DEAD_LETTER_DESCRIPTION),
         ] {
-            if let Some(text) = body.get(key).text().filter(|_| outcome == Outcome::DeadLetter) {
+            if let Some(text) = body.at(key).as_str().filter(|_| outcome == Outcome::DeadLetter) {
                 changes.insert(0, PropertyChange::text(name, text));
             }
         }
@@ -218,9 +229,9 @@ impl Server {
 
     fn peek(&mut self, entity: EntityId, request: &Request) -> Answer {
         let body = request.body();
-        let from = member(body, "from-sequence-number", "a long", Field::integer)?;
+        let from = member(body, "from-sequence-number", "a long", Item::integer)?;
         let limit = count(body, "message-count")?.min(MAX_PEEK_COUNT);
-        let with_body = !body.get("omit-message-body").is_true();
+        let with_body = !body.at("omit-message-body").is_true();
         let session = self.named_session(request);
         let mut size = 0;
         let fits = |message: &&Stored| {
@@ -285,16 +296,16 @@ impl Server {
         })
     }
 
-    fn schedule(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+    fn schedule(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
         let messages = member(body, "messages", "a list of maps with a message each", |list| {
-            let bytes = |entry: Field| entry.get("message").binary().map(Bytes::copy_from_slice);
-            list.list().or(list.array())?.map(bytes).collect()
+            let bytes = |entry: Item| entry.at("message").as_binary().map(Bytes::copy_from_slice);
+            (list.is_list() || list.is_array()).then(|| list.elements())?.map(bytes).collect()
         })?;
         let numbers = self.publish(entity, messages)?;
         Ok(Response::with(|map| _ = map.string("sequence-numbers").longs(&numbers)))
     }
 
-    fn cancel_scheduled(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
+    fn cancel_scheduled(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
         let numbers = sequence_numbers(body)?;
         let is_scheduled = |message: &Stored| matches!(message.state, State::Scheduled(_));
         self.namespace.update(entity, |store, _| {
@@ -311,7 +322,7 @@ impl Server {
     fn delete_batch(&mut self, entity: EntityId, request: &Request) -> Answer {
         let body = request.body();
         let limit = count(body, "message-count")?.min(MAX_DELETE_COUNT);
-        let before = member(body, "enqueued-time-utc", "a timestamp", Field::timestamp)?;
+        let before = member(body, "enqueued-time-utc", "a timestamp", Item::as_timestamp)?;
         let before = before.saturating_sub(self.skew);
         let session = self.held_session(entity, request)?;
         self.namespace.update(entity, |store, _| {
@@ -348,7 +359,7 @@ impl Server {
 
     fn set_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
         let state = member(request.body(), "session-state", "binary or null", |state| {
-            state.binary().map(Some).or(state.is_null().then_some(None))
+            state.as_binary().map(Some).or(state.is_null().then_some(None))
         })?;
         let limit = self.settings.max_message_size;
         if let Some(size) = state.map(<[u8]>::len).filter(|&size| size > limit) {
@@ -362,8 +373,8 @@ impl Server {
         Ok(Response::done())
     }
 
-    fn list_sessions(&mut self, entity: EntityId, body: Field<'_>) -> Answer {
-        let since = member(body, "last-updated-time", "a timestamp", Field::timestamp)?;
+    fn list_sessions(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
+        let since = member(body, "last-updated-time", "a timestamp", Item::as_timestamp)?;
         let (skip, top) = (count(body, "skip")?, count(body, "top")?);
         let sessions = self.namespace.get(entity)?.store.sessions_since(since, self.skew);
         let ids: Vec<&str> = sessions.skip(skip).take(top).collect();

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use servicebus_amqp_proto::codec::{Item, Writer, encoded};
+use servicebus_amqp_proto::frame::code;
 
 use super::link::{Node, Stage};
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::field::{Field, code};
-use crate::amqp::sections::Sections;
-use crate::amqp::writer::{Writer, encoded};
 use crate::clock::shown;
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::{random_uuid, slot};
+use crate::entities::sections::Sections;
 use crate::entities::store::{ReceiveMode, Token};
 
 /// A request, with the link that it came on.
@@ -29,16 +29,16 @@ pub(super) struct Request {
 }
 
 impl Request {
-    pub fn property(&self, name: &str) -> Field<'_> {
-        Field::first(&self.properties).get(name)
+    pub fn property(&self, name: &str) -> Item<'_> {
+        Item::first(&self.properties).at(name)
     }
 
-    pub fn body(&self) -> Field<'_> {
-        Field::first(&self.body)
+    pub fn body(&self) -> Item<'_> {
+        Item::first(&self.body)
     }
 
     pub fn operation(&self) -> &str {
-        self.property("operation").text().unwrap_or_default()
+        self.property("operation").as_str().unwrap_or_default()
     }
 }
 
@@ -51,7 +51,7 @@ pub(super) struct Response {
 
 impl Response {
     fn bare(status: i32, description: &'static str) -> Self {
-        let body = Field::NULL.raw.to_vec();
+        let body = Item::NULL.raw().to_vec();
         Self { status, description, body }
     }
 
@@ -84,17 +84,17 @@ impl Server {
             (Err(refusal), _) => return self.detach(id, refusal),
             (_, None) => return,
         };
-        let properties: [Field; slot::COUNT] = sections.properties.fields();
+        let properties: [Item; slot::COUNT] = sections.properties.fields();
         let request = Request {
             connection: link.connection,
             entity: link.entity,
             path: link.path.clone(),
             channel: link.channel,
             node: link.node,
-            message_id: properties[slot::MESSAGE_ID].raw.to_vec(),
-            reply_to: properties[slot::REPLY_TO].text().map(str::to_owned),
-            properties: sections.application_properties.raw.to_vec(),
-            body: sections.value().raw.to_vec(),
+            message_id: properties[slot::MESSAGE_ID].raw().to_vec(),
+            reply_to: properties[slot::REPLY_TO].as_str().map(str::to_owned),
+            properties: sections.application_properties.raw().to_vec(),
+            body: sections.value().raw().to_vec(),
         };
         match request.node {
             Node::Cbs => self.on_cbs_request(request),
@@ -127,7 +127,7 @@ impl Server {
                     map.string(condition_key).symbol(condition.as_str());
                 }
             });
-            let body = result.as_ref().map_or(Field::NULL.raw, |response| &response.body);
+            let body = result.as_ref().map_or(Item::NULL.raw(), |response| &response.body);
             writer.descriptor(code::VALUE).raw(body);
         });
         if let Some(port) = self.open_port(id) {

@@ -1,12 +1,11 @@
 //! The `$management` operations on a subscription's rules.
 
+use servicebus_amqp_proto::codec::{Item, Writer};
 use servicebus_message::codec;
 
 use super::Server;
 use super::management::{count, member};
 use super::requests::Response;
-use crate::amqp::field::Field;
-use crate::amqp::writer::Writer;
 use crate::clock::{Millis, shown};
 use crate::condition::{Condition, Refusal};
 use crate::description::{Binding, CORRELATED, CorrelationFilter, Filter, Rule};
@@ -34,11 +33,11 @@ impl Server {
     pub(super) fn add_rule(
         &mut self,
         entity: EntityId,
-        body: Field<'_>,
+        body: Item<'_>,
     ) -> Result<Response, Refusal> {
-        let name = member(body, "rule-name", "a string", Field::text)?;
+        let name = member(body, "rule-name", "a string", Item::as_str)?;
         let kind = "a map with a sql-filter or a correlation-filter";
-        let rule = member(body, "rule-description", kind, |map| read_rule(name, map))?;
+        let rule = member(body, "rule-description", kind, |map| read_rule(name, *map))?;
         let now = self.now();
         self.rules(entity)?.add(rule, now)?;
         Ok(Response::done())
@@ -47,9 +46,9 @@ impl Server {
     pub(super) fn remove_rule(
         &mut self,
         entity: EntityId,
-        body: Field<'_>,
+        body: Item<'_>,
     ) -> Result<Response, Refusal> {
-        let name = member(body, "rule-name", "a string", Field::text)?;
+        let name = member(body, "rule-name", "a string", Item::as_str)?;
         self.rules(entity)?.remove(name)?;
         Ok(Response::done())
     }
@@ -57,7 +56,7 @@ impl Server {
     pub(super) fn enumerate_rules(
         &mut self,
         entity: EntityId,
-        body: Field<'_>,
+        body: Item<'_>,
     ) -> Result<Response, Refusal> {
         let (skip, top, skew) = (count(body, "skip")?, count(body, "top")?, self.skew);
         let rules = self.rules(entity)?.all().iter().skip(skip).take(top);
@@ -71,9 +70,9 @@ impl Server {
     }
 }
 
-fn read_rule(name: &str, description: Field<'_>) -> Option<Rule> {
-    let expression = |key| description.get(key).get("expression").text();
-    let rule = match description.get("correlation-filter").present() {
+fn read_rule(name: &str, description: Item<'_>) -> Option<Rule> {
+    let expression = |key| description.at(key).at("expression").as_str();
+    let rule = match description.at("correlation-filter").present() {
         Some(map) => Rule::correlation(name, read_correlation_filter(map)),
         None => Rule::sql(name, expression("sql-filter")?),
     };
@@ -83,13 +82,13 @@ fn read_rule(name: &str, description: Field<'_>) -> Option<Rule> {
     })
 }
 
-fn read_correlation_filter(map: Field<'_>) -> CorrelationFilter {
-    let read = |(name, mut value): (Field, Field)| {
-        Some(Binding::new(name.text()?, codec::decode(&mut value.raw).ok()?))
+fn read_correlation_filter(map: Item<'_>) -> CorrelationFilter {
+    let read = |(name, value): (Item, Item)| {
+        Some(Binding::new(name.as_str()?, codec::decode(&mut value.raw()).ok()?))
     };
     let mut filter = CorrelationFilter::new();
-    filter.system = CORRELATED.map(|property| map.get(property.key).text().map(str::to_owned));
-    filter.properties = map.get("properties").entries().filter_map(read).collect();
+    filter.system = CORRELATED.map(|property| map.at(property.key).as_str().map(str::to_owned));
+    filter.properties = map.at("properties").entries().filter_map(read).collect();
     filter
 }
 

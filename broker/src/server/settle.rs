@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use servicebus_amqp_proto::codec::{Item, encoded};
+use servicebus_amqp_proto::frame::{Composite, Disposition, Modified, Rejected, Role, code};
+
+use super::connection::check_encoding;
 use super::{ConnectionId, LinkId, Server};
-use crate::amqp::field::{Field, code};
-use crate::amqp::frame::Disposition;
-use crate::amqp::writer::Writer;
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::PropertyChange;
@@ -69,20 +70,20 @@ impl Unsettled {
 }
 
 /// What a delivery state asks for. None if it is not an outcome.
-fn read_settlement(state: Field<'_>) -> Option<Result<Settlement, Refusal>> {
+fn read_settlement(state: Item<'_>) -> Option<Result<Settlement, Refusal>> {
     let (kind, fields) = state.composite()?;
     let (outcome, changes) = match kind {
         code::RECEIVED => return None,
-        code::ACCEPTED => (Outcome::Complete, Field::NULL),
-        code::RELEASED => (Outcome::Release, Field::NULL),
-        code::MODIFIED => match fields.fields() {
-            [_, undeliverable, changes] if undeliverable.is_true() => (Outcome::Defer, changes),
-            [_, _, changes] => (Outcome::Abandon, changes),
-        },
+        code::ACCEPTED => (Outcome::Complete, Item::NULL),
+        code::RELEASED => (Outcome::Release, Item::NULL),
+        code::MODIFIED => {
+            let modified = Modified::from_list(fields)?;
+            let defers = modified.undeliverable_here == Some(true);
+            (if defers { Outcome::Defer } else { Outcome::Abandon }, modified.message_annotations)
+        }
         code::REJECTED => {
-            let [error] = fields.fields();
-            let [_, _, info] = error.composite().map_or(Field::NULL, |error| error.1).fields();
-            (Outcome::DeadLetter, info)
+            let error = Rejected::from_list(fields)?.error;
+            (Outcome::DeadLetter, error.unwrap_or_default().info)
         }
         _ => {
             let text = "The embedded broker does not support transactions.";
@@ -94,19 +95,20 @@ fn read_settlement(state: Field<'_>) -> Option<Result<Settlement, Refusal>> {
 }
 
 /// Success is the kind of outcome that was asked for; failure is `rejected` with an error.
-fn write_outcome(writer: &mut Writer, result: &Result<Outcome, Refusal>) {
+fn encode_outcome(result: &Result<Outcome, Refusal>) -> Vec<u8> {
+    let bare = |code: u8| encoded(|writer| _ = writer.descriptor(code).raw(&[0x45]));
     match result {
-        Ok(Outcome::Complete) => writer.descriptor(code::ACCEPTED).raw(&[0x45]),
-        Ok(Outcome::Release) => writer.descriptor(code::RELEASED).raw(&[0x45]),
+        Ok(Outcome::Complete) => bare(code::ACCEPTED),
+        Ok(Outcome::Release) => bare(code::RELEASED),
         Ok(outcome @ (Outcome::Abandon | Outcome::Defer)) => {
-            writer.descriptor(code::MODIFIED).list(|fields| {
-                fields.boolean(false).boolean(*outcome == Outcome::Defer).null();
-            })
+            let undeliverable_here = Some(*outcome == Outcome::Defer);
+            Modified { delivery_failed: Some(false), undeliverable_here, ..Modified::default() }
+                .to_bytes()
         }
-        Ok(Outcome::DeadLetter) | Err(_) => writer.descriptor(code::REJECTED).list(|fields| {
-            fields.error(result.as_ref().err());
-        }),
-    };
+        Ok(Outcome::DeadLetter) | Err(_) => {
+            Rejected { error: result.as_ref().err().map(Refusal::on_wire) }.to_bytes()
+        }
+    }
 }
 
 impl Server {
@@ -116,10 +118,12 @@ impl Server {
         channel: u16,
         disposition: Disposition,
     ) -> Result<(), Refusal> {
-        let Disposition { first, last, settled, .. } = disposition;
+        let Disposition { first, settled, .. } = disposition;
+        let last = disposition.last.unwrap_or(first);
+        check_encoding(disposition.state)?;
         let unsettled = &mut self.session(connection, channel)?.unsettled;
         let settlement = read_settlement(disposition.state);
-        if !disposition.from_receiver || (settlement.is_none() && !settled) {
+        if disposition.role == Role::Sender || (settlement.is_none() && !settled) {
             return Ok(());
         }
         let deliveries = unsettled.take(first, last);
@@ -177,7 +181,7 @@ impl Server {
         result: Result<Outcome, Refusal>,
     ) {
         if let Some(mut port) = self.open_port(link) {
-            port.send_disposition(ids, |writer| write_outcome(writer, &result));
+            port.send_disposition(ids, &encode_outcome(&result));
         }
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::SignedDuration;
+use servicebus_amqp_proto::codec::encoded;
 
 use super::like::like;
 use super::{Expression, Operator, Property, Scalar, Statement};
-use crate::amqp::writer::encoded;
 use crate::clock::millis;
 use crate::entities::content::random_uuid;
 use crate::entities::content::{PropertyChange, slot};
@@ -82,7 +82,7 @@ impl Property {
         Some(match self {
             Self::User(name) => Scalar::read(content.application_property(name)?.1),
             Self::Slot(slot) => Scalar::read(content.property(*slot).present()?),
-            Self::Annotation(key) => Scalar::read(content.annotations().entry(key)?),
+            Self::Annotation(key) => Scalar::read(content.annotations().get(key)?),
             Self::SequenceNumber => Scalar::Integer(message.sequence),
             Self::EnqueuedTime => Scalar::Time(message.enqueued_at),
             Self::DeliveryCount => Scalar::Integer(message.deliveries.into()),

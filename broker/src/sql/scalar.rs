@@ -2,11 +2,10 @@
 
 use std::cmp::Ordering;
 
+use servicebus_amqp_proto::codec::{Item, encoded};
 use uuid::Uuid;
 
 use super::Operator;
-use crate::amqp::field::Field;
-use crate::amqp::writer::encoded;
 
 /// Joined text may be as long as a property, and no longer.
 const MAX_TEXT: usize = 32 * 1024;
@@ -26,18 +25,21 @@ pub(crate) enum Scalar {
 }
 
 impl Scalar {
-    pub fn read(field: Field<'_>) -> Self {
+    pub fn read(field: Item<'_>) -> Self {
         let Some(field) = field.present() else {
             return Self::Null;
         };
-        (field.text().map(|text| Self::Text(text.to_owned())))
-            .or(field.boolean().map(Self::Boolean))
+        if field.described().is_some() {
+            return Self::Other(field.raw().to_vec());
+        }
+        (field.as_str().map(|text| Self::Text(text.to_owned())))
+            .or(field.as_bool().map(Self::Boolean))
             .or(field.integer().map(Self::Integer))
             .or(field.integer().map(|large: u64| Self::Float(large as f64)))
-            .or(field.float().map(Self::Float))
-            .or(field.uuid().map(Self::Uuid))
-            .or(field.timestamp().map(Self::Time))
-            .unwrap_or_else(|| Self::Other(field.raw.to_vec()))
+            .or(field.as_float().map(Self::Float))
+            .or(field.as_uuid().map(Self::Uuid))
+            .or(field.as_timestamp().map(Self::Time))
+            .unwrap_or_else(|| Self::Other(field.raw().to_vec()))
     }
 
     pub fn encode(&self) -> Vec<u8> {

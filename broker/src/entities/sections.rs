@@ -2,15 +2,17 @@
 
 use std::ops::Range;
 
-use super::field::{Field, MAX_DEPTH, code};
+use servicebus_amqp_proto::codec::{Item, MAX_DEPTH};
+use servicebus_amqp_proto::frame::code;
+
 use crate::condition::{Condition, Refusal};
 
 /// The value of each section before the body, or null, and the rest untouched.
 pub(crate) struct Sections<'a> {
-    pub header: Field<'a>,
-    pub annotations: Field<'a>,
-    pub properties: Field<'a>,
-    pub application_properties: Field<'a>,
+    pub header: Item<'a>,
+    pub annotations: Item<'a>,
+    pub properties: Item<'a>,
+    pub application_properties: Item<'a>,
     /// The body's sections and the footer.
     pub body: &'a [u8],
 }
@@ -20,13 +22,13 @@ fn malformed(what: &str) -> Refusal {
 }
 
 /// Takes a section's code and its value off `bytes`.
-fn take_section<'a>(bytes: &mut &'a [u8]) -> Result<(u8, Field<'a>), Refusal> {
-    let (code, value) = Field::take(bytes)
-        .and_then(Field::composite)
+fn take_section<'a>(bytes: &mut &'a [u8]) -> Result<(u8, Item<'a>), Refusal> {
+    let (code, value) = Item::take(bytes)
+        .and_then(|section| section.composite())
         .ok_or_else(|| malformed("a section is cut short or has no descriptor"))?;
     let has_right_type = match code {
-        code::HEADER | code::PROPERTIES | code::SEQUENCE => value.list().is_some(),
-        code::DATA => value.binary().is_some(),
+        code::HEADER | code::PROPERTIES | code::SEQUENCE => value.is_list(),
+        code::DATA => value.as_binary().is_some(),
         code::VALUE => true,
         code::DELIVERY_ANNOTATIONS..=code::FOOTER => value.is_map(),
         _ => return Err(malformed("a section is of no known kind")),
@@ -67,7 +69,7 @@ impl<'a> Sections<'a> {
             previous = code;
         }
         let [header, _, annotations, properties, application_properties] =
-            others.map(|value| value.unwrap_or(Field::NULL));
+            others.map(|value| value.unwrap_or(Item::NULL));
         Ok(Self {
             header,
             annotations,
@@ -78,18 +80,18 @@ impl<'a> Sections<'a> {
     }
 
     /// What an `amqp-value` body holds, or null.
-    pub fn value(&self) -> Field<'a> {
-        match Field::first(self.body).composite() {
+    pub fn value(&self) -> Item<'a> {
+        match Item::first(self.body).composite() {
             Some((code::VALUE, value)) => value,
-            _ => Field::NULL,
+            _ => Item::NULL,
         }
     }
 
     /// The contents of the `data` sections.
     pub fn data(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let mut rest = self.body;
-        std::iter::from_fn(move || Field::take(&mut rest)?.composite())
+        std::iter::from_fn(move || Item::take(&mut rest)?.composite())
             .filter(|&(code, _)| code == code::DATA)
-            .filter_map(|(_, value)| value.binary())
+            .filter_map(|(_, value)| value.as_binary())
     }
 }
