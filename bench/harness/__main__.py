@@ -7,7 +7,8 @@ import os
 import re
 import sys
 import time
-from collections import defaultdict
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import chart
@@ -20,11 +21,12 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def read_options() -> argparse.Namespace:
+    usual = [part for part in PARTS if part != "tuning"]
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=usual)
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument(
-        "--runs", type=int, default=5, help="how often to run each part (default: 5)"
+        "--runs", type=int, default=3, help="how often to run each part (default: 3)"
     )
     parser.add_argument(
         "--keep",
@@ -58,19 +60,22 @@ def chosen(options: argparse.Namespace) -> list[tuple[str, str]]:
     ]
 
 
-def measure(options: argparse.Namespace) -> Samples:
-    """Takes the parts in turns, so that a slow spell of the machine is spread over all of them."""
-    samples = defaultdict(list)
+def measure(options: argparse.Namespace, samples: Samples) -> Iterator[str]:
+    """Adds to the samples, and yields the name of each measurement that failed.
+
+    The parts take turns, so that a slow spell of the machine is spread over all of them.
+    """
     started = time.monotonic()
     for run in range(1, options.runs + 1):
         for part, peer in chosen(options):
-            for name, value in PARTS[part].measure(peer):
-                samples[name].append(value)
-                print(
-                    f"{time.monotonic() - started:4.0f} s  run {run}  {name}: {value:.2f}",
-                    file=sys.stderr,
-                )
-    return samples
+            try:
+                for name, value in PARTS[part].measure(peer):
+                    samples.setdefault(name, []).append(value)
+                    elapsed = time.monotonic() - started
+                    print(f"{elapsed:4.0f} s  run {run}  {name}: {value:.2f}", file=sys.stderr)
+            except (EOFError, RuntimeError, TimeoutError):
+                traceback.print_exc()
+                yield f"{part} with {peer}"
 
 
 def main() -> None:
@@ -87,7 +92,12 @@ def main() -> None:
     processes.use_builds(options.measure or built, options.baseline)
     saved = ROOT / "target/bench/samples.json"
     samples = json.loads(saved.read_text()) if options.keep and saved.exists() else {}
-    samples |= measure(options)
+    taken: Samples = {}
+    failed = []
+    # An interrupted run still reports what it has.
+    with contextlib.suppress(KeyboardInterrupt):
+        failed.extend(measure(options, taken))
+    samples |= taken
     saved.parent.mkdir(parents=True, exist_ok=True)
     saved.write_text(json.dumps(samples, indent=1))
     markdown, drawing = report.markdown(samples), chart.svg(samples)
@@ -98,6 +108,8 @@ def main() -> None:
         page.with_suffix(".svg").write_text(drawing)
         figures = re.compile(r"(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)", re.DOTALL)
         page.write_text(figures.sub(lambda _: markdown, page.read_text()))
+    if failed:
+        sys.exit(f"These failed: {', '.join(failed)}")
 
 
 main()

@@ -10,7 +10,7 @@ PANELS = {
     "cpu": "CPU µs a message, loopback (less is better)",
     "memory": "Peak memory in MB, loopback (less is better)",
 }
-WIDTH, LABELS, BARS, ROW = 720, 180, 460, 22
+WIDTH, LABELS, BARS, ROW = 720, 200, 440, 22
 
 
 def panel(title: str, values: dict[str, list[float]], top: int) -> Iterator[str]:
@@ -19,8 +19,9 @@ def panel(title: str, values: dict[str, list[float]], top: int) -> Iterator[str]
     for row, (peer, runs) in enumerate(values.items(), start=1):
         y = top + row * ROW
         low, middle, high = (pick(runs) * scale for pick in (min, median, max))
-        colour = "#d9622b" if peer == "ours" else "#9db2c7"
-        yield f'<text x="{LABELS - 8}" y="{y}" text-anchor="end">{PEERS[peer]}</text>'
+        name = PEERS[peer].replace("`", "")
+        colour = "#d9622b" if peer in ("ours", "auto") else "#9db2c7"
+        yield f'<text x="{LABELS - 8}" y="{y}" text-anchor="end">{name}</text>'
         yield f'<rect x="{LABELS}" y="{y - 12}" width="{middle:.1f}" height="15" fill="{colour}"/>'
         yield f'<path d="M{LABELS + low:.1f} {y - 4.5}H{LABELS + high:.1f}" stroke="#222"/>'
         yield f'<text x="{LABELS + high + 6:.1f}" y="{y}">{number(median(runs))}</text>'

@@ -19,6 +19,7 @@ OFFICIAL = {
 }
 PEERS = {
     "ours": "servicebus-processor",
+    "auto": "The same, `auto_prefetch()`",
     **OFFICIAL,
     "azservicebus": "azservicebus crate",
     "bare": "Bare fe2o3-amqp loop",
@@ -54,6 +55,10 @@ def under(figure: str, limit: float, unit: str) -> Target:
     return lambda medians: (number(medians[figure]) + unit, medians[figure] < limit)
 
 
+def at_most(figure: str, limit: float, unit: str) -> Target:
+    return lambda medians: (number(medians[figure]) + unit, medians[figure] <= limit)
+
+
 def at_least(figure: str, limit: float, unit: str) -> Target:
     return lambda medians: (number(medians[figure]) + unit, medians[figure] >= limit)
 
@@ -68,12 +73,16 @@ def ratio(figure: str, to: str, holds: Callable[[float], bool]) -> Target:
 
 
 def ratio_to_best(
-    figure: str, pick: Callable[..., str], peers: Iterable[str], holds: Callable[[float], bool]
+    figure: str,
+    pick: Callable[..., str],
+    peers: Iterable[str],
+    holds: Callable[[float], bool],
+    ours: str = "ours",
 ) -> Target:
     """Compares our figure with that of the peer which `pick`, `min` or `max`, finds."""
 
     def verdict(medians: Medians) -> tuple[str, bool]:
         best = pick((f"{peer} {figure}" for peer in peers), key=medians.__getitem__)
-        return ratio(f"ours {figure}", best, holds)(medians)
+        return ratio(f"{ours} {figure}", best, holds)(medians)
 
     return verdict

@@ -24,7 +24,7 @@ def comparisons(samples: Samples) -> Iterator[str]:
                 peer: [samples.get(f"{peer} {figure}") for figure in columns] for peer in part.peers
             }
             rows = ([PEERS[peer], *map(spread, runs)] for peer, runs in taken.items() if any(runs))
-            yield from section(heading, ["Consumer", *columns.values()], rows)
+            yield from section(heading, ["Client", *columns.values()], rows)
 
 
 def other_figures(samples: Samples) -> Iterator[list[str]]:
@@ -52,7 +52,7 @@ def markdown(samples: Samples) -> str:
     runs = counts[0] if counts[0] == counts[-1] else f"{counts[0]} to {counts[-1]}"
     machine = (
         f"Measured on {len(os.sched_getaffinity(0))} cores ({model[1] if model else os.uname().machine}), which "
-        f"the consumer and the broker share. Each figure is the median of {runs} runs, with the lowest and the highest.\n"
+        f"the client and the broker share. Each figure is the median of {runs} runs, with the lowest and the highest.\n"
     )
     alone = "The processor and the broker alone"
     return "\n".join(

@@ -103,7 +103,7 @@ install_artemis() {
   rm -r "$artemis.partial"
 }
 
-# build_LANGUAGE NAME SOURCE: makes the program $tools/bin/NAME. Java and C# take further sources.
+# build_LANGUAGE NAME MAIN_SOURCE [SOURCE]...: makes the program $tools/bin/NAME.
 build_python() {
   once python "$interop/python/requirements.txt" new_virtualenv "$interop/python/requirements.txt"
   launcher "$1" "$tools/python/bin/python" "$2"
@@ -111,10 +111,13 @@ build_python() {
 
 build_javascript() {
   install_javascript
-  cp "$2" "$tools/javascript/$1.ts"
-  (cd "$tools/javascript" &&
-    node_modules/.bin/tsc --strict --skipLibCheck --target es2022 --module nodenext "$1.ts")
-  launcher "$1" node "$tools/javascript/$1.js"
+  local folder=$tools/javascript/$1 main
+  main=$(basename "$2" .ts)
+  mkdir -p "$folder"
+  cp "${@:2}" "$folder"
+  (cd "$folder" &&
+    ../node_modules/.bin/tsc --strict --skipLibCheck --target es2022 --module nodenext "$main.ts")
+  launcher "$1" node "$folder/$main.js"
 }
 
 build_java() {
@@ -127,7 +130,7 @@ build_java() {
 
 build_go() {
   needs go
-  go build -C "$interop/go" -buildvcs=false -o "$tools/bin/$1" "$2"
+  go build -C "$interop/go" -buildvcs=false -o "$tools/bin/$1" "${@:2}"
 }
 
 build_dotnet() {

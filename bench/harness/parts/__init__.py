@@ -6,7 +6,11 @@ from figures import Part
 
 NAMES = (
     "peers",
+    "tls",
     "baseline",
+    "prefetch",
+    "sending",
+    "atomic",
     "releases",
     "startup",
     "failures",
@@ -15,5 +19,6 @@ NAMES = (
     "scaling",
     "publisher",
     "profile",
+    "tuning",
 )
 PARTS: dict[str, Part] = {name: import_module(f"parts.{name}").PART for name in NAMES}

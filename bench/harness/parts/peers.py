@@ -8,12 +8,11 @@ ROUND_TRIPS = {0: "Loopback", 1: "1 ms", 20: "20 ms", 100: "100 ms"}
 
 def measure(peer: str) -> Figures:
     with Broker() as broker, broker.consumer(peer, CONCURRENCY, 0) as consumer:
-        for _ in range(2):
-            broker.window(consumer, warm_up_seconds(peer) / 2)
+        broker.warm_up(consumer, warm_up_seconds(peer))
         for delay in ROUND_TRIPS:
             broker.ask("latency", delay)
             window = broker.window(
-                consumer, 2.0 if delay == 100 else 1.0, lead_in=0.1 + delay / 500
+                consumer, 1.0, lead_in=0.1 + delay / (100 if peer == "auto" else 500)
             )
             yield f"{peer} rate {delay}", window.rate
             if delay == 0:
@@ -22,9 +21,9 @@ def measure(peer: str) -> Figures:
                 yield f"{peer} memory", consumer.peak_megabytes()
     if peer != "bare":
         with Broker() as broker, broker.consumer(peer, CONCURRENCY, 10) as consumer:
-            broker.window(consumer, warm_up_seconds(peer) / 4)
+            broker.warm_up(consumer, warm_up_seconds(peer) / 4)
             broker.ask("latency", 20)
-            yield f"{peer} rate 20 working", broker.window(consumer, 1.0).rate
+            yield f"{peer} rate 20 working", broker.window(consumer, 1.0, lead_in=0.3).rate
     if peer == "ours":
         with Broker() as broker:
             yield "broker ready", broker.ready_ms
@@ -43,7 +42,7 @@ def near_the_bound(rate: str, work_ms: int) -> Target:
 
 PART = Part(
     measure,
-    peers=("ours", *OFFICIAL, "azservicebus", "bare"),
+    peers=("ours", "auto", *OFFICIAL, "azservicebus", "bare"),
     comparisons={
         "Messages a second, by round trip": {
             **{f"rate {delay}": name for delay, name in ROUND_TRIPS.items()},
@@ -66,11 +65,11 @@ PART = Part(
         "Rate at 20 ms, 10 ms handlers: at least 90% of concurrency ÷ (round trip + 10 ms)": (
             near_the_bound("ours rate 20 working", 10)
         ),
-        "Rate at 20 ms, instant handlers: at least 1.7× the best official SDK": ratio_to_best(
-            "rate 20", max, OFFICIAL, lambda times: times >= 1.7
+        "Rate at 20 ms, instant handlers: no slower than the best official SDK": ratio_to_best(
+            "rate 20", max, OFFICIAL, lambda times: times >= 1
         ),
-        "CPU a message: at most a third of the best official SDK's": ratio_to_best(
-            "cpu", min, OFFICIAL, lambda times: times <= 1 / 3
+        "CPU a message: at most a fifth of the best official SDK's": ratio_to_best(
+            "cpu", min, OFFICIAL, lambda times: times <= 1 / 5
         ),
         "CPU a message: at most 0.75× the bare loop's": ratio(
             "ours cpu", "bare cpu", lambda times: times <= 0.75

@@ -14,7 +14,7 @@ def measure(peer: str) -> Figures:
         # Its idle timeout now and then ends a session whose message is on the way.
         broker.allows_redelivery = peer == "java"
         with broker.consumer(peer, SLOTS, 0, "--release-sessions") as consumer:
-            broker.window(consumer, warm_up_seconds(peer))
+            broker.warm_up(consumer, warm_up_seconds(peer))
             yield f"{peer} releases", broker.window(consumer, 3.0, lead_in=1.0).rate
 
 

@@ -1,11 +1,11 @@
-//! The `azservicebus` crate as a benchmark peer. Arguments: concurrency, handler milliseconds.
+//! The `azservicebus` crate as a benchmark peer. It takes `--prefetch`, and no other mode.
 //!
 //! Receiving and settling both borrow a receiver mutably, so each task has its own.
 
 use std::{env, error::Error, time::Duration};
 
 use azservicebus::{
-    ServiceBusReceiver, authorization::AzureNamedKeyCredential,
+    ServiceBusReceiver, ServiceBusReceiverOptions, authorization::AzureNamedKeyCredential,
     client::service_bus_client::WithCustomRetryPolicy, core::BasicRetryPolicy,
 };
 use tokio::task::JoinSet;
@@ -16,6 +16,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 async fn main() -> Result<()> {
     let argument = |index| env::args().nth(index).unwrap_or_default().parse::<u64>();
     let (concurrency, work) = (argument(1)?, Duration::from_millis(argument(2)?));
+    let prefetch_count = (argument(4)? / concurrency).try_into()?;
 
     // The crate's own parser drops the port of a connection string.
     let connection_string = env::var("SERVICEBUS_CONNECTION_STRING")?;
@@ -32,7 +33,8 @@ async fn main() -> Result<()> {
 
     let mut tasks = JoinSet::new();
     for _ in 0..concurrency {
-        let receiver = client.create_receiver_for_queue("bench", Default::default());
+        let options = ServiceBusReceiverOptions { prefetch_count, ..Default::default() };
+        let receiver = client.create_receiver_for_queue("bench", options);
         tasks.spawn(consume(receiver.await?, work));
     }
     tasks.join_next().await.ok_or("no task was started")??

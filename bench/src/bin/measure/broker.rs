@@ -2,22 +2,23 @@
 //!
 //! - `fill N`: adds messages until N are available.
 //! - `pace RATE SECONDS`: adds messages at that rate, each with the time in its first 8 bytes.
+//! - `dead-letter N`: adds N messages and dead-letters them.
 //! - `latency MS`: sets the added round trip.
 //! - `next-completion`: waits for one.
+//! - `next-send`: waits for a message to reach the topic, which has no subscriptions.
 //! - `drained`: waits until no message is left.
 
+use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use serde_json::json;
 use servicebus_broker::{Broker, EntityHandle, Message, Queue};
-use servicebus_processor::BoxError;
+use servicebus_processor::{BoxError, ServiceBusClient};
 use tokio::runtime::Runtime;
 
-use crate::{QUEUE, further_queue, next_line, wall_clock};
-
-const BODY_SIZE: usize = 1024;
+use crate::{BODY_SIZE, QUEUE, SINK, further_queue, next_line, wall_clock};
 
 #[derive(Args)]
 pub struct Options {
@@ -29,11 +30,17 @@ pub struct Options {
     /// Adds this many empty queues.
     #[arg(long, default_value_t = 0)]
     further_queues: usize,
+    #[arg(long, default_value_t = BODY_SIZE)]
+    body_size: usize,
+    /// Speaks only TLS, and writes its certificate to this file.
+    #[arg(long)]
+    tls: Option<PathBuf>,
 }
 
 struct Feed {
     queue: EntityHandle,
     sessions: Option<u64>,
+    body_size: usize,
     sent: u64,
 }
 
@@ -43,25 +50,42 @@ pub fn run(options: &Options, runtime: &Runtime) -> Result<(), BoxError> {
         queue = queue.requires_session();
     }
     let further = || (0..options.further_queues).map(further_queue);
-    let builder =
-        further().fold(Broker::builder(), |builder, name| builder.queue(Queue::new(name)));
-    let broker = runtime.block_on(builder.queue(queue).start())?;
+    let mut builder = Broker::builder().queue(queue).topic(SINK);
+    builder = further().fold(builder, |builder, name| builder.queue(Queue::new(name)));
+    if options.body_size > BODY_SIZE {
+        builder = builder.max_message_size(2 * options.body_size);
+    }
+    if let Some(file) = &options.tls {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        std::fs::write(file, made.cert.pem())?;
+        builder = builder.tls(made.cert.pem(), made.signing_key.serialize_pem());
+    }
+    let broker = runtime.block_on(builder.start())?;
     println!("{}", broker.connection_string());
 
-    let queue = broker.entity(QUEUE)?;
+    let (queue, sink) = (broker.entity(QUEUE)?, broker.entity(SINK)?);
     let further = further().map(|name| broker.entity(name)).collect::<Result<Vec<_>, _>>()?;
-    let mut feed = Feed { queue: queue.clone(), sessions: options.sessions, sent: 0 };
+    let Options { sessions, body_size, .. } = *options;
+    let mut feed = Feed { queue: queue.clone(), sessions, body_size, sent: 0 };
     let started = Instant::now();
     while let Some(line) = next_line() {
         match line.split_whitespace().collect::<Vec<_>>()[..] {
             ["fill", count] => feed.fill(count.parse()?)?,
             ["pace", rate, seconds] => feed.pace(rate.parse()?, seconds.parse()?)?,
+            ["dead-letter", count] => {
+                feed.fill(count.parse()?)?;
+                runtime.block_on(dead_letter_all(&broker, &queue))?;
+            }
             ["latency", millis] => broker.set_latency(Duration::from_millis(millis.parse()?)),
             ["next-completion"] => {
                 let before = queue.ledger().completed;
                 let moved =
                     |queue: &EntityHandle| queue.ledger().completed > before || is_empty(queue);
                 runtime.block_on(queue.wait_until(moved));
+            }
+            ["next-send"] => {
+                let before = sink.ledger().enqueued;
+                runtime.block_on(sink.wait_until(|sink| sink.ledger().enqueued > before));
             }
             // A waiter is woken for every message, which would slow down what is being measured.
             ["drained"] => {
@@ -79,10 +103,23 @@ pub fn run(options: &Options, runtime: &Runtime) -> Result<(), BoxError> {
             "completed": ledger.completed,
             "failed": ledger.abandoned + ledger.locks_lost + ledger.dead_lettered,
             "renewals": ledger.renewals,
+            "peak_locked": ledger.peak_locked,
+            "dead_letters": queue.counts().dead_lettered,
+            "sent": sink.ledger().enqueued,
             "sent_on": further.iter().map(|queue| queue.ledger().enqueued).sum::<u64>(),
         });
         println!("{figures}");
     }
+    Ok(())
+}
+
+async fn dead_letter_all(broker: &Broker, queue: &EntityHandle) -> Result<(), BoxError> {
+    let processor = ServiceBusClient::from_connection_string(broker.connection_string())?
+        .processor(QUEUE)
+        .max_concurrent_calls(256)
+        .process_message(|context| async move { Ok(context.dead_letter("Benchmark").await?) })
+        .build()?;
+    processor.run_until(queue.drained()).await?;
     Ok(())
 }
 
@@ -107,7 +144,7 @@ impl Feed {
     }
 
     fn send(&mut self, time: u64) -> Result<(), BoxError> {
-        let mut body = vec![b'x'; BODY_SIZE];
+        let mut body = vec![b'x'; self.body_size];
         body[..8].copy_from_slice(&time.to_be_bytes());
         let mut message = Message::new(body).with_message_id(format!("{:032}", self.sent));
         if let Some(session) = self.sessions.and_then(|count| self.sent.checked_rem(count)) {

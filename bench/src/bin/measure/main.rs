@@ -4,6 +4,7 @@ mod bare;
 mod broker;
 mod failures;
 mod processor;
+mod sender;
 mod startup;
 
 use std::io::stdin;
@@ -13,6 +14,9 @@ use clap::{Args, Parser};
 use servicebus_processor::{BoxError, ServiceBusClient};
 
 const QUEUE: &str = "bench";
+/// A topic without subscriptions, which counts messages and keeps none.
+const SINK: &str = "sink";
+const BODY_SIZE: usize = 1024;
 
 #[derive(Parser)]
 enum Program {
@@ -22,6 +26,8 @@ enum Program {
     Processor(processor::Options),
     /// A loop over fe2o3-amqp that receives and accepts, and waits for no confirmation.
     Bare(Load),
+    /// Sends for ever from this many tasks, in batches of this size or, for 1, singly.
+    Send { tasks: usize, size: usize },
     /// Prints the median time of a request to the broker, in milliseconds.
     RoundTrip,
     /// Starts a processor on each further queue, and prints the seconds until all are ready.
@@ -46,6 +52,7 @@ fn main() -> Result<(), BoxError> {
         Program::Processor(options) => runtime.block_on(processor::run(options)),
         // On a worker, a task is woken without a system call, as the processor's tasks are.
         Program::Bare(load) => runtime.block_on(runtime.spawn(bare::run(load)))?,
+        Program::Send { tasks, size } => runtime.block_on(sender::run(tasks, size)),
         Program::RoundTrip => runtime.block_on(round_trip()),
         Program::Startup { processors } => runtime.block_on(startup::run(processors)),
         Program::FailingSessions { failing } => {

@@ -14,6 +14,8 @@ use crate::{Load, QUEUE, connection_string, next_line, percentile_ms, wall_clock
 pub struct Options {
     #[command(flatten)]
     load: Load,
+    #[arg(long, default_value_t = 0)]
+    prefetch: usize,
     /// Holds as many sessions as the concurrency.
     #[arg(long)]
     sessions: bool,
@@ -47,6 +49,7 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
     let releases = options.release_sessions;
     let processor = builder
         .max_concurrent_calls(concurrency)
+        .prefetch_count(options.prefetch)
         .process_message(move |context| async move {
             if let Some(delays) = delays
                 && let Some(delay) = time_since_sent(context.message())
