@@ -33,6 +33,9 @@ pub enum Operation {
     Request,
     /// Detaching a send or receive link.
     Detach,
+    /// Any request to the administration API but `/health`. A refusal has the condition's HTTP
+    /// status, and `EntityAlreadyExists` is the passing conflict with another change (40901).
+    Administer,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -39,4 +39,6 @@ pub struct Usage {
     pub session_states: u64,
     /// All other requests to `$management`.
     pub other_requests: u64,
+    /// Requests to the administration API.
+    pub administration_requests: u64,
 }

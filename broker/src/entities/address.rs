@@ -28,6 +28,12 @@ pub(crate) fn managed_entity(path: &str) -> Option<&str> {
     node.eq_ignore_ascii_case(MANAGEMENT).then_some(entity)
 }
 
+/// The key of the queue or topic that the key `path` names, or that it is a part of.
+pub(crate) fn owner_of(path: &str) -> &str {
+    let end = ["/subscriptions/", "/$"].into_iter().filter_map(|mark| path.find(mark)).min();
+    &path[..end.unwrap_or(path.len())]
+}
+
 /// Whether the key `path` is `scope` or lies beneath it.
 pub(crate) fn covers(scope: &str, path: &str) -> bool {
     let beneath = |rest: &str| rest.is_empty() || rest.starts_with('/');

@@ -1,9 +1,15 @@
 //! The rules of Service Bus entities, as state machines that are given the time and do no I/O.
 
 pub(crate) mod address;
+#[cfg(feature = "admin")]
+mod changes;
 pub(crate) mod content;
 mod duplicates;
+mod idle;
+mod keys;
+mod limits;
 pub(crate) mod namespace;
+mod ranges;
 mod routing;
 pub(crate) mod rules;
 pub(crate) mod sections;
@@ -41,4 +47,6 @@ enum Move {
     DeadLetter(Stored),
     /// Its scheduled time has come.
     Due(Stored),
+    /// It was waiting in an entity that has since been given a target to forward to.
+    Forward(Stored),
 }

@@ -1,23 +1,32 @@
 //! The set of entities: creating, finding and deleting them, and running their deadlines.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS, check_name, key_of};
+use super::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS, check_name, key_of, path_of};
 use super::duplicates::SeenIds;
+use super::idle::Times;
 use super::rules::Rules;
 use super::store::Store;
-use super::{Effects, EntityId};
+use super::{Effects, EntityId, Move, ranges};
 use crate::clock::{Clock, Millis};
 use crate::condition::{Condition, Refusal};
-use crate::description::{Queue, Settings, Status, Subscription, Topic};
+use crate::description::{Queue, Settings, Subscription, Tier, Topic};
 use crate::ledger::{Counts, EventLog};
 
 pub(crate) struct Namespace {
     pub effects: Effects,
+    /// The tier whose ranges and quotas new settings have to keep to.
+    pub tier: Option<Tier>,
+    #[cfg(feature = "admin")]
+    pub created_at: Millis,
+    /// The largest message size that any entity has been given as its own.
+    pub largest_message: Option<usize>,
     pub(super) entities: BTreeMap<EntityId, Entity>,
-    by_path: HashMap<String, EntityId>,
+    by_path: BTreeMap<String, EntityId>,
     /// When to look at each entity next. An alarm may be early, but is never late.
     alarms: BTreeSet<(Millis, EntityId)>,
+    /// When to look whether each entity is to be deleted for being idle.
+    pub(super) idle_alarms: BTreeSet<(Millis, EntityId)>,
     last_id: u64,
 }
 
@@ -25,11 +34,11 @@ pub(crate) struct Entity {
     pub kind: Kind,
     /// A topic's store holds only its scheduled messages.
     pub store: Store,
-    pub status: Status,
+    pub times: Times,
     /// The topic of a subscription, or the owner of a dead-letter queue.
     pub parent: Option<EntityId>,
-    pub(super) dead_letters: Option<EntityId>,
-    pub(super) transfer_dead_letters: Option<EntityId>,
+    pub dead_letters: Option<EntityId>,
+    pub transfer_dead_letters: Option<EntityId>,
     pub(super) last_sequence: i64,
     pub(super) seen_ids: SeenIds,
     alarm: Option<Millis>,
@@ -68,9 +77,14 @@ impl Namespace {
                 changed: Vec::new(),
                 moves: VecDeque::new(),
             },
+            tier: None,
+            #[cfg(feature = "admin")]
+            created_at: clock.now(),
+            largest_message: None,
             entities: BTreeMap::new(),
-            by_path: HashMap::new(),
+            by_path: BTreeMap::new(),
             alarms: BTreeSet::new(),
+            idle_alarms: BTreeSet::new(),
             last_id: 0,
         }
     }
@@ -92,6 +106,20 @@ impl Namespace {
         let listed =
             self.entities.values().filter(|entity| !matches!(entity.kind, Kind::DeadLetterQueue));
         listed.map(|entity| entity.store.path.to_string()).collect()
+    }
+
+    /// The entities of one kind whose paths lie beneath `path`, in the order of their paths.
+    #[cfg(feature = "admin")]
+    pub fn beneath(
+        &self,
+        path: &str,
+        is_meant: fn(&Kind) -> bool,
+    ) -> impl Iterator<Item = EntityId> {
+        let prefix = if path.is_empty() { String::new() } else { key_of(path) + "/" };
+        (self.by_path.range(prefix.clone()..))
+            .take_while(move |(key, _)| key.starts_with(&prefix))
+            .map(|(_, &id)| id)
+            .filter(move |&id| self.get(id).is_ok_and(|entity| is_meant(&entity.kind)))
     }
 
     pub fn add_queue(&mut self, queue: Queue) -> Result<EntityId, Refusal> {
@@ -140,10 +168,13 @@ impl Namespace {
             let path = &entity.store.path;
             return Err(invalid(format!("'{path}' goes only with its entity")));
         }
+        let last_used = self.last_used(id);
         if let Some(parent) = entity.parent
-            && let Kind::Topic { subscriptions } = &mut self.get_mut(parent)?.kind
+            && let Entity { kind: Kind::Topic { subscriptions }, times, .. } =
+                self.get_mut(parent)?
         {
             subscriptions.retain(|&other| other != id);
+            times.inherited_at = times.inherited_at.max(last_used);
         }
         let mut doomed = vec![id];
         while let Some(id) = doomed.pop() {
@@ -153,6 +184,9 @@ impl Namespace {
             self.by_path.remove(&key_of(&entity.store.path));
             if let Some(at) = entity.alarm {
                 self.alarms.remove(&(at, id));
+            }
+            if let Some(at) = entity.times.idle_alarm {
+                self.idle_alarms.remove(&(at, id));
             }
             doomed.extend(entity.children());
         }
@@ -180,8 +214,8 @@ impl Namespace {
         }
     }
 
-    pub fn takes_forwards(&self, path: &str) -> bool {
-        let target = self.find(path).and_then(|id| self.get(id));
+    pub fn takes_forwards(&self, target: &str) -> bool {
+        let target = self.find(&path_of(target)).and_then(|id| self.get(id));
         target.is_ok_and(|target| matches!(target.kind, Kind::Queue | Kind::Topic { .. }))
     }
 
@@ -193,7 +227,7 @@ impl Namespace {
                 "Cannot send to '{path}'. Only queues and topics take messages."
             )));
         }
-        match entity.status.takes_sends() {
+        match entity.store.options.status.takes_sends() {
             true => Ok(()),
             false => Err(Refusal::disabled(path)),
         }
@@ -204,7 +238,7 @@ impl Namespace {
         let path = &entity.store.path;
         let reason = match entity.kind {
             Kind::Topic { .. } => "It is a topic: receive from one of its subscriptions.",
-            _ if entity.store.options.forward_to.is_some() => "It forwards its messages.",
+            _ if entity.store.forward_target().is_some() => "It forwards its messages.",
             _ => return self.check_readable(id),
         };
         Err(Condition::NotAllowed.because(format!("Cannot receive from '{path}'. {reason}")))
@@ -214,7 +248,9 @@ impl Namespace {
     pub fn check_readable(&self, id: EntityId) -> Result<(), Refusal> {
         let entity = self.get(id)?;
         match (&entity.kind, entity.parent) {
-            _ if !entity.status.takes_receives() => Err(Refusal::disabled(&entity.store.path)),
+            _ if !entity.store.options.status.takes_receives() => {
+                Err(Refusal::disabled(&entity.store.path))
+            }
             (Kind::DeadLetterQueue, Some(owner)) => self.check_readable(owner),
             _ => Ok(()),
         }
@@ -237,6 +273,9 @@ impl Namespace {
     ) -> Result<T, Refusal> {
         let entity = self.entities.get_mut(&id).ok_or_else(deleted)?;
         let result = change(&mut entity.store, &mut self.effects);
+        if entity.store.forward_target().is_some() {
+            self.effects.moves.extend(entity.store.take_available().into_iter().map(Move::Forward));
+        }
         if let Some(at) = entity.store.next_deadline()
             && entity.alarm.is_none_or(|alarm| at < alarm)
         {
@@ -257,7 +296,8 @@ impl Namespace {
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {
-        self.alarms.first().map(|&(at, _)| at)
+        let alarms = self.alarms.first().into_iter().chain(self.idle_alarms.first());
+        alarms.map(|&(at, _)| at).min()
     }
 
     /// Sets the time, and applies every deadline up to it.
@@ -289,15 +329,20 @@ impl Namespace {
         options: Settings,
         parent: Option<EntityId>,
     ) -> Result<EntityId, Refusal> {
-        check_options(&path, &options)?;
+        ranges::check(&kind, &options, self.tier)
+            .and_then(|()| ranges::check_forwarding(&path, &options))
+            .map_err(|problem| invalid(format!("'{path}': {problem}")))?;
         if self.find(&path).is_ok() {
             let text = format!("an entity named '{path}' already exists");
             return Err(Condition::EntityAlreadyExists.because(text));
         }
+        self.check_quota(&options, parent)?;
+        self.note_message_size(&options);
         let has_dead_letters = !matches!(kind, Kind::Topic { .. });
         let mut inherited = Settings::default();
         inherited.lock_duration = options.lock_duration;
         let id = self.insert(&path, kind, options, parent);
+        self.set_idle_alarm(id, self.effects.now);
         if has_dead_letters {
             let [plain, transfer] = [DEAD_LETTERS, TRANSFER_DEAD_LETTERS].map(|suffix| {
                 let path = format!("{path}{suffix}");
@@ -320,7 +365,7 @@ impl Namespace {
         self.last_id += 1;
         let id = EntityId(self.last_id);
         let entity = Entity {
-            status: options.status,
+            times: Times::new(self.effects.now),
             store: Store::new(path.into(), options, matches!(kind, Kind::DeadLetterQueue)),
             kind,
             parent,
@@ -338,26 +383,4 @@ impl Namespace {
 
 fn deleted() -> Refusal {
     Condition::NotFound.because("The messaging entity was deleted and could not be found.")
-}
-
-fn check_options(path: &str, options: &Settings) -> Result<(), Refusal> {
-    let is_self = |target: &String| key_of(target) == key_of(path);
-    let problem = if options.lock_duration.is_zero() {
-        "the lock duration has to be more than zero"
-    } else if options.max_delivery_count == 0 {
-        "the maximum delivery count has to be at least 1"
-    } else if options.time_to_live.is_some_and(|ttl| ttl.is_zero()) {
-        "the time to live has to be more than zero"
-    } else if options.duplicate_window.is_zero() {
-        "the duplicate detection window has to be more than zero"
-    } else if options.requires_session && options.forward_to.is_some() {
-        "an entity that requires sessions cannot forward its messages"
-    } else if options.forward_to.iter().any(is_self)
-        || options.forward_dead_letters_to.iter().any(is_self)
-    {
-        "an entity cannot forward to itself"
-    } else {
-        return Ok(());
-    };
-    Err(invalid(format!("'{path}': {problem}")))
 }

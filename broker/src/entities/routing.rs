@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::address::path_of;
 use super::content::Content;
 use super::namespace::{Kind, Namespace};
 use super::store::{State, Stored};
@@ -46,7 +47,7 @@ impl Namespace {
     fn check_room(&self, id: EntityId) -> Result<(), Refusal> {
         self.check_send(id)?;
         let store = &self.get(id)?.store;
-        let (size, limit) = (self.size(id), store.options.max_size);
+        let (size, limit) = (self.size(id), self.capacity(&store.options));
         match size < limit {
             true => Ok(()),
             false => Err(Condition::ResourceLimitExceeded.because(format!(
@@ -56,7 +57,8 @@ impl Namespace {
         }
     }
 
-    fn size(&self, id: EntityId) -> u64 {
+    /// The bytes of the messages in an entity and beneath it.
+    pub fn size(&self, id: EntityId) -> u64 {
         self.get(id).map_or(0, |entity| {
             entity.store.size + entity.children().map(|child| self.size(child)).sum::<u64>()
         })
@@ -76,7 +78,9 @@ impl Namespace {
         // These fail only for a deleted entity, and `from` has just been in use.
         let _ = match departure {
             Move::DeadLetter(message) => self.bury(from, message, 0),
+            Move::Forward(message) => self.place(from, message, 0),
             Move::Due(mut message) => {
+                self.touch(from);
                 message.state = State::Available;
                 self.number(from, &mut message).and_then(|()| self.place(from, message, 0))
             }
@@ -88,6 +92,7 @@ impl Namespace {
         self.number(id, &mut message)?;
         let (now, sequence) = (self.effects.now, message.sequence);
         let entity = self.get_mut(id)?;
+        entity.times.note_access(now);
         let options = &entity.store.options;
         if options.detects_duplicates
             && !entity.seen_ids.admit(&message.content.id, now, millis(options.duplicate_window))
@@ -124,7 +129,7 @@ impl Namespace {
                 self.offer(subscription, &message, hops)?;
             }
             self.get_mut(id)?.store.ledger.enqueued += 1;
-        } else if let Some(target) = options.forward_to.clone() {
+        } else if let Some(target) = entity.store.forward_target().map(str::to_owned) {
             self.forward(id, &target, message, hops)?;
         } else if options.requires_session && message.content.session_id.is_none() {
             message.blame(
@@ -145,7 +150,7 @@ impl Namespace {
         let Kind::Subscription { rules } = &subscription.kind else {
             return Ok(());
         };
-        if !subscription.status.takes_sends() {
+        if !subscription.store.options.status.takes_sends() {
             return Ok(());
         }
         for selected in rules.select(message) {
@@ -171,7 +176,7 @@ impl Namespace {
         mut message: Stored,
         hops: u8,
     ) -> Result<(), Refusal> {
-        let target = self.find(target);
+        let target = self.find(&path_of(target));
         match target.and_then(|id| self.check_room(id).map(|()| id)) {
             _ if hops >= MAX_HOPS => message.blame(
                 "MaxTransferHopCountExceeded",
@@ -189,7 +194,12 @@ impl Namespace {
         Ok(())
     }
 
-    fn bury(&mut self, from: EntityId, mut message: Stored, hops: u8) -> Result<(), Refusal> {
+    pub(super) fn bury(
+        &mut self,
+        from: EntityId,
+        mut message: Stored,
+        hops: u8,
+    ) -> Result<(), Refusal> {
         let entity = self.get(from)?;
         let Some(target) = entity.store.options.forward_dead_letters_to.clone() else {
             self.keep_dead_letter(entity.dead_letters, message);

@@ -51,6 +51,22 @@ impl Rules {
         Ok(())
     }
 
+    #[cfg(feature = "admin")]
+    pub fn get(&self, name: &str) -> Option<&CompiledRule> {
+        self.0.get(self.position(name)?)
+    }
+
+    /// Gives the rule of the same name a new filter and action, in one step.
+    #[cfg(feature = "admin")]
+    pub fn replace(&mut self, mut rule: Rule) -> Result<(), Refusal> {
+        let position = self.position(&rule.name).ok_or_else(|| Refusal::not_found(&rule.name))?;
+        let old = &mut self.0[position];
+        rule.name.clone_from(&old.rule.name);
+        *old = CompiledRule::new(rule, old.created_at)
+            .map_err(|text| Condition::ArgumentError.because(text))?;
+        Ok(())
+    }
+
     pub fn remove(&mut self, name: &str) -> Result<(), Refusal> {
         let position = self.position(name).ok_or_else(|| Refusal::not_found(name))?;
         self.0.remove(position);

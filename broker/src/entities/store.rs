@@ -290,6 +290,16 @@ impl Store {
         self.pull(sequence);
     }
 
+    /// Where its messages go. One with sessions may show a target, and keeps them all the same.
+    pub fn forward_target(&self) -> Option<&str> {
+        self.options.forward_to.as_deref().filter(|_| !self.options.requires_session)
+    }
+
+    /// Removes the messages that wait for a receiver, for a target that was set after they came.
+    pub fn take_available(&mut self) -> Vec<Stored> {
+        std::iter::from_fn(|| self.pull(*self.available.first()?)).collect()
+    }
+
     /// Messages in every state from `sequence` on, of one session or of all.
     pub fn browse<'a>(
         &'a self,

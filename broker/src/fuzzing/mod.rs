@@ -116,8 +116,37 @@ pub fn config(bytes: &[u8]) {
 /// A shared access signature, or a SASL PLAIN response.
 pub fn token(bytes: &[u8]) {
     let token = format!("SharedAccessSignature {}", String::from_utf8_lossy(bytes));
-    let _ = credentials().check_token("servicebus.windows.net:sastoken", &token, "q", 0);
-    let _ = credentials().check_plain(bytes);
+    let server = server();
+    let _ = server.check_token(&token, Some("q"));
+    let _ = server.check_plain(bytes);
+}
+
+/// A method, a space, a path with its query, a line break, and a body for the administration API.
+#[cfg(feature = "admin")]
+pub fn administration(bytes: &[u8]) {
+    let line = bytes.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let body = bytes::Bytes::copy_from_slice(bytes.get(line.len() + 1..).unwrap_or_default());
+    let mut words = line.splitn(2, |&byte| byte == b' ');
+    let (method, uri) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let request = hyper::Request::builder().method(method).uri(uri).header("Authorization", "t");
+    let Ok((mut head, ())) = request.body(()).map(hyper::Request::into_parts) else {
+        return;
+    };
+    let mut peer = Peer::attached();
+    peer.server.credentials.bearer_tokens.insert("t".to_owned(), i64::MAX);
+    // Once as it is, and once as an update.
+    for _ in 0..2 {
+        peer.server.administer(head.clone(), Ok(body.clone()), false, |answer| {
+            let (status, body) = (answer.status(), answer.body().as_bytes());
+            assert!(!status.is_server_error());
+            assert!(match status.is_success() {
+                true => body.is_empty() || servicebus_message::atom::read(body).is_ok(),
+                false => servicebus_message::atom::read_error(body).is_some(),
+            });
+        });
+        head.headers.insert("if-match", hyper::header::HeaderValue::from_static("*"));
+    }
+    peer.finish();
 }
 
 fn credentials() -> Credentials {

@@ -12,6 +12,16 @@ const KEYS: &str = "lock-tokens disposition-status properties-to-modify from-seq
 const SQL_WORDS: &str = "( ) ( ) n t f sys.Label [t] 1 0 -9223372036854775808 1e308 'a%' '' NULL \
     TRUE + - * / % = < , ; AND OR NOT IS IN LIKE ESCAPE EXISTS( p( newid() SET REMOVE";
 
+#[cfg(feature = "admin")]
+const ADMINISTRATION: [&str; 3] = [
+    "GET /t/Subscriptions/a/rules?%24skip=0&$top=1&api-version=2021-05",
+    "PUT /q\n<entry xmlns='http://www.w3.org/2005/Atom'><content><QueueDescription \
+     xmlns='http://schemas.microsoft.com/netservices/2010/10/servicebus/connect'>\
+     <LockDuration>PT1.5S</LockDuration><ForwardTo>sb://h/t</ForwardTo>\
+     </QueueDescription></content></entry>",
+    "DELETE /t%2Fsubscriptions/a/Rules/r",
+];
+
 fn words(text: &'static str) -> impl Strategy<Value = &'static str> {
     select(text.split_whitespace().collect::<Vec<_>>())
 }
@@ -114,6 +124,14 @@ proptest! {
     #[test]
     fn any_sql_is_refused_or_runs(words in prop::collection::vec(words(SQL_WORDS), 1..8)) {
         super::sql(words.join(" ").as_bytes());
+    }
+
+    #[test]
+    #[cfg(feature = "admin")]
+    fn any_administration_request_gets_an_answer_that_can_be_read(
+        bytes in damaged(select(&ADMINISTRATION).prop_map(str::as_bytes).prop_map(Vec::from))
+    ) {
+        super::administration(&bytes);
     }
 
     #[test]

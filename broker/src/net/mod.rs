@@ -4,6 +4,8 @@
 //! its tasks do not show up in that runtime's counts. [`memory`] does without the thread.
 
 mod alarms;
+#[cfg(feature = "admin")]
+mod http;
 pub(crate) mod line;
 pub(crate) mod memory;
 mod socket;

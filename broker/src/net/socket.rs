@@ -55,6 +55,10 @@ pub(super) async fn serve(shared: Arc<Shared>, mut stream: impl Socket, transpor
         };
         match accepted {
             Accepted::Amqp(stream) => serve_amqp(&shared, id, stream, has_output).await,
+            #[cfg(feature = "admin")]
+            Accepted::Http { stream, is_secure } => {
+                super::http::serve(&shared, id, stream, is_secure, &has_output).await
+            }
         }
     };
     let result = tokio::select! {

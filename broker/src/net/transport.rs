@@ -29,6 +29,11 @@ pub(crate) struct Transport {
 /// A connection without its TLS and WebSocket layers, and with none of its bytes used up.
 pub(super) enum Accepted<'a> {
     Amqp(Box<dyn Stream + 'a>),
+    #[cfg(feature = "admin")]
+    Http {
+        stream: Box<dyn Stream + 'a>,
+        is_secure: bool,
+    },
 }
 
 impl Transport {
@@ -50,6 +55,8 @@ impl Transport {
             false => stream,
         };
         match is_http {
+            #[cfg(feature = "admin")]
+            true => Ok(Accepted::Http { stream, is_secure: tls.is_some() }),
             false if self.requires_websockets => {
                 Err(io::Error::other("this broker takes AMQP only over WebSockets"))
             }

@@ -260,7 +260,7 @@ impl Server {
 
     fn open_link(&mut self, id: LinkId, session_locked_until: Option<Millis>) {
         let locked_until = session_locked_until.map(|until| until + self.skew);
-        let max_message_size = self.settings.max_message_size;
+        let max_message_size = self.max_message_size_on(id);
         let Some(mut port) = self.port(id).filter(|port| port.link.is_live()) else {
             return;
         };

@@ -9,11 +9,14 @@ use percent_encoding::percent_decode_str;
 pub(crate) use servicebus_message::description::Rights;
 use sha2::Sha256;
 
+use super::Server;
 use crate::clock::{END_OF_TIME, Millis};
 use crate::condition::{Condition, Refusal};
-use crate::entities::address::{covers, key_of, path_of};
+use crate::description::AccessKey;
+use crate::entities::address::{covers, key_of, owner_of, path_of};
 
 const MAX_TOKENS: usize = 10_000;
+const SIGNATURE_TYPE: &str = "servicebus.windows.net:sastoken";
 const SIGNATURE_PREFIX: &str = "SharedAccessSignature ";
 
 /// The secrets that the broker accepts.
@@ -27,58 +30,87 @@ pub(crate) struct Credentials {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Grant {
-    rights: Rights,
+    pub rights: Rights,
     expiry: Millis,
+    /// Set for an entity's own key, which is no good for another whose name lies beneath.
+    is_confined: bool,
+}
+
+impl Grant {
+    fn lasting(rights: Rights, is_confined: bool) -> Self {
+        Self { rights, expiry: Millis::MAX, is_confined }
+    }
+}
+
+/// Each secret of an entity's key, with what it grants.
+fn secrets_of(key: &AccessKey) -> impl Iterator<Item = (&str, Grant)> {
+    let secrets = [&key.primary, &key.secondary].into_iter().filter(|secret| !secret.is_empty());
+    secrets.map(|secret| (&**secret, Grant::lasting(key.rights, true)))
 }
 
 fn unauthorized(text: impl Into<String>) -> Refusal {
     Condition::Unauthorized.because(text)
 }
 
-impl Credentials {
-    /// Checks a SASL PLAIN response: a key's name and its text.
-    pub fn check_plain(&self, response: &[u8]) -> Option<Grant> {
-        let mut parts = str::from_utf8(response).ok()?.splitn(3, '\0').skip(1);
-        let (key, rights) = self.keys.get(parts.next()?)?;
-        (key == parts.next()?).then_some(Grant { rights: *rights, expiry: Millis::MAX })
+impl Server {
+    /// Checks a SASL PLAIN response, a key's name and its text. Gives its grants by audience.
+    pub(crate) fn check_plain(&self, response: &[u8]) -> Vec<(String, Grant)> {
+        let mut parts = str::from_utf8(response).unwrap_or_default().splitn(3, '\0').skip(1);
+        let (Some(name), Some(given)) = (parts.next(), parts.next()) else {
+            return Vec::new();
+        };
+        let own = self.namespace.all_keys().filter(|(_, key)| key.name == name);
+        let own = own.flat_map(|(path, key)| secrets_of(key).map(move |secret| (path, secret)));
+        let secrets = self.namespace_secret(name).map(|secret| ("", secret)).into_iter().chain(own);
+        let matching = secrets.filter(|&(_, (secret, _))| secret == given);
+        matching.map(|(path, (_, grant))| (key_of(path), grant)).collect()
     }
 
-    /// Checks a token that is put for the entity with the key `audience`.
-    pub fn check_token(
+    /// Checks a token for the entity with the key `audience`, or with `None` for any entity.
+    pub(crate) fn check_token(
         &self,
-        kind: &str,
         token: &str,
-        audience: &str,
-        now: Millis,
+        audience: Option<&str>,
     ) -> Result<Grant, Refusal> {
-        let grant = match kind {
-            "servicebus.windows.net:sastoken" => self.check_signature(token, audience)?,
-            // Python calls its shared access signatures JWTs.
-            "jwt" if token.starts_with(SIGNATURE_PREFIX) => {
-                self.check_signature(token, audience)?
-            }
-            "jwt" => Grant {
-                rights: Rights::Manage,
-                expiry: *(self.bearer_tokens.get(token))
+        let grant = match token.strip_prefix(SIGNATURE_PREFIX) {
+            Some(fields) => self.check_signature(fields, audience)?,
+            None => Grant {
+                expiry: *(self.credentials.bearer_tokens.get(token))
                     .ok_or_else(|| unauthorized("InvalidIssuer: the bearer token is unknown."))?,
+                ..Grant::lasting(Rights::Manage, false)
             },
-            _ => {
-                let text = "The token type has to be servicebus.windows.net:sastoken or jwt.";
-                return Err(Condition::ArgumentError.because(text));
-            }
         };
-        match grant.expiry > now {
+        match grant.expiry > self.now() + self.skew {
             true => Ok(grant),
             false => Err(unauthorized("ExpiredToken: the token has expired.")),
         }
     }
 
-    fn check_signature(&self, token: &str, audience: &str) -> Result<Grant, Refusal> {
-        let malformed = || unauthorized("MalformedToken: expected sr, sig, se and skn.");
+    /// Checks a token that is put to `$cbs`, with the type that it claims to have.
+    pub(super) fn check_put_token(
+        &self,
+        kind: &str,
+        token: &str,
+        audience: &str,
+    ) -> Result<Grant, Refusal> {
+        match kind {
+            SIGNATURE_TYPE if !token.starts_with(SIGNATURE_PREFIX) => Err(malformed()),
+            // Python calls its shared access signatures JWTs.
+            SIGNATURE_TYPE | "jwt" => self.check_token(token, Some(audience)),
+            _ => Err(Condition::ArgumentError
+                .because(format!("The token type has to be {SIGNATURE_TYPE} or jwt."))),
+        }
+    }
+
+    fn namespace_secret(&self, name: &str) -> Option<(&str, Grant)> {
+        let (secret, rights) = self.credentials.keys.get(name)?;
+        Some((secret, Grant::lasting(*rights, false)))
+    }
+
+    fn check_signature(&self, fields: &str, audience: Option<&str>) -> Result<Grant, Refusal> {
         let invalid = || unauthorized("InvalidSignature: the token has an invalid signature.");
-        let pairs = token.strip_prefix(SIGNATURE_PREFIX).ok_or_else(malformed)?;
         let field = |name: &str| {
-            let mut pairs = pairs.split('&').filter_map(|pair| pair.split_once('='));
+            let mut pairs = fields.split('&').filter_map(|pair| pair.split_once('='));
             let value = pairs.find_map(|(key, value)| (key == name).then_some(value));
             value.ok_or_else(malformed)
         };
@@ -86,21 +118,31 @@ impl Credentials {
             |name: &str| field(name).map(|text| percent_decode_str(text).decode_utf8_lossy());
         let seconds: u64 = field("se")?.parse().map_err(|_| malformed())?;
         let signature = STANDARD.decode(&*decoded("sig")?).map_err(|_| invalid())?;
-        let (key, rights) = self.keys.get(&*decoded("skn")?).ok_or_else(invalid)?;
+        let (name, signed) = (decoded("skn")?, format!("{}\n{}", field("sr")?, field("se")?));
+        let has_signed = |&(secret, _): &(&str, Grant)| {
+            Hmac::<Sha256>::new_from_slice(secret.as_bytes())
+                .is_ok_and(|mac| mac.chain_update(&signed).verify_slice(&signature).is_ok())
+        };
 
-        let mut mac = Hmac::<Sha256>::new_from_slice(key.as_bytes()).map_err(|_| invalid())?;
-        mac.update(format!("{}\n{}", field("sr")?, field("se")?).as_bytes());
-        mac.verify_slice(&signature).map_err(|_| invalid())?;
+        let own = match audience {
+            Some(audience) => self.namespace.keys_for(audience),
+            None => self.namespace.all_keys().map(|(_, key)| key).collect(),
+        };
+        let own = own.into_iter().filter(|key| key.name == name).flat_map(secrets_of);
+        let mut secrets = self.namespace_secret(&name).into_iter().chain(own);
+        let (_, grant) = secrets.find(has_signed).ok_or_else(invalid)?;
 
-        if !covers(&scope_of(&decoded("sr")?), audience) {
+        let scope = scope_of(&decoded("sr")?);
+        if let Some(audience) = audience.filter(|audience| !covers(&scope, audience)) {
             let text = format!("InvalidAudience: the token does not cover '{audience}'.");
             return Err(unauthorized(text));
         }
-        Ok(Grant {
-            rights: *rights,
-            expiry: seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000,
-        })
+        Ok(Grant { expiry: seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000, ..grant })
     }
+}
+
+fn malformed() -> Refusal {
+    unauthorized("MalformedToken: expected sr, sig, se and skn.")
 }
 
 /// The key of the path in a resource URI, which may lack its scheme.
@@ -129,7 +171,10 @@ impl Grants {
     pub fn check(&self, path: &str, needed: Option<Rights>) -> Result<(), Refusal> {
         let key = key_of(path);
         let ends = key.match_indices('/').map(|(at, _)| at);
-        let mut grants = (ends.chain([0, key.len()])).filter_map(|end| self.0.get(&key[..end]));
+        let mut grants = ends.chain([0, key.len()]).filter_map(|end| {
+            let grant = self.0.get(&key[..end])?;
+            (!grant.is_confined || end >= owner_of(&key).len()).then_some(grant)
+        });
         if grants.any(|grant| needed.is_none_or(|needed| grant.rights.allows(needed))) {
             return Ok(());
         }

@@ -34,8 +34,8 @@ impl Server {
             let text = "put-token needs a name, a type and a string as its body.";
             return Err(Condition::ArgumentError.because(text));
         };
-        let (audience, now) = (key_of(&audience), self.now() + self.skew);
-        let grant = self.credentials.check_token(kind, token, &audience, now)?;
+        let audience = key_of(&audience);
+        let grant = self.check_put_token(kind, token, &audience)?;
         let connection = self.connection(request.connection)?;
         connection.grants.add(audience, grant)?;
         connection.activity.has_authorized = true;

@@ -199,7 +199,8 @@ impl Server {
 
     /// Acts on the whole frames at the start of `input`, and gives how many bytes they were.
     pub fn receive(&mut self, id: ConnectionId, input: &[u8]) -> usize {
-        let limit = MAX_BUFFERED + 4 * self.settings.max_message_size;
+        let largest = self.namespace.largest_message.unwrap_or_default();
+        let limit = MAX_BUFFERED + 4 * largest.max(self.settings.max_message_size);
         let mut rest = input;
         while let Some(connection) = self.connections.get_mut(&id)
             && !connection.is_black_hole

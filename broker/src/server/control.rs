@@ -1,4 +1,4 @@
-//! What a test does to a running broker from outside.
+//! What a test or an administrator does to a running broker from outside.
 
 use std::num::NonZeroU64;
 
@@ -12,7 +12,7 @@ use crate::entities::EntityId;
 
 impl Server {
     pub fn set_status(&mut self, entity: EntityId, status: Status) -> Result<(), Refusal> {
-        self.namespace.get_mut(entity)?.status = status;
+        self.namespace.get_mut(entity)?.store.options.status = status;
         self.detach_unusable_links();
         Ok(())
     }
@@ -25,7 +25,16 @@ impl Server {
         Ok(())
     }
 
-    fn detach_unusable_links(&mut self) {
+    pub(super) fn delete_idle_entities(&mut self) {
+        while let Some(id) = self.namespace.next_idle(|id| {
+            self.waiting.get(&id).is_some_and(|waiting| !waiting.acceptors.is_empty())
+        }) {
+            // It fails only for a dead-letter queue, and those have no idle time.
+            let _ = self.remove_entity(id);
+        }
+    }
+
+    pub(super) fn detach_unusable_links(&mut self) {
         let check = |link: &Link, entity| match link.node {
             _ if self.namespace.get(entity).is_err() => Err(Refusal::not_found(&link.path)),
             Node::Entity if link.peer_receives => self.namespace.check_receive(entity),

@@ -233,6 +233,7 @@ impl Server {
             waiting.credit.retain(|&(other, _)| other != id);
         } else if link.stage != Stage::Open && link.session_id.is_none() {
             waiting.acceptors.retain(|&(other, _)| other != id);
+            link.entity.into_iter().for_each(|entity| self.namespace.touch(entity));
         }
     }
 

@@ -15,7 +15,7 @@ const MECHANISMS: [&str; 4] = ["MSSBCBS", "PLAIN", "ANONYMOUS", "EXTERNAL"];
 const HTTP_METHODS: [&[u8]; 5] = [b"GET ", b"PUT ", b"POST ", b"HEAD ", b"DELETE "];
 const HTTP_REFUSAL: &[u8] = b"HTTP/1.1 501 Not Implemented\r\n\
     Content-Type: text/plain\r\nConnection: close\r\n\r\n\
-    The embedded broker speaks only AMQP on this port, and has no administration API.\n";
+    This broker has no administration API: it was built without the feature `admin`.\n";
 const MIN_HEARTBEAT_INTERVAL: Millis = 10;
 
 /// What a connection waits for.
@@ -29,6 +29,9 @@ pub(super) enum Phase {
     AmqpHeader,
     Open,
     Frames,
+    /// HTTP requests, which another part of the broker reads and times.
+    #[cfg_attr(not(feature = "admin"), expect(dead_code))]
+    Http,
     Closed,
 }
 
@@ -79,14 +82,14 @@ impl Server {
         mechanism: &str,
         response: &[u8],
     ) -> Result<(), Refusal> {
-        let grant = self.credentials.check_plain(response);
+        let grants = self.check_plain(response);
         let connection = self.connection(id)?;
-        let is_ok = match (mechanism, grant) {
-            ("PLAIN", Some(grant)) => {
-                connection.activity.has_authorized = true;
-                connection.grants.add(String::new(), grant).is_ok()
+        let is_ok = match mechanism {
+            "PLAIN" => {
+                connection.activity.has_authorized = !grants.is_empty();
+                let add = |(audience, grant)| connection.grants.add(audience, grant);
+                grants.into_iter().try_for_each(add).is_ok() && connection.activity.has_authorized
             }
-            ("PLAIN", None) => false,
             _ => MECHANISMS.contains(&mechanism),
         };
         connection.outbox.frame(0, &SaslOutcome { code: u8::from(!is_ok), additional_data: None });

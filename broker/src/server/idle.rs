@@ -20,7 +20,7 @@ impl Server {
         let Some(connection) = self.connections.get_mut(&id) else {
             return;
         };
-        if connection.phase == Phase::Closed {
+        if matches!(connection.phase, Phase::Http | Phase::Closed) {
             return;
         }
         let activity = &mut connection.activity;

@@ -54,7 +54,7 @@ impl Server {
         let session = self.session(connection, channel)?;
         session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
         let id = self.link_at(connection, channel, transfer.handle)?;
-        let max_message_size = self.settings.max_message_size;
+        let max_message_size = self.max_message_size_on(id);
         let Some(mut port) = self.open_port(id) else {
             return Ok(());
         };
@@ -162,7 +162,8 @@ impl Server {
     ) -> Result<Vec<i64>, Refusal> {
         self.charge(messages.len() as u64 * self.cost_of_message(entity))?;
         messages.iter().for_each(|message| self.usage.bill_message(message.len()));
-        let read = |bytes: Bytes| self.check_size(&bytes).and_then(|()| Content::read(bytes));
+        let read =
+            |bytes: Bytes| self.check_size(entity, &bytes).and_then(|()| Content::read(bytes));
         let contents = messages.into_iter().map(read).collect::<Result<_, _>>()?;
         self.namespace.send(entity, contents, self.skew)
     }
@@ -170,7 +171,7 @@ impl Server {
     /// Takes in a test's message. Those of a large backlog tend to be alike, so one whose body
     /// equals the last one's shares it.
     pub fn seed(&mut self, entity: EntityId, bytes: Bytes) -> Result<i64, Refusal> {
-        self.check_size(&bytes)?;
+        self.check_size(entity, &bytes)?;
         let (head, body) = bytes.split_at(bytes.len() - Sections::read(&bytes)?.body.len());
         if self.last_seeded_body != body {
             self.last_seeded_body = Bytes::copy_from_slice(body);
@@ -180,10 +181,19 @@ impl Server {
         self.namespace.send_one(entity, content, self.skew)
     }
 
-    fn check_size(&self, message: &[u8]) -> Result<(), Refusal> {
-        match message.len() <= self.settings.max_message_size {
-            true => Ok(()),
-            false => Err(too_large(message.len(), self.settings.max_message_size)),
+    fn check_size(&self, entity: EntityId, message: &[u8]) -> Result<(), Refusal> {
+        let limit = self.namespace.max_message_size(entity);
+        match limit.unwrap_or(self.settings.max_message_size) {
+            limit if message.len() > limit => Err(too_large(message.len(), limit)),
+            _ => Ok(()),
         }
+    }
+
+    /// The largest message on a link, which is its entity's limit if that has one.
+    pub(super) fn max_message_size_on(&self, link: LinkId) -> usize {
+        // Most brokers have no such entity, and this is asked for every frame of a message.
+        let link = self.namespace.largest_message.and_then(|_| self.links.get(&link));
+        let own = link.and_then(|link| self.namespace.max_message_size(link.entity?));
+        own.unwrap_or(self.settings.max_message_size)
     }
 }

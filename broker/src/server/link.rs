@@ -103,10 +103,12 @@ impl Link {
     /// Changes the credit, and keeps the entity's ledger in step.
     pub fn set_credit(&mut self, credit: u32, namespace: &mut Namespace) {
         let old = std::mem::replace(&mut self.credit, credit);
+        let now = namespace.effects.now;
         if self.is_consumer()
             && self.stage == Stage::Open
             && let Some(Ok(entity)) = self.entity.map(|id| namespace.get_mut(id))
         {
+            entity.times.note_access(now);
             let store = &mut entity.store;
             store.ledger.credit = store.ledger.credit + u64::from(credit) - u64::from(old);
             store.ledger.credit_granted += u64::from(credit.saturating_sub(old));

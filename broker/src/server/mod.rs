@@ -1,5 +1,7 @@
-//! The AMQP server: bytes in, bytes out and deadlines, over the entity rules. No I/O.
+//! The server: bytes in, bytes out and deadlines, over the entity rules. No I/O.
 
+#[cfg(feature = "admin")]
+pub(crate) mod admin;
 mod attach;
 pub(crate) mod auth;
 mod cbs;
@@ -92,8 +94,10 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn new(settings: Settings, credentials: Credentials, clock: Clock) -> Self {
+        let mut namespace = Namespace::new(&clock, settings.event_capacity);
+        namespace.tier = settings.tier;
         Self {
-            namespace: Namespace::new(&clock, settings.event_capacity),
+            namespace,
             settings,
             credentials,
             clock,
@@ -128,6 +132,7 @@ impl Server {
             timer.remove()(self);
             self.dispatch();
         }
+        self.delete_idle_entities();
     }
 
     pub fn next_deadline(&self) -> Option<Millis> {

@@ -96,6 +96,9 @@ impl Server {
             properties: sections.application_properties.raw().to_vec(),
             body: sections.value().raw().to_vec(),
         };
+        if let Some(entity) = request.entity {
+            self.namespace.touch(entity);
+        }
         match request.node {
             Node::Cbs => self.on_cbs_request(request),
             Node::Management | Node::Entity => self.on_management_request(request),
@@ -137,13 +140,16 @@ impl Server {
         }
     }
 
-    /// Ends a description as Azure does, with a time by which a client can measure its clock.
     pub fn tracked(&self, mut refusal: Refusal, path: &str) -> Refusal {
+        refusal.description += &self.tracking(path);
+        refusal
+    }
+
+    /// How Azure ends the text of an error, with a time by which a client can measure its clock.
+    pub(super) fn tracking(&self, path: &str) -> String {
         let time = Timestamp::from_millisecond(shown(self.now(), self.skew));
         let time = time.unwrap_or(Timestamp::MAX).strftime("%Y-%m-%dT%H:%M:%S");
-        let id = random_uuid();
-        refusal.description += &format!(" TrackingId:{id}, SystemTracker:{path}, Timestamp:{time}");
-        refusal
+        format!(" TrackingId:{}, SystemTracker:{path}, Timestamp:{time}", random_uuid())
     }
 
     /// Each SDK names its reply link differently: by address, by link name, or not at all.

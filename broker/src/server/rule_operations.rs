@@ -23,7 +23,7 @@ const CORRELATION_FILTER: u64 = 0x0000_0013_7000_0009;
 const COMPATIBILITY_LEVEL: i32 = 20;
 
 impl Server {
-    fn rules(&mut self, entity: EntityId) -> Result<&mut Rules, Refusal> {
+    pub(super) fn rules(&mut self, entity: EntityId) -> Result<&mut Rules, Refusal> {
         match &mut self.namespace.get_mut(entity)?.kind {
             Kind::Subscription { rules } => Ok(rules),
             _ => Err(Condition::NotAllowed.because("Only a subscription has rules.")),

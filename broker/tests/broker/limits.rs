@@ -131,9 +131,10 @@ fn what_the_broker_does_not_do_is_refused_clearly() {
     );
 
     let mut http = Wire::connect(&broker);
-    http.write(b"GET /$Resources/queues HTTP/1.1\r\n\r\n");
+    http.write(b"GET /$Resources/queues HTTP/1.0\r\n\r\n");
     let answer = String::from_utf8(http.read_to_end()).unwrap();
-    assert!(answer.starts_with("HTTP/1.1 501") && answer.contains("no administration API"));
+    let wanted = if cfg!(feature = "admin") { "401 Unauthorized" } else { "without the feature" };
+    assert!(answer.contains(wanted), "{answer}");
 
     let mut older = Wire::connect(&broker);
     assert_eq!(&older.exchange_headers(b"AMQP\x00\x00\x09\x01"), SASL);

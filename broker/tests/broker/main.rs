@@ -1,9 +1,12 @@
 //! The broker as a peer sees it, frame by frame. Time passes through `Broker::fast_forward`.
 
+#[cfg(feature = "admin")]
+mod admin;
 mod config;
 mod credit;
 mod dotnet;
 mod faults;
+mod idle;
 mod limits;
 mod messages;
 mod model;

@@ -10,11 +10,11 @@ use crate::peer::*;
 use crate::wire::*;
 use crate::{HOUR, start, with_queue};
 
-const SAS: &str = "servicebus.windows.net:sastoken";
-const ROOT: (&str, &str) = ("RootManageSharedAccessKey", "SAS_KEY_VALUE");
-const UNAUTHORIZED: &str = "amqp:unauthorized-access";
+pub const SAS: &str = "servicebus.windows.net:sastoken";
+pub const ROOT: (&str, &str) = ("RootManageSharedAccessKey", "SAS_KEY_VALUE");
+pub const UNAUTHORIZED: &str = "amqp:unauthorized-access";
 
-fn sign((name, key): (&str, &str), path: &str, expiry: SystemTime) -> String {
+pub fn sign((name, key): (&str, &str), path: &str, expiry: SystemTime) -> String {
     let escape = |text: &str| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string();
     let resource = escape(&format!("sb://localhost/{path}"));
     let expiry = expiry.duration_since(UNIX_EPOCH).unwrap().as_secs();
@@ -24,7 +24,7 @@ fn sign((name, key): (&str, &str), path: &str, expiry: SystemTime) -> String {
     format!("SharedAccessSignature skn={name}&se={expiry}&sig={}&sr={resource}", escape(&signature))
 }
 
-fn put(peer: &mut Peer, kind: &str, path: &str, token: &str) -> i32 {
+pub fn put(peer: &mut Peer, kind: &str, path: &str, token: &str) -> i32 {
     let request = Message::new(Body::Value(token.into()))
         .with_property("operation", "put-token")
         .with_property("type", kind)

@@ -1,6 +1,6 @@
 //! Elements to XML text, in which a user's text stays text.
 
-use quick_xml::escape::escape;
+use quick_xml::escape::{escape, partial_escape};
 
 use super::reader::Element;
 use super::text::Text;
@@ -26,7 +26,8 @@ impl Writer {
         self.xml.extend(["<", name]);
         for (key, value) in attributes {
             self.xml.extend([" ", key, "=\""]);
-            self.text(value);
+            let value = self.writable(value);
+            self.xml.push_str(&escape(value));
             self.xml.push('"');
         }
         self.xml.push('>');
@@ -34,11 +35,17 @@ impl Writer {
         self.xml.extend(["</", name, ">"]);
     }
 
+    /// Quotes stay as they are, as in Azure's errors, whose raw text some callers search.
     pub fn text(&mut self, text: &str) {
+        let text = self.writable(text);
+        self.xml.push_str(&partial_escape(text));
+    }
+
+    fn writable(&mut self, text: &str) -> String {
         if let Some(odd) = text.chars().find(|&c| is_forbidden(c)) {
             self.lose(format!("a text holds {odd:?}, which XML does not allow"));
         }
-        self.xml.push_str(&escape(text.replace(is_forbidden, "\u{fffd}")));
+        text.replace(is_forbidden, "\u{fffd}")
     }
 
     pub fn leaf(&mut self, name: &str, text: &str) {
