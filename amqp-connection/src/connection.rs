@@ -1,42 +1,33 @@
-//! One open connection.
+//! One open connection, and the links that belong to no entity.
 
+use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
-use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
 use fe2o3_amqp::sasl_profile::SaslProfile;
-use fe2o3_amqp_types::definitions::Fields;
-use servicebus_message::{Error, ErrorKind};
-use tokio::sync::Mutex;
-use uuid::Uuid;
+use parking_lot::Mutex;
+use servicebus_amqp_proto::client::{Cause, LinkKind, LinkPlan, Placement, Timeouts};
+use servicebus_message::{Error, ErrorKind, clock};
+use tokio::sync::oneshot;
 
 use crate::dialer::Dialer;
-use crate::frame::MAX_FRAME;
-use crate::link::late;
-use crate::request::RequestLink;
-use crate::tap::{Tap, lost};
-use crate::{Link, Live, Options, Slot};
-
-/// Each link takes a channel, and fe2o3's default allows only 256. This is what Service Bus allows.
-const CHANNEL_MAX: u16 = 4999;
-
-/// What the tasks that drive links need of their connection.
-pub(crate) struct Wire {
-    pub(crate) tap: Arc<Tap>,
-    pub(crate) engine: Mutex<ConnectionHandle<()>>,
-    pub(crate) try_timeout: Duration,
-}
-
-/// How much sooner than us the broker is asked to give up, so that its answer arrives in time.
-pub(crate) fn margin(try_timeout: Duration) -> Duration {
-    (try_timeout / 2).min(Duration::from_secs(5))
-}
+use crate::engine::Engine;
+use crate::errors::late;
+use crate::handshake::handshake;
+use crate::link::Link;
+use crate::slot::{Live, Slot};
+use crate::via::ViaSession;
+use crate::{Dialect, Options, driver};
 
 /// It closes when it is dropped.
 pub(crate) struct Connection {
-    pub(crate) wire: Arc<Wire>,
+    pub(crate) engine: Arc<Engine>,
+    /// What the broker calls itself.
+    pub(crate) product: Option<String>,
     /// Service Bus allows one pair of `$cbs` links on a connection.
-    cbs: Slot<RequestLink>,
+    cbs: Slot<Link>,
+    coordinator: Slot<Link>,
+    /// The coordinator's session. Only a transactional namespace puts other links there.
+    pub(crate) via: Arc<Mutex<Option<ViaSession>>>,
 }
 
 impl Connection {
@@ -44,68 +35,89 @@ impl Connection {
         dialer: &Dialer,
         hostname: &str,
         sasl: SaslProfile,
+        dialect: Dialect,
         options: &Options,
     ) -> Result<Self, Error> {
         let opening = async {
-            let (tap, pipe) = Tap::start(dialer.dial().await?, options.idle_timeout);
-            let engine = fe2o3_amqp::Connection::builder()
-                .container_id(Uuid::new_v4().to_string())
-                .hostname(hostname)
-                .sasl_hostname(hostname)
-                .sasl_profile(sasl)
-                .max_frame_size(MAX_FRAME as u32)
-                .channel_max(CHANNEL_MAX)
-                .properties(identification())
-                .open_with_stream(pipe);
-            let opened = engine.await.map_err(|fault| match fault {
-                OpenError::NotImplemented(_) | OpenError::ProtocolHeaderMismatch(_) => {
-                    let text =
-                        format!("it does not offer AMQP 1.0 with our SASL mechanism: {fault}");
-                    Error::new(ErrorKind::Connection, text).lasting()
-                }
-                _ => tap.kill(lost(fault)),
-            });
-            let engine = opened.map_err(|cause| dialer.failed(cause))?;
-            let wire = Arc::new(Wire {
-                tap,
-                engine: Mutex::new(engine),
-                try_timeout: options.try_timeout,
-            });
-            Ok(Self { wire, cbs: Slot::default() })
+            let socket =
+                handshake(dialer.dial().await?, hostname, sasl, options.idle_timeout).await;
+            let socket = socket.map_err(|cause| dialer.failed(cause))?;
+            let (opened, product) = oneshot::channel();
+            let mut connection = Self {
+                engine: Engine::new(dialect, options.timeouts(), opened),
+                product: None,
+                cbs: Slot::default(),
+                coordinator: Slot::default(),
+                via: Arc::default(),
+            };
+            driver::spawn(connection.engine.clone(), socket);
+            let product = product.await;
+            connection.product =
+                product.map_err(|_| dialer.failed(connection.engine.why_closed()))?;
+            Ok(connection)
         };
         let opened = tokio::time::timeout(options.try_timeout, opening).await;
         opened.unwrap_or_else(|_| Err(dialer.failed(late("answer", options.try_timeout))))
     }
 
-    pub(crate) async fn cbs(&self) -> Result<Arc<RequestLink>, Error> {
-        let wire = self.wire.clone();
+    /// A broker that believes `$cbs` to be attached already refuses it for good, on this connection.
+    pub(crate) async fn cbs(&self) -> Result<Arc<Link>, Error> {
+        let engine = self.engine.clone();
         let open = || async move {
-            let deadline = wire.try_timeout;
-            let plan = RequestLink::plan("$cbs".into(), deadline - margin(deadline));
-            Ok(RequestLink::new(Link::attach(&wire, plan).await?, deadline))
+            let plan = plan(LinkKind::Requests, "$cbs".into(), engine.timeouts);
+            match Link::attach(&engine, plan, Placement::Any).await {
+                Err(error) if error.kind() == ErrorKind::NotAllowed && engine.is_open() => {
+                    let fault = io::Error::other(format!("it takes no more tokens: {error}"));
+                    engine.close(Cause::Lost(fault.into()));
+                    Err(engine.why_closed())
+                }
+                attached => Ok(attached?.0),
+            }
         };
         self.cbs.get(open).await
+    }
+
+    /// It begins a session, and goes back to that one for as long as other links keep it open.
+    pub(crate) async fn coordinator(&self) -> Result<Arc<Link>, Error> {
+        let open = || {
+            let (engine, via) = (self.engine.clone(), self.via.clone());
+            async move {
+                let earlier = via.lock().as_ref().map(|session| session.id);
+                let earlier =
+                    earlier.filter(|id| engine.update(|it| it.machine.free_handles(*id)) > 0);
+                let plan = plan(LinkKind::Coordinator, String::new(), engine.timeouts);
+                let placement = earlier.map_or(Placement::New, Placement::On);
+                let (link, _) = Link::attach(&engine, plan, placement).await?;
+                if earlier.is_none() {
+                    *via.lock() = Some(ViaSession::new(link.session));
+                }
+                Ok(link)
+            }
+        };
+        self.coordinator.get(open).await
+    }
+
+    /// Sends Close, and waits a short while for the broker's reply.
+    pub(crate) async fn close(&self) {
+        self.engine.close(Cause::ConnectionClosed);
+        self.engine.stopped.cancelled().await;
     }
 }
 
 impl Live for Connection {
     fn is_live(&self) -> bool {
-        self.wire.tap.is_open()
+        self.engine.is_open()
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.wire.tap.close();
+        self.engine.close(Cause::ConnectionClosed);
     }
 }
 
-fn identification() -> Fields {
-    let properties = [
-        ("product", "servicebus-processor"),
-        ("version", env!("CARGO_PKG_VERSION")),
-        ("platform", std::env::consts::OS),
-        ("framework", "rust"),
-    ];
-    properties.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+/// A link with a new name, for which the broker may take as long as for anything.
+pub(crate) fn plan(kind: LinkKind, address: String, timeouts: Timeouts) -> LinkPlan {
+    let name = clock::new_uuid().to_string();
+    LinkPlan { name, kind, address, capability: None, server_timeout: timeouts.patience() }
 }

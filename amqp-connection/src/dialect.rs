@@ -1,8 +1,8 @@
 //! All that differs between Service Bus and a plain AMQP 1.0 broker.
 
+use servicebus_amqp_proto::client::Settling;
 use servicebus_message::{Entity, Error, ErrorKind};
 
-use crate::Settling;
 use crate::auth::percent_encoded;
 
 /// The kind of broker at the other end.
@@ -10,8 +10,8 @@ use crate::auth::percent_encoded;
 pub enum Dialect {
     /// Azure Service Bus, its emulator, or the embedded broker.
     ServiceBus,
-    /// RabbitMQ 4. It has no tokens, locks, sessions, batches or management node.
-    RabbitMq,
+    /// Any other, such as RabbitMQ or Artemis. It has no tokens, locks, sessions, batches or management node.
+    Plain,
 }
 
 impl Dialect {
@@ -19,18 +19,18 @@ impl Dialect {
     pub fn require_service_bus(self, what: &str) -> Result<(), Error> {
         match self {
             Self::ServiceBus => Ok(()),
-            Self::RabbitMq => Err(Error::new(
+            Self::Plain => Err(Error::new(
                 ErrorKind::Unsupported,
                 format!("a plain AMQP broker does not support {what}"),
             )),
         }
     }
 
-    /// How locked messages are settled. RabbitMQ refuses a link that asks for confirmations.
+    /// How locked messages are settled. Neither RabbitMQ nor Artemis confirms a settlement.
     pub fn settling(self) -> Settling {
         match self {
             Self::ServiceBus => Settling::Confirmed,
-            Self::RabbitMq => Settling::Unconfirmed,
+            Self::Plain => Settling::Unconfirmed,
         }
     }
 
@@ -46,25 +46,35 @@ impl Dialect {
 
     /// Whether an abandon has to say `delivery-failed` for the delivery count to rise.
     pub fn counts_only_failed_deliveries(self) -> bool {
-        self == Self::RabbitMq
+        self == Self::Plain
     }
 
-    /// A name that starts with `/` is one of RabbitMQ's own addresses, such as `/exchanges/events`.
-    pub(crate) fn address(self, entity: &Entity) -> Result<String, Error> {
+    /// Refuses an entity that this kind of broker can't have.
+    pub(crate) fn check(self, entity: &Entity) -> Result<(), Error> {
         if entity.is_dead_letter_queue() {
             let what = "dead-letter sub-queues: name the queue that gets the dead letters";
             self.require_service_bus(what)?;
         }
         if entity.subscription_name().is_some() {
-            self.require_service_bus(
-                "subscriptions: name the queue that is bound to the exchange",
-            )?;
+            self.require_service_bus("subscriptions: name the queue that gets the messages")?;
         }
-        Ok(match self {
-            Self::RabbitMq if !entity.name().starts_with('/') => {
-                format!("/queues/{}", percent_encoded(entity.name()))
-            }
-            _ => entity.path(),
-        })
+        Ok(())
+    }
+
+    /// The entity's address at a broker whose Open names `product`, and the capability to ask for.
+    ///
+    /// RabbitMQ has a form of its own, in which a user can also name `/exchanges/events`. Others
+    /// take the bare name, and unless they are told that it is a queue may drop what is sent to it.
+    pub(crate) fn address(
+        self,
+        entity: &Entity,
+        product: Option<&str>,
+    ) -> (String, Option<&'static str>) {
+        match (self, product) {
+            (Self::ServiceBus, _) => (entity.path(), None),
+            (_, Some("RabbitMQ")) if entity.name().starts_with('/') => (entity.path(), None),
+            (_, Some("RabbitMQ")) => (format!("/queues/{}", percent_encoded(entity.name())), None),
+            _ => (entity.path(), Some("queue")),
+        }
     }
 }

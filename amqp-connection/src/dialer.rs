@@ -1,4 +1,4 @@
-//! Opens the byte stream beneath the tap: TCP, then TLS, then a WebSocket.
+//! Opens the byte stream of a connection: TCP, then TLS, then a WebSocket.
 
 use std::fmt::Display;
 use std::io;

@@ -1,13 +1,18 @@
 //! The parsers of this crate, for a fuzzer. None may panic, hang or exhaust memory on any input.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::io::Cursor;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use fe2o3_amqp::sasl_profile::SaslProfile;
+use futures::FutureExt;
+use servicebus_amqp_proto::client::{
+    Connection, DeliveryState, Event, LinkKind, Outgoing, Placement, Settling, Ticket,
+};
+use servicebus_amqp_proto::frame::{self, Begin, Open, SASL_HEADER};
 
-use crate::frame::{self, Tail, code};
-use crate::tap::{Inbound, Tap};
-use crate::{ConnectionString, Endpoint, Link, Plan, Settling};
+use crate::connection::plan;
+use crate::{ConnectionString, Endpoint, Options};
 
 /// Connection strings, AMQP URLs and endpoints.
 pub fn connection_string(bytes: &[u8]) {
@@ -21,28 +26,57 @@ pub fn reply(bytes: &[u8]) {
     let _ = crate::request::parse_reply(Bytes::copy_from_slice(bytes));
 }
 
-/// What a broker sends once a session on channel 0 has begun, with a sender and a receiver.
+/// What a broker sends after its SASL header, which is the only input that fe2o3 decodes.
+pub fn handshake(bytes: &[u8]) {
+    let reader = Box::new(Cursor::new([SASL_HEADER, bytes].concat()));
+    let socket = (reader as _, Box::new(tokio::io::sink()) as _);
+    let opening = crate::handshake::handshake(socket, "", SaslProfile::Anonymous, Duration::MAX);
+    let _ = opening.now_or_never();
+}
+
+/// What a broker sends once a session on channel 0 has begun, with a link of each kind attaching.
+/// Their names are `0` to `3`. Every link is used as it becomes ready, and time passes.
 pub fn frames(bytes: &[u8]) {
-    let tap = Arc::new(Tap::default());
-    let plan = Plan {
-        address: String::new(),
-        sends: true,
-        receives: Some(Settling::Confirmed),
-        session: None,
-        patience: Duration::ZERO,
-    };
-    let (route, _events) = plan.route(tap.outbox.clone());
-    tap.expect_begin(route.clone());
-    let mut inbound = Inbound::new(tap.clone());
-    let mut wire = Vec::new();
-    frame::write(&mut wire, 0, code::OPEN, &["broker".into()], Tail::None);
-    let begin = [0u16.into(), 0u32.into(), 100u32.into(), 100u32.into()];
-    frame::write(&mut wire, 0, code::BEGIN, &begin, Tail::None);
-    let _ = inbound.take_frames(&wire);
-    let link = Link::new(route, Duration::from_secs(60));
-    link.grant(100);
-    let _answer = link.send(Bytes::from_static(&[0; 1000]), 0);
-    tap.outbox.write(&mut wire);
-    let _ = inbound.take_frames(bytes);
-    tap.outbox.write(&mut wire);
+    let (timeouts, mut now) = (Options::default().timeouts(), Instant::now());
+    let (mut connection, mut wire) = (Connection::new(timeouts, now), Vec::new());
+    frame::write(&mut wire, 0, &Open::default());
+    connection.handle_input(&std::mem::take(&mut wire), now);
+    let receiver = LinkKind::Receiver(Settling::Confirmed);
+    let kinds = [receiver, LinkKind::Sender, LinkKind::Requests, LinkKind::Coordinator];
+    let mut placement = Placement::New;
+    for (name, kind) in kinds.into_iter().enumerate() {
+        let mut plan = plan(kind, String::new(), timeouts);
+        plan.name = name.to_string();
+        let attached = connection.attach(&plan, placement, now);
+        placement = attached.map_or(placement, |(_, session)| Placement::On(session));
+    }
+    let begin = Begin { remote_channel: Some(0), incoming_window: 100, ..Begin::default() };
+    frame::write(&mut wire, 0, &begin);
+
+    let mut tickets = (0..).map(Ticket);
+    let mut ticket = move || tickets.next().unwrap_or(Ticket(0));
+    for chunk in bytes.chunks(64) {
+        wire.extend(chunk);
+        let used = connection.handle_input(&wire, now);
+        wire.drain(..used);
+        while let Some(event) = connection.poll_event() {
+            match event {
+                Event::Attached(link, _) => {
+                    let payload = Bytes::from_static(&[0; 1000]);
+                    connection.send(link, Outgoing { payload, ..Outgoing::default() }, ticket());
+                    connection.grant(link, 100);
+                    connection.probe(link, ticket());
+                }
+                Event::Delivery(link, delivery) => {
+                    connection.settle(link, delivery.id, DeliveryState::ACCEPTED, ticket());
+                    connection.drain(link);
+                }
+                _ => {}
+            }
+        }
+        connection.poll_transmit(&mut Vec::new(), now);
+        connection.handle_sent();
+        now += Duration::from_secs(5);
+        connection.handle_timeout(now);
+    }
 }

@@ -1,40 +1,49 @@
 //! The AMQP connection of `servicebus-processor`, which re-exports what its users need.
 //!
 //! ```text
-//! Namespace ─► Connection ─► tap ─► TCP, TLS or a WebSocket
-//!     ▲                      ▲ └─► fe2o3, which negotiates
-//! Node (one entity) ─► Link ─┘
+//! AmqpSender ─► Node (one entity) ─► Namespace ─► Connection ─► Dialer, handshake
+//!                 └─► Link ─► Engine (the state machine) ◄─ driver task ◄─► socket
 //! ```
 //!
-//! Connections, tokens and request links each sit in a [`Slot`], so they open on first use, and
+//! Connections, tokens and shared links each sit in a slot, so they open on first use, and
 //! concurrent users share one attempt to open them again.
 
 mod auth;
+mod batch;
 mod config;
 mod connection;
 mod dialect;
 mod dialer;
-mod frame;
+mod driver;
+mod engine;
+mod errors;
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod handshake;
 mod http;
 mod link;
 mod namespace;
 mod node;
 mod request;
+mod sender;
 mod slot;
-mod tap;
+mod transaction;
+mod via;
 #[cfg(feature = "websockets")]
 mod websocket;
 
 pub use auth::{AccessToken, TokenProvider};
+pub use batch::{Batch, Encoded, Limits};
 pub use config::{ConnectionString, Endpoint, Options, Transport};
 pub use dialect::Dialect;
+pub use engine::{Event, Events};
 pub use http::{HttpAccess, HttpStream, HttpToken};
-pub use link::{
-    Attached, DeliveryState, Event, Events, Link, Plan, SESSION_FILTER, Settling, Transfer,
-};
+pub use link::{Link, TransactionId};
 pub use namespace::Namespace;
 pub use node::Node;
-pub use slot::{Live, Slot};
+pub use sender::{AmqpSender, Stored};
+pub use servicebus_amqp_proto::client::{
+    Attached, Delivery, DeliveryState, LinkKind, SESSION_FILTER, Settling,
+};
+pub use transaction::Transaction;

@@ -1,25 +1,33 @@
 //! A client's one connection, opened on first use and again after each loss.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures::future::join_all;
+use parking_lot::Mutex;
+use servicebus_amqp_proto::client::Cause;
 use servicebus_message::{Entity, Error, ErrorKind};
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Credential, Issuer, TokenCache};
-use crate::connection::{Connection, margin};
+use crate::connection::Connection;
 use crate::dialer::Dialer;
-use crate::tap::closed;
-use crate::{ConnectionString, Dialect, Endpoint, HttpAccess, Options, Slot, Transport};
+use crate::errors::closed;
+use crate::slot::Slot;
+use crate::{ConnectionString, Dialect, Endpoint, HttpAccess, Options, Transport};
 
 /// The broker that a client talks to. Its connection closes when this is dropped.
 pub struct Namespace {
     settings: ConnectionString,
     options: Options,
     credential: Credential,
-    dialer: Dialer,
-    http: HttpAccess,
+    http: Arc<HttpAccess>,
+    dialer: Arc<Dialer>,
+    /// The entity through which its transactions reach others, if it is transactional.
+    via: Option<Entity>,
     connection: Slot<Connection>,
+    /// They close with this one.
+    transactional: Mutex<Vec<Weak<Self>>>,
     closed: CancellationToken,
 }
 
@@ -52,14 +60,43 @@ impl Namespace {
         };
         let namespace = &settings.endpoint;
         Ok(Self {
-            http: HttpAccess::new(namespace, &endpoint, settings.tls, &credential, &options)?,
-            dialer: Dialer::new(endpoint, transport, settings.tls, &options)?,
+            http: HttpAccess::new(namespace, &endpoint, settings.tls, &credential, &options)?
+                .into(),
+            dialer: Arc::new(Dialer::new(endpoint, transport, settings.tls, &options)?),
             settings,
             options,
             credential,
+            via: None,
             connection: Slot::default(),
+            transactional: Mutex::default(),
             closed: CancellationToken::new(),
         })
+    }
+
+    /// The same broker on a connection of its own, whose transactions can settle the messages of
+    /// `via` and send to any entity. It can receive from no other.
+    pub fn transactional(&self, via: &Entity) -> Result<Arc<Self>, Error> {
+        self.dialect().require_service_bus("transactions")?;
+        let namespace = Arc::new(Self {
+            settings: self.settings.clone(),
+            options: self.options.clone(),
+            credential: self.credential.clone(),
+            http: self.http.clone(),
+            dialer: self.dialer.clone(),
+            via: Some(via.clone()),
+            connection: Slot::default(),
+            transactional: Mutex::default(),
+            closed: self.closed.child_token(),
+        });
+        let mut all = self.transactional.lock();
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&namespace));
+        Ok(namespace)
+    }
+
+    /// The entity that it was made [`transactional`](Self::transactional) for.
+    pub fn via(&self) -> Option<&Entity> {
+        self.via.as_ref()
     }
 
     /// The namespace's host name.
@@ -94,16 +131,16 @@ impl Namespace {
 
     /// How long the broker is given for a request, which is less than we wait for its answer.
     pub fn patience(&self) -> Duration {
-        self.try_timeout() - margin(self.try_timeout())
+        self.options.timeouts().patience()
     }
 
-    /// Closes the connection for good, and waits a short while for the broker's reply.
+    /// Closes its connections for good, and waits a short while for the broker's replies.
     pub async fn close(&self) {
         self.closed.cancel();
-        if let Some(connection) = self.connection.current() {
-            connection.wire.tap.close();
-            connection.wire.tap.stopped().await;
-        }
+        let others: Vec<_> = self.transactional.lock().iter().filter_map(Weak::upgrade).collect();
+        let all = others.iter().map(Arc::as_ref).chain([self]);
+        let connections = all.filter_map(|namespace| namespace.connection.current());
+        join_all(connections.map(async |connection| connection.close().await)).await;
     }
 
     /// Runs `work` until it ends or the client is closed.
@@ -131,7 +168,7 @@ impl Namespace {
         let open = || async move { this.unless_closed(this.connect()).await };
         let connection = self.connection.get(open).await?;
         if self.closed.is_cancelled() {
-            connection.wire.tap.close();
+            connection.engine.close(Cause::ConnectionClosed);
             return Err(closed());
         }
         Ok(connection)
@@ -143,8 +180,9 @@ impl Namespace {
             None => self.host().to_owned(),
         };
         let sasl = self.credential.sasl_profile();
-        let connection = Connection::open(&self.dialer, &hostname, sasl, &self.options).await;
-        let connection = connection.map_err(|error| match &self.settings.virtual_host {
+        let opening =
+            Connection::open(&self.dialer, &hostname, sasl, self.dialect(), &self.options);
+        let connection = opening.await.map_err(|error| match &self.settings.virtual_host {
             // RabbitMQ refuses one by resetting the socket, which looks like any other fault.
             Some(name) if error.is_transient() => error
                 .context(format!("the virtual host {name:?} is unreachable, missing or forbidden")),

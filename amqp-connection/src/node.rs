@@ -1,21 +1,24 @@
 //! One entity of a namespace: its authorization, its links and its management node.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use servicebus_amqp_proto::client::{LinkKind, LinkPlan, Placement, Settling};
 use servicebus_message::time::whole_millis;
 use servicebus_message::{Entity, Error, ErrorKind, Value};
 
 use crate::auth::Grant;
-use crate::request::RequestLink;
-use crate::{Events, Link, Namespace, Plan, Slot};
+use crate::connection::{self, Connection};
+use crate::slot::Slot;
+use crate::via::ViaSession;
+use crate::{Events, Link, Namespace, Transaction, TransactionId, request};
 
 /// An entity. Its token is refreshed for as long as this lives, so keep it beside its links.
 pub struct Node {
     namespace: Arc<Namespace>,
     entity: Entity,
-    address: String,
     grant: Slot<Grant>,
-    management: Slot<RequestLink>,
+    management: Slot<Link>,
 }
 
 impl Node {
@@ -31,34 +34,25 @@ impl Node {
             );
             return Err(Error::new(ErrorKind::InvalidConfiguration, text));
         }
-        Ok(Arc::new(Self {
-            address: namespace.dialect().address(entity)?,
-            namespace,
-            entity: entity.clone(),
-            grant: Slot::default(),
-            management: Slot::default(),
-        }))
+        namespace.dialect().check(entity)?;
+        let (grant, management) = (Slot::default(), Slot::default());
+        Ok(Arc::new(Self { namespace, entity: entity.clone(), grant, management }))
     }
 
     /// The namespace that the entity is in.
-    pub fn namespace(&self) -> &Namespace {
+    pub fn namespace(&self) -> &Arc<Namespace> {
         &self.namespace
-    }
-
-    /// A plan for a link to the entity, with neither a sender nor a receiver yet.
-    pub fn plan(&self) -> Plan {
-        Plan {
-            address: self.address.clone(),
-            sends: false,
-            receives: None,
-            session: None,
-            patience: self.namespace.patience(),
-        }
     }
 
     /// Connects and puts a token, where that is not done yet.
     pub async fn connect(&self) -> Result<(), Error> {
         self.grant().await.map(drop)
+    }
+
+    /// Closes the management link and stops refreshing the token, until they are needed again.
+    pub fn disconnect(&self) {
+        self.management.take();
+        self.grant.take();
     }
 
     async fn grant(&self) -> Result<Arc<Grant>, Error> {
@@ -75,16 +69,75 @@ impl Node {
     }
 
     /// Attaches a link. If the broker no longer honours an earlier token, it gets a new one first.
-    pub async fn attach(&self, plan: Plan) -> Result<(Link, Events), Error> {
+    pub async fn attach(&self, kind: LinkKind) -> Result<(Link, Events), Error> {
+        self.attach_within(kind, Duration::MAX).await
+    }
+
+    /// [`attach`](Self::attach), for which the broker takes no longer than `patience`.
+    pub async fn attach_within(
+        &self,
+        kind: LinkKind,
+        patience: Duration,
+    ) -> Result<(Link, Events), Error> {
+        let attach = async |grant: &Grant| {
+            let mut plan = self.plan(kind.clone(), &grant.connection);
+            plan.server_timeout = plan.server_timeout.min(patience);
+            match self.namespace.via() {
+                Some(via) => self.attach_through(via, plan, &grant.connection).await,
+                None => Link::attach(&grant.connection.engine, plan, Placement::Any).await,
+            }
+        };
         if let Some(earlier) = self.grant.current() {
-            match Link::attach(&earlier.connection.wire, plan.clone()).await {
+            match attach(&earlier).await {
                 Err(error) if error.kind() == ErrorKind::Unauthorized => {
                     self.grant.discard(&earlier)
                 }
                 attached => return attached,
             }
         }
-        Link::attach(&self.grant().await?.connection.wire, plan).await
+        attach(&*self.grant().await?).await
+    }
+
+    fn plan(&self, kind: LinkKind, connection: &Connection) -> LinkPlan {
+        let product = connection.product.as_deref();
+        let (mut address, capability) = self.namespace.dialect().address(&self.entity, product);
+        if kind == LinkKind::Requests {
+            address += "/$management";
+        }
+        LinkPlan { capability, ..connection::plan(kind, address, connection.engine.timeouts) }
+    }
+
+    /// Keeps the order that [`ViaSession`] needs: the coordinator, the via entity, and any other.
+    async fn attach_through(
+        &self,
+        via: &Entity,
+        plan: LinkPlan,
+        connection: &Connection,
+    ) -> Result<(Link, Events), Error> {
+        let (engine, session) = (&connection.engine, connection.coordinator().await?.session);
+        if self.entity.name().eq_ignore_ascii_case(via.name()) {
+            let kind = plan.kind.clone();
+            let placement = ViaSession::place_via_link(session, engine);
+            let (link, events) = Link::attach(engine, plan, placement).await?;
+            connection.via.lock().iter_mut().for_each(|via| via.note_via_link(&link, &kind));
+            return Ok((link, events));
+        }
+        let mut _naming_receiver = None;
+        if !connection.via.lock().as_ref().is_some_and(ViaSession::knows_via) {
+            let node = Self::new(self.namespace.clone(), via)?;
+            node.connect().await?;
+            let plan = node.plan(LinkKind::Receiver(Settling::Confirmed), connection);
+            let attached = Link::attach(engine, plan, Placement::On(session)).await;
+            let context = || format!("a transaction has to reach {:?} first", via.path());
+            _naming_receiver = Some(attached.map_err(|error| error.context(context()))?);
+        }
+        Link::attach(engine, plan, Placement::On(session)).await
+    }
+
+    /// Begins a transaction on the entity's connection.
+    pub async fn declare(&self) -> Result<Transaction, Error> {
+        self.namespace.dialect().require_service_bus("transactions")?;
+        Transaction::declare(self.grant().await?.connection.coordinator().await?).await
     }
 
     /// Makes a management request, in the name of the link called `link_name` if there is one.
@@ -94,8 +147,18 @@ impl Node {
         link_name: Option<&str>,
         arguments: Vec<(&str, Value)>,
     ) -> Result<Value, Error> {
-        let patience = self.namespace.patience();
-        let millis = u32::try_from(whole_millis(patience)).unwrap_or(u32::MAX);
+        self.request_in(None, operation, link_name, arguments).await
+    }
+
+    /// [`request`](Self::request), as part of a transaction if there is one.
+    pub async fn request_in(
+        self: &Arc<Self>,
+        transaction: Option<&TransactionId>,
+        operation: &str,
+        link_name: Option<&str>,
+        arguments: Vec<(&str, Value)>,
+    ) -> Result<Value, Error> {
+        let millis = u32::try_from(whole_millis(self.namespace.patience())).unwrap_or(u32::MAX);
         let mut properties = vec![
             ("operation", format!("com.microsoft:{operation}").into()),
             ("com.microsoft:server-timeout", millis.into()),
@@ -104,13 +167,11 @@ impl Node {
         let arguments = arguments.into_iter().map(|(name, value)| (name.into(), value));
         let open = || {
             let this = self.clone();
-            async move {
-                let plan = RequestLink::plan(format!("{}/$management", this.address), patience);
-                Ok(RequestLink::new(this.attach(plan).await?, this.namespace.try_timeout()))
-            }
+            async move { Ok(this.attach(LinkKind::Requests).await?.0) }
         };
         let management = self.management.get(open).await?;
-        let reply = management.call(properties, Value::Map(arguments.collect())).await;
+        let body = Value::Map(arguments.collect());
+        let reply = request::call(&management, properties, body, transaction).await;
         if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unauthorized) {
             // Attaching again is what brings a new token.
             self.management.discard(&management);

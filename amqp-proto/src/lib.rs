@@ -3,6 +3,8 @@
 //! This is an inner crate of `servicebus-processor`. The client and the embedded broker share its
 //! [`codec`] and its [`frame`]s.
 
+#[cfg(feature = "client")]
+pub mod client;
 pub mod codec;
 pub mod frame;
 pub mod time;

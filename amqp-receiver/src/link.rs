@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use servicebus_amqp_connection::{self as amqp, Event, Events, Node, Transfer};
-use servicebus_message::{Error, ReceivedMessage};
+use servicebus_amqp_connection::{self as amqp, Event, Events, Node};
+use servicebus_message::{Error, ReceivedMessage, clock};
 use servicebus_settlement::{Delivery, DeliveryId, Link, LinkEvent, Outcome};
 use uuid::Uuid;
 
@@ -31,7 +31,7 @@ impl Link for ReceiveLink {
 
     fn settle(&self, id: DeliveryId, outcome: &Outcome) -> BoxFuture<'static, Result<(), Error>> {
         match outcome::on_link(outcome, self.node.namespace().dialect()) {
-            Ok(state) => self.link.settle(id, state).boxed(),
+            Ok(state) => self.link.settle(id, state, None).boxed(),
             Err(refusal) => ready(Err(refusal)).boxed(),
         }
     }
@@ -62,19 +62,19 @@ pub(crate) enum Tokens {
 pub(crate) fn events(mut events: Events, tokens: Tokens) -> BoxStream<'static, LinkEvent> {
     let events = stream::poll_fn(move |context| events.poll_recv(context));
     let translated = events.map(move |event| match event {
-        Event::Transfer(transfer) => LinkEvent::Delivery(delivery(transfer, tokens)),
+        Event::Delivery(transfer) => LinkEvent::Delivery(delivery(transfer, tokens)),
         Event::Drained => LinkEvent::Drained,
         Event::Ended(cause) => LinkEvent::Ended(cause),
     });
     translated.boxed()
 }
 
-fn delivery(transfer: Transfer, tokens: Tokens) -> Delivery {
+fn delivery(transfer: amqp::Delivery, tokens: Tokens) -> Delivery {
     let lock_token = match tokens {
         Tokens::None => None,
         // The tag is the token in .NET's byte order.
         Tokens::FromTags => transfer.tag.map(Uuid::from_bytes_le),
-        Tokens::Local => Some(Uuid::new_v4()),
+        Tokens::Local => Some(clock::new_uuid()),
     };
     Delivery {
         id: transfer.id,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use servicebus_amqp_connection::{Attached, Dialect, Node, Plan, SESSION_FILTER, Settling};
+use servicebus_amqp_connection::{Attached, Dialect, LinkKind, Node, SESSION_FILTER, Settling};
 use servicebus_message::{Error, ErrorKind, Value, time};
 use servicebus_settlement::{OpenLink, ReceiveMode, SessionGrant, Source, Target};
 
@@ -52,17 +52,11 @@ impl AmqpSource {
         target: Target,
         patience: Duration,
     ) -> Result<Option<(OpenLink, Arc<Management>)>, Error> {
-        let plan = self.node.plan();
-        let plan = Plan {
-            receives: Some(self.settling),
-            session: self.session_filter(&target)?,
-            patience: patience.min(plan.patience),
-            ..plan
-        };
+        let kind = self.link_kind(&target)?;
         let none_is_free = |error: &Error| {
             target == Target::NextSession && error.condition() == Some("com.microsoft:timeout")
         };
-        let (link, events) = match self.node.attach(plan).await {
+        let (link, events) = match self.node.attach_within(kind, patience).await {
             Err(error) if none_is_free(&error) => return Ok(None),
             attached => attached?,
         };
@@ -79,9 +73,9 @@ impl AmqpSource {
         Ok(Some((open, management)))
     }
 
-    fn session_filter(&self, target: &Target) -> Result<Option<Option<String>>, Error> {
+    fn link_kind(&self, target: &Target) -> Result<LinkKind, Error> {
         let wanted = match target {
-            Target::Messages => return Ok(None),
+            Target::Messages => return Ok(LinkKind::Receiver(self.settling)),
             Target::NextSession => None,
             Target::Session(id) if id.chars().count() <= MAX_SESSION_ID_CHARS => Some(id.clone()),
             Target::Session(_) => {
@@ -91,7 +85,7 @@ impl AmqpSource {
             }
         };
         self.node.namespace().dialect().require_service_bus("sessions")?;
-        Ok(Some(wanted))
+        Ok(LinkKind::SessionReceiver(self.settling, wanted))
     }
 }
 

@@ -9,8 +9,10 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::credential::{Credential, Token};
-use crate::Live;
 use crate::connection::Connection;
+use crate::errors::caused_by;
+use crate::request;
+use crate::slot::Live;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
@@ -35,15 +37,15 @@ impl Issuer {
             ("name", self.audience.as_str().into()),
         ];
         let cbs = connection.cbs().await?;
-        let Err(error) = cbs.call(properties, token.text.reveal().into()).await else {
+        let Err(error) = request::call(&cbs, properties, token.text.reveal().into(), None).await
+        else {
             return Ok(());
         };
         Err(match error.kind() {
             // What the caller came to do has not been sent, so its outcome is not in doubt.
-            ErrorKind::OutcomeUnknown => Error::new(
-                ErrorKind::Connection,
-                format!("the broker did not confirm the token: {error}"),
-            ),
+            ErrorKind::OutcomeUnknown => {
+                caused_by(error, ErrorKind::Connection, "the broker did not confirm the token")
+            }
             ErrorKind::Unauthorized => {
                 self.credential.refused(token);
                 error
@@ -109,7 +111,7 @@ impl Grant {
         let refresher = tokio::spawn(async move {
             tokio::select! {
                 biased;
-                _ = kept.wire.tap.stopped() => {}
+                () = kept.engine.stopped.cancelled() => {}
                 () = issuer.keep_fresh(token, &kept) => {}
             }
         });

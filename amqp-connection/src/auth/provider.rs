@@ -12,7 +12,7 @@ use servicebus_message::{BoxError, Error, ErrorKind, clock};
 use tokio::time::{Instant, timeout};
 
 use super::Secret;
-use crate::{Live, Slot};
+use crate::slot::{Live, Slot};
 
 const SCOPE: &str = "https://servicebus.azure.net/.default";
 /// A token that claims to last longer is refreshed as if it lasted this long.

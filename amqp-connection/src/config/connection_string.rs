@@ -57,7 +57,7 @@ impl ConnectionString {
 
     /// A namespace with no credential, from its host name.
     pub fn of_namespace(namespace: &str) -> Result<Self, Error> {
-        let endpoint = Endpoint::parse(namespace).map_err(|fault| {
+        let endpoint = Endpoint::of_namespace(namespace).map_err(|fault| {
             Error::new(ErrorKind::InvalidConfiguration, format!("the namespace {fault}"))
         })?;
         Ok(Self::at(endpoint))
@@ -78,8 +78,8 @@ impl ConnectionString {
     fn of_pairs(pairs: &HashMap<&str, &str>) -> Result<Self, Error> {
         let value = |key| pairs.get(key).copied();
         let endpoint = value(ENDPOINT).ok_or_else(|| invalid("it has no `Endpoint`"))?;
-        let endpoint =
-            Endpoint::parse(endpoint).map_err(|fault| invalid(format!("`Endpoint` {fault}")))?;
+        let endpoint = Endpoint::of_namespace(endpoint)
+            .map_err(|fault| invalid(format!("`Endpoint` {fault}")))?;
         let credential = match (value(KEY_NAME), value(KEY), value(SIGNATURE)) {
             (Some(name), Some(key), None) => {
                 Some(Credential::Key { name: name.to_owned(), key: Secret::new(key) })
@@ -130,7 +130,7 @@ impl ConnectionString {
         };
         Ok(Self {
             tls: url.scheme() == "amqps",
-            dialect: Dialect::RabbitMq,
+            dialect: Dialect::Plain,
             credential: Some(credential),
             virtual_host: (!path.is_empty()).then(|| decoded(path)),
             ..Self::at(endpoint)

@@ -43,6 +43,15 @@ impl Endpoint {
         Self::of_url(&url)
     }
 
+    /// Azure prints a new namespace as `https://contoso.servicebus.windows.net:443/`. That port is
+    /// the one of its HTTP API, and Microsoft's SDKs send no AMQP to it either.
+    pub(crate) fn of_namespace(text: &str) -> Result<Self, &'static str> {
+        let mut endpoint = Self::parse(text)?;
+        let is_https = text.trim().to_ascii_lowercase().starts_with("https://");
+        endpoint.port.take_if(|port| is_https && *port == 443);
+        Ok(endpoint)
+    }
+
     pub(crate) fn of_url(url: &Url) -> Result<Self, &'static str> {
         let in_host_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         let host = match url.host() {

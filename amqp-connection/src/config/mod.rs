@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use servicebus_amqp_proto::client::Timeouts;
 use tokio::io::DuplexStream;
 
 pub use connection_string::ConnectionString;
@@ -35,6 +36,12 @@ pub struct Options {
     pub root_certificates: Vec<Vec<u8>>,
     /// Opens a stream to a broker in memory, in place of a socket.
     pub in_memory: Option<DialInMemory>,
+}
+
+impl Options {
+    pub(crate) fn timeouts(&self) -> Timeouts {
+        Timeouts { answer: self.try_timeout, idle: self.idle_timeout }
+    }
 }
 
 impl Default for Options {

@@ -21,9 +21,9 @@ impl Bystander {
         (peer, Self { link, events, channel })
     }
 
-    /// fe2o3 takes frames in order, so the second attach shows that it has survived those before.
+    /// Frames are taken in order, so the second attach shows that those before did no harm.
     async fn still_works(mut self, stage: &Stage, peer: &mut Peer) {
-        let _another = stage.attach(peer, stage.receive_plan()).await;
+        let _another = stage.attach(peer, RECEIVER).await;
         peer.channel = self.channel;
         self.link.grant(1);
         peer.expect(FLOW).await;
@@ -56,7 +56,7 @@ async fn a_refused_attach_gives_the_brokers_reason() {
         peer.send(DETACH, fields![0u32, true, error("amqp:not-found")]).await;
         end_session(&mut peer).await;
     };
-    let (attached, ()) = tokio::join!(stage.node.attach(stage.receive_plan()), refusing);
+    let (attached, ()) = tokio::join!(stage.node.attach(RECEIVER), refusing);
     let refusal = attached.err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::EntityNotFound);
     assert!(refusal.to_string().contains("the broker's words"));
@@ -69,7 +69,7 @@ async fn an_attach_that_is_given_up_is_withdrawn_and_a_late_answer_does_no_harm(
         let stage = Stage::new().await;
         let (mut peer, bystander) = Bystander::new(&stage).await;
         let attach = tokio::select! {
-            _ = stage.node.attach(stage.receive_plan()) => unreachable!(),
+            _ = stage.node.attach(RECEIVER) => unreachable!(),
             attach = async { peer.begin().await; peer.expect(ATTACH).await } => attach,
         };
         peer.expect(END).await;
@@ -87,11 +87,12 @@ async fn a_begin_that_is_given_up_is_finished_and_ended() {
     let stage = Stage::new().await;
     let (mut peer, bystander) = Bystander::new(&stage).await;
     let begin = tokio::select! {
-        _ = stage.node.attach(stage.receive_plan()) => unreachable!(),
+        _ = stage.node.attach(RECEIVER) => unreachable!(),
         begin = peer.expect(BEGIN) => begin,
     };
     peer.channel = 100;
     peer.send(BEGIN, fields![begin.channel, 0u32, 9u32, 9u32]).await;
+    peer.expect(ATTACH).await;
     peer.expect(END).await;
     peer.send(END, Vec::new()).await;
     bystander.still_works(&stage, &mut peer).await;
@@ -101,7 +102,7 @@ async fn a_begin_that_is_given_up_is_finished_and_ended() {
 async fn dropping_a_link_with_transfers_in_flight_does_no_harm() {
     let stage = Stage::new().await;
     let (mut peer, bystander) = Bystander::new(&stage).await;
-    let (link, events) = stage.attach(&mut peer, stage.receive_plan()).await;
+    let (link, events) = stage.attach(&mut peer, RECEIVER).await;
     link.grant(5);
     peer.expect(FLOW).await;
     drop((link, events));
@@ -116,7 +117,7 @@ async fn dropping_a_link_with_transfers_in_flight_does_no_harm() {
 async fn a_detach_that_does_not_close_is_not_answered_by_attaching_again() {
     let stage = Stage::new().await;
     let (mut peer, bystander) = Bystander::new(&stage).await;
-    let (_link, mut events) = stage.attach(&mut peer, stage.receive_plan()).await;
+    let (_link, mut events) = stage.attach(&mut peer, RECEIVER).await;
     peer.send(DETACH, fields![0u32, false]).await;
     assert_eq!(ended(&mut events).await.kind(), ErrorKind::Connection);
     end_session(&mut peer).await;
@@ -127,7 +128,7 @@ async fn a_detach_that_does_not_close_is_not_answered_by_attaching_again() {
 async fn a_close_that_is_never_answered_still_ends_the_link_and_its_session() {
     let stage = Stage::new().await;
     let (mut peer, bystander) = Bystander::new(&stage).await;
-    let (link, mut events) = stage.attach(&mut peer, stage.receive_plan()).await;
+    let (link, mut events) = stage.attach(&mut peer, RECEIVER).await;
     soon(link.close()).await;
     assert_eq!(ended(&mut events).await.kind(), ErrorKind::Closed);
     peer.expect(DETACH).await;
@@ -143,7 +144,7 @@ async fn one_connection_carries_more_than_256_links() {
     let (mut peer, bystander) = Bystander::new(&stage).await;
     let mut links = Vec::new();
     for _ in 0..300 {
-        links.push(stage.attach(&mut peer, stage.receive_plan()).await);
+        links.push(stage.attach(&mut peer, RECEIVER).await);
     }
     bystander.still_works(&stage, &mut peer).await;
 }
@@ -215,7 +216,7 @@ async fn a_broker_that_stops_reading_is_noticed_though_it_sends_heartbeats() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    let sending = link.send(vec![0; 64 << 20].into(), 0);
+    let sending = link.send(vec![0; 64 << 20].into(), 0, None);
     let (sent, ()) = soon(async { tokio::join!(sending, heartbeats) }).await;
     assert!(sent.unwrap_err().to_string().contains("read nothing for 2s"));
 }
@@ -232,7 +233,7 @@ async fn open_announces_the_idle_timeout_of_microsofts_sdks_and_a_refusal_of_it_
         peer.send(CLOSE, fields![error("amqp:not-allowed")]).await;
         peer
     };
-    let (attached, _peer) = tokio::join!(stage.node.attach(stage.receive_plan()), refusing);
+    let (attached, _peer) = tokio::join!(stage.node.attach(RECEIVER), refusing);
     let refusal = attached.err().unwrap();
     assert_eq!(refusal.kind(), ErrorKind::NotAllowed);
     assert!(refusal.to_string().contains("the broker's words"));

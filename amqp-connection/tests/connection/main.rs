@@ -3,6 +3,7 @@
 mod credit;
 mod lifetime;
 mod peer;
+mod recorded;
 mod requests;
 mod sending;
 mod settling;

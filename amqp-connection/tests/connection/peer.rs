@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use servicebus_amqp_connection::{
-    ConnectionString, Event, Events, Link, Namespace, Node, Options, Plan, Settling, Transfer,
+    ConnectionString, Delivery, Event, Events, Link, LinkKind, Namespace, Node, Options, Settling,
 };
 use servicebus_message::{Error, Value, codec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -22,13 +22,14 @@ pub const END: u8 = 0x17;
 pub const CLOSE: u8 = 0x18;
 pub const ACCEPTED: u8 = 0x24;
 pub const REJECTED: u8 = 0x25;
-const SASL_MECHANISMS: u8 = 0x40;
-const SASL_INIT: u8 = 0x41;
-const SASL_OUTCOME: u8 = 0x44;
+pub const SASL_MECHANISMS: u8 = 0x40;
+pub const SASL_INIT: u8 = 0x41;
+pub const SASL_OUTCOME: u8 = 0x44;
 
 /// The first delivery-count of a receive link, so that every test sees the counter wrap.
 pub const FIRST_COUNT: u32 = u32::MAX - 1;
 pub const MAX_FRAME: u32 = 1024;
+pub const RECEIVER: LinkKind = LinkKind::Receiver(Settling::Confirmed);
 pub const NULL: Value = Value::Null;
 
 macro_rules! fields {
@@ -50,7 +51,7 @@ pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     timeout(Duration::from_secs(30), future).await.expect("it never happened")
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Frame {
     pub channel: u16,
     pub code: u8,
@@ -85,8 +86,17 @@ impl Stage {
     }
 
     pub async fn with(change: impl FnOnce(&mut Options)) -> Self {
+        Self::at("amqp://ADDRESS", change).await
+    }
+
+    pub async fn of_service_bus() -> Self {
+        let key = "SharedAccessKeyName=name;SharedAccessKey=key;UseDevelopmentEmulator=true";
+        Self::at(&format!("Endpoint=sb://ADDRESS;{key}"), |_| {}).await
+    }
+
+    async fn at(url: &str, change: impl FnOnce(&mut Options)) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("amqp://{}", listener.local_addr().unwrap());
+        let url = url.replace("ADDRESS", &listener.local_addr().unwrap().to_string());
         let mut options = Options::default();
         change(&mut options);
         let namespace = Namespace::new(ConnectionString::parse(&url).unwrap(), options).unwrap();
@@ -114,28 +124,23 @@ impl Stage {
         peer
     }
 
-    pub fn receive_plan(&self) -> Plan {
-        Plan { receives: Some(Settling::Confirmed), ..self.node.plan() }
-    }
-
-    pub async fn attach(&self, peer: &mut Peer, plan: Plan) -> (Link, Events) {
+    pub async fn attach(&self, peer: &mut Peer, kind: LinkKind) -> (Link, Events) {
         let granting = async {
             peer.begin().await;
             peer.grant_attach().await;
         };
-        tokio::join!(self.node.attach(plan), granting).0.unwrap()
+        tokio::join!(self.node.attach(kind), granting).0.unwrap()
     }
 
     pub async fn receiver(&self) -> (Peer, Link, Events) {
         let mut peer = self.connect().await;
-        let (link, events) = self.attach(&mut peer, self.receive_plan()).await;
+        let (link, events) = self.attach(&mut peer, RECEIVER).await;
         (peer, link, events)
     }
 
     pub async fn sender(&self) -> (Peer, Link) {
         let mut peer = self.connect().await;
-        let plan = Plan { sends: true, ..self.node.plan() };
-        let (link, _) = self.attach(&mut peer, plan).await;
+        let (link, _) = self.attach(&mut peer, LinkKind::Sender).await;
         (peer, link)
     }
 }
@@ -244,9 +249,9 @@ impl Peer {
     }
 }
 
-pub async fn transfer(events: &mut Events) -> Transfer {
+pub async fn transfer(events: &mut Events) -> Delivery {
     match soon(events.recv()).await {
-        Some(Event::Transfer(transfer)) => transfer,
+        Some(Event::Delivery(transfer)) => transfer,
         other => panic!("{other:?} is no transfer"),
     }
 }

@@ -8,6 +8,12 @@ use tokio::io::AsyncWriteExt;
 
 use crate::peer::*;
 
+fn started<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    assert!(futures::FutureExt::now_or_never(&mut future).is_none());
+    future
+}
+
 fn text(text: &'static str) -> Bytes {
     text.into()
 }
@@ -16,7 +22,7 @@ fn text(text: &'static str) -> Bytes {
 async fn a_send_waits_for_credit_and_one_that_is_dropped_meanwhile_never_leaves() {
     let stage = Stage::new().await;
     let (mut peer, link) = stage.sender().await;
-    let sends = ["dropped", "first", "second"].map(|body| link.send(text(body), 0));
+    let sends = ["dropped", "first", "second"].map(|body| started(link.send(text(body), 0, None)));
     let [dropped, first, _second] = sends;
     drop(dropped);
     peer.flow(0, 1, false).await;
@@ -34,7 +40,7 @@ async fn a_large_message_keeps_to_the_brokers_frame_size_and_session_window() {
     let stage = Stage::new().await;
     let (mut peer, link) = stage.sender().await;
     let body: Bytes = (0..5000).map(|n| n as u8).collect();
-    let _sending = link.send(body.clone(), 0);
+    let _sending = started(link.send(body.clone(), 0, None));
     peer.send(FLOW, fields![0u32, 2u32, 0u32, 1000u32, 0u32, 0u32, 1u32]).await;
     let mut frames = vec![peer.expect(TRANSFER).await, peer.expect(TRANSFER).await];
     peer.expect_silence().await;
@@ -59,7 +65,7 @@ async fn however_a_link_ends_its_sends_learn_whether_they_had_left() {
     for ending in endings {
         let stage = Stage::new().await;
         let (mut peer, link) = stage.sender().await;
-        let [left, queued] = ["left", "queued"].map(|body| link.send(text(body), 0));
+        let [left, queued] = ["left", "queued"].map(|body| started(link.send(text(body), 0, None)));
         peer.flow(0, 1, false).await;
         peer.expect(TRANSFER).await;
         match ending {
@@ -75,7 +81,7 @@ async fn however_a_link_ends_its_sends_learn_whether_they_had_left() {
 async fn a_send_that_gets_no_credit_in_time_fails_and_ends_its_link() {
     let stage = Stage::with(|options| options.try_timeout = Duration::from_secs(2)).await;
     let (mut peer, link) = stage.sender().await;
-    let sent = soon(link.send(text("waiting"), 0)).await;
+    let sent = soon(link.send(text("waiting"), 0, None)).await;
     assert_eq!(sent.unwrap_err().kind(), ErrorKind::Timeout);
     peer.expect(DETACH).await;
 }

@@ -36,7 +36,7 @@ fn lock_lost() -> Value {
 async fn a_settlement_waits_for_the_answer_and_reports_a_refusal() {
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let mut settling = link.settle(0, DeliveryState::ACCEPTED).boxed();
+    let mut settling = link.settle(0, DeliveryState::ACCEPTED, None).boxed();
     assert!(!peer.expect(DISPOSITION).await.flag(3), "it is sent unsettled");
     assert!((&mut settling).now_or_never().is_none());
 
@@ -50,7 +50,7 @@ async fn a_settlement_waits_for_the_answer_and_reports_a_refusal() {
 async fn a_dead_lettering_that_is_answered_rejected_without_an_error_has_worked() {
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let settling = link.settle(0, DeliveryState::rejected("com.microsoft:dead-letter", NULL));
+    let settling = link.settle(0, DeliveryState::rejected("com.microsoft:dead-letter", NULL), None);
     peer.expect(DISPOSITION).await;
     answer(&mut peer, 0, 0, composite(REJECTED, Vec::new())).await;
     soon(settling).await.unwrap();
@@ -61,7 +61,7 @@ async fn neighbours_share_a_disposition_and_new_credit_follows_without_waiting()
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0, 1, 2, 3, 4]).await;
     for id in [2, 0, 4, 1] {
-        drop(link.settle(id, DeliveryState::ACCEPTED));
+        drop(link.settle(id, DeliveryState::ACCEPTED, None));
         link.grant(1);
     }
     let run = peer.expect(DISPOSITION).await;
@@ -77,7 +77,7 @@ async fn what_the_broker_settled_first_keeps_that_outcome_and_sends_nothing() {
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
     answer(&mut peer, 0, 0, lock_lost()).await;
     peer.expect_silence().await;
-    let settled = soon(link.settle(0, DeliveryState::ACCEPTED)).await;
+    let settled = soon(link.settle(0, DeliveryState::ACCEPTED, None)).await;
     assert_eq!(settled.unwrap_err().kind(), ErrorKind::LockLost);
     peer.expect_silence().await;
 }
@@ -87,7 +87,7 @@ async fn an_answer_may_wrap_around_or_span_billions_of_ids() {
     for (first, last) in [(u32::MAX, 0), (0, u32::MAX)] {
         let stage = Stage::new().await;
         let (mut peer, link, _events) = holding(&stage, &[u32::MAX, 0]).await;
-        let settling = [u32::MAX, 0].map(|id| link.settle(id, DeliveryState::ACCEPTED));
+        let settling = [u32::MAX, 0].map(|id| link.settle(id, DeliveryState::ACCEPTED, None));
         peer.expect(DISPOSITION).await;
         answer(&mut peer, first, last, accepted()).await;
         assert!(soon(join_all(settling)).await.iter().all(Result::is_ok));
@@ -98,7 +98,7 @@ async fn an_answer_may_wrap_around_or_span_billions_of_ids() {
 async fn a_detach_parts_settlements_into_confirmed_unknown_and_never_sent() {
     let stage = Stage::new().await;
     let (mut peer, link, mut events) = holding(&stage, &[0, 1, 2]).await;
-    let [confirmed, unanswered] = [0, 1].map(|id| link.settle(id, DeliveryState::ACCEPTED));
+    let [confirmed, unanswered] = [0, 1].map(|id| link.settle(id, DeliveryState::ACCEPTED, None));
     peer.expect(DISPOSITION).await;
     answer(&mut peer, 0, 0, accepted()).await;
     peer.send(DETACH, fields![0u32, true, error("amqp:link:detach-forced")]).await;
@@ -106,7 +106,7 @@ async fn a_detach_parts_settlements_into_confirmed_unknown_and_never_sent() {
 
     confirmed.await.unwrap();
     assert_eq!(unanswered.await.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-    let never_sent = link.settle(2, DeliveryState::ACCEPTED).await;
+    let never_sent = link.settle(2, DeliveryState::ACCEPTED, None).await;
     assert_eq!(never_sent.unwrap_err().kind(), ErrorKind::Connection);
 }
 
@@ -114,7 +114,7 @@ async fn a_detach_parts_settlements_into_confirmed_unknown_and_never_sent() {
 async fn a_settlement_that_is_never_answered_is_unknown_at_its_deadline() {
     let stage = Stage::with(|options| options.try_timeout = Duration::from_secs(2)).await;
     let (_peer, link, _events) = holding(&stage, &[0]).await;
-    let settled = soon(link.settle(0, DeliveryState::ACCEPTED)).await;
+    let settled = soon(link.settle(0, DeliveryState::ACCEPTED, None)).await;
     assert_eq!(settled.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
 }
 
@@ -122,7 +122,7 @@ async fn a_settlement_that_is_never_answered_is_unknown_at_its_deadline() {
 async fn a_settlement_made_just_before_a_close_precedes_the_detach() {
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let settling = link.settle(0, DeliveryState::ACCEPTED);
+    let settling = link.settle(0, DeliveryState::ACCEPTED, None);
     drop(link);
     peer.expect(DISPOSITION).await;
     peer.expect(DETACH).await;
@@ -135,8 +135,8 @@ async fn a_settlement_too_large_for_a_frame_is_refused_and_the_message_stays_hel
     let stage = Stage::new().await;
     let (mut peer, link, _events) = holding(&stage, &[0]).await;
     let long = Value::Map(vec![("text".into(), "x".repeat(2000).into())]);
-    let settled = link.settle(0, DeliveryState::modified(false, false, long)).await;
+    let settled = link.settle(0, DeliveryState::modified(false, false, long), None).await;
     assert_eq!(settled.unwrap_err().kind(), ErrorKind::InvalidArgument);
-    drop(link.settle(0, DeliveryState::RELEASED));
+    drop(link.settle(0, DeliveryState::RELEASED, None));
     peer.expect(DISPOSITION).await;
 }

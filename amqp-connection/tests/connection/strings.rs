@@ -62,7 +62,7 @@ fn the_port_follows_from_tls_and_the_transport_unless_it_is_given() {
     for (text, host, port) in cases {
         let namespace = namespace(&text).unwrap();
         assert_eq!((namespace.host(), namespace.port()), (host, port));
-        assert_eq!(namespace.dialect() == Dialect::RabbitMq, host == "rabbit");
+        assert_eq!(namespace.dialect() == Dialect::Plain, host == "rabbit");
     }
 }
 

@@ -5,9 +5,10 @@ use std::sync::Arc;
 #[cfg(feature = "admin")]
 pub(super) use servicebus_amqp_connection::HttpStream;
 pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
-pub(super) use servicebus_amqp_connection::{ConnectionString, Namespace, Options};
+pub(super) use servicebus_amqp_connection::{
+    AmqpSender, Batch, ConnectionString, Encoded, Limits, Namespace, Options, Stored,
+};
 pub(super) use servicebus_amqp_receiver::{AmqpRules, AmqpSource, Management};
-pub(super) use servicebus_amqp_sender::{AmqpSender, Batch, Encoded, Limits, Stored};
 
 use servicebus_amqp_connection::Node;
 use servicebus_message::{Entity, Error, ErrorKind};

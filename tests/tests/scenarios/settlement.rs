@@ -72,8 +72,11 @@ async fn an_unanswered_completion_is_reported_as_unknown_and_not_counted() {
     rig.broker.inject(Fault::lose_reply(Operation::SettleOnLink));
     let processor = rig.start_quick(rig.processor()).await;
 
-    rig.errors.reaches(1).await;
-    assert_eq!(rig.reported(), [(ErrorSource::Complete, ErrorKind::OutcomeUnknown)]);
+    rig.errors.reaches(2).await;
+    let reported = rig.reported();
+    assert!(reported.contains(&(ErrorSource::Complete, ErrorKind::OutcomeUnknown)), "{reported:?}");
+    // The link said nothing else in all that time, so it is replaced too.
+    assert!(reported.contains(&(ErrorSource::Receive, ErrorKind::Timeout)), "{reported:?}");
     assert_eq!((processor.health().completed, rig.queue.ledger().completed), (0, 1));
 }
 

@@ -1,15 +1,18 @@
 //! The send link of one queue or topic, and its scheduling requests.
+//!
+//! Each call is one attempt with a deadline. Retries are the caller's to decide.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use futures::TryFutureExt;
 use futures::future::join_all;
-use servicebus_amqp_connection::{Dialect, Link, Node, Plan, Slot};
+use servicebus_amqp_proto::client::LinkKind;
 use servicebus_message::{Error, ErrorKind, Value};
 
 use crate::batch::{SCHEDULING, check_size};
-use crate::{Batch, Encoded, Limits};
+use crate::slot::Slot;
+use crate::{Batch, Dialect, Encoded, Limits, Link, Node, TransactionId};
 
 const PLAIN_FORMAT: u32 = 0;
 const BATCH_FORMAT: u32 = 0x8001_3700;
@@ -45,7 +48,7 @@ impl AmqpSender {
     async fn link(&self) -> Result<Arc<Link>, Error> {
         let attach = || {
             let node = self.node.clone();
-            async move { Ok(node.attach(Plan { sends: true, ..node.plan() }).await?.0) }
+            async move { Ok(node.attach(LinkKind::Sender).await?.0) }
         };
         self.link.get(attach).await
     }
@@ -57,10 +60,19 @@ impl AmqpSender {
 
     /// Sends one message, and waits for the broker to accept it.
     pub async fn send(&self, message: &Encoded) -> Result<(), Error> {
+        self.send_in(None, message).await
+    }
+
+    /// [`send`](Self::send), as part of a transaction if there is one.
+    pub async fn send_in(
+        &self,
+        transaction: Option<&TransactionId>,
+        message: &Encoded,
+    ) -> Result<(), Error> {
         self.check_support(std::slice::from_ref(message))?;
         let link = self.link().await?;
         limits_of(&link).check(message)?;
-        link.send(message.bytes.clone(), PLAIN_FORMAT).await
+        link.send(message.bytes.clone(), PLAIN_FORMAT, transaction).await
     }
 
     /// Sends a batch, and waits for the broker to accept it.
@@ -74,13 +86,13 @@ impl AmqpSender {
         let link = self.link().await?;
         check_size("batch", batch.size(), limits_of(&link).batch)?;
         if self.dialect().has_batches() {
-            return link.send(batch.in_envelope(), BATCH_FORMAT).await;
+            return link.send(batch.in_envelope(), BATCH_FORMAT, None).await;
         }
         let missing =
             messages.iter().zip(&stored.0).filter(|(_, is_stored)| !is_stored.load(Relaxed));
         let mut sends = Vec::new();
         for (message, is_stored) in missing {
-            let sending = link.send(message.bytes.clone(), PLAIN_FORMAT);
+            let sending = link.send(message.bytes.clone(), PLAIN_FORMAT, None);
             sends.push(sending.map_ok(|()| is_stored.store(true, Relaxed)));
         }
         join_all(sends).await.into_iter().collect()

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use servicebus_message::codec::{Section, Writer};
-use servicebus_message::{Error, ErrorKind, Message, Value, names};
+use servicebus_message::{Error, Message, Value, names};
+
+use crate::errors::too_large;
 
 /// The most messages that Service Bus takes in one batch.
 const MAX_MESSAGES: usize = 4500;
@@ -127,8 +129,7 @@ pub(crate) fn check_size(what: &str, size: usize, limit: usize) -> Result<(), Er
     if size <= limit {
         return Ok(());
     }
-    let text = format!("the {what} is {size} bytes, and the limit is {limit} bytes");
-    Err(Error::new(ErrorKind::MessageTooLarge, text))
+    Err(too_large(what, size, limit))
 }
 
 /// Messages that go in one transfer. A batch of one goes as a plain message.
