@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use jiff::Span;
 use tokio::runtime::Handle;
 
 /// Milliseconds since 1970, on a clock that never goes back.
@@ -9,6 +10,24 @@ pub(crate) type Millis = i64;
 
 /// .NET's largest date, which Service Bus uses for "never".
 pub(crate) const END_OF_TIME: Millis = 253_402_300_800_000;
+
+/// How `TimeSpan.MaxValue` begins. Azure exports it for "never".
+const FOR_EVER: [&str; 2] = ["P10675199D", "10675199."];
+
+/// Reads ISO 8601, or .NET's `[d.]hh:mm:ss`. As in .NET, a year is 365 days and a month 30.
+pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
+    if FOR_EVER.iter().any(|start| text.starts_with(start)) {
+        return Some(Duration::MAX);
+    }
+    let span: Span = match text.split_once('.') {
+        Some((days, time)) if time.contains(':') => format!("{days} days {time}").parse().ok()?,
+        _ => text.parse().ok()?,
+    };
+    let days = i32::from(span.get_years()) * 365 + span.get_months() * 30 + span.get_weeks() * 7;
+    let days = u64::try_from(days + span.get_days()).ok()?;
+    let time = Duration::try_from(span.years(0).months(0).weeks(0).days(0)).ok()?;
+    Some(time + Duration::from_secs(days * 86_400)).filter(|total| !total.is_zero())
+}
 
 /// A length of time in milliseconds, rounded up, and small enough to add to any moment.
 pub(crate) fn millis(duration: Duration) -> Millis {

@@ -14,7 +14,7 @@ use crate::description::{
     Topic,
 };
 use crate::entities::namespace::Namespace;
-use crate::entities::rules::Rules;
+use crate::entities::rules::{CompiledRule, Rules};
 use crate::error::{Error, ErrorKind};
 use node::{Document, Node};
 
@@ -215,8 +215,7 @@ fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
             _ => return Err(kind.error("has to be \"Correlation\" or \"Sql\"")),
         };
         // Each part is tried alone, so that an error points at the one at fault.
-        let probe =
-            |rule: &Rule, node| Rules::default().add(rule.clone(), 0).map_err(refused(node));
+        let probe = |rule: &Rule, node| CompiledRule::new(rule.clone(), 0).map_err(refused(node));
         trial.add(Rule::sql(name.text()?, "1=1"), 0).map_err(refused(&name))?;
         probe(&rule, &filter)?;
         let [statements] = action.members_if_any(["SqlExpression"])?;

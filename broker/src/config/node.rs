@@ -3,16 +3,14 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use jiff::Span;
 use jsonc_parser::ast::Value as Json;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 use servicebus_message::Value;
 
+use crate::clock::parse_duration;
 use crate::error::Error;
 
-/// How `TimeSpan.MaxValue` begins. Azure exports it for "never".
-const FOR_EVER: [&str; 2] = ["P10675199D", "10675199."];
 const MAX_TYPO_DISTANCE: usize = 2;
 
 pub(super) struct Document<'a> {
@@ -173,19 +171,4 @@ fn distance(known: &str, name: &str) -> usize {
         true => strsim::osa_distance(&known.to_ascii_lowercase(), &name.to_ascii_lowercase()),
         false => usize::MAX,
     }
-}
-
-/// Reads ISO 8601, or .NET's `[d.]hh:mm:ss`. As in .NET, a year is 365 days and a month 30.
-fn parse_duration(text: &str) -> Option<Duration> {
-    if FOR_EVER.iter().any(|start| text.starts_with(start)) {
-        return Some(Duration::MAX);
-    }
-    let span: Span = match text.split_once('.') {
-        Some((days, time)) if time.contains(':') => format!("{days} days {time}").parse().ok()?,
-        _ => text.parse().ok()?,
-    };
-    let days = i32::from(span.get_years()) * 365 + span.get_months() * 30 + span.get_weeks() * 7;
-    let days = u64::try_from(days + span.get_days()).ok()?;
-    let time = Duration::try_from(span.years(0).months(0).weeks(0).days(0)).ok()?;
-    Some(time + Duration::from_secs(days * 86_400)).filter(|total| !total.is_zero())
 }

@@ -161,6 +161,17 @@ impl Content {
         Item::first(&self.annotations)
     }
 
+    /// Gives a message annotation an encoded value.
+    pub fn annotate(&mut self, key: &str, value: &[u8]) {
+        let others = self.annotations().entries().filter(|(other, _)| other.as_str() != Some(key));
+        let entries = |map: &mut Writer| {
+            others.for_each(|(key, value)| _ = map.raw(key.raw()).raw(value.raw()));
+            map.symbol(key).raw(value);
+        };
+        self.annotations = encoded(|writer| _ = writer.map(entries)).into();
+        self.scheduled_at = self.annotations().at(SCHEDULED_ENQUEUE_TIME).as_timestamp();
+    }
+
     fn application_properties(&self) -> Item<'_> {
         Item::first(&self.application_properties)
     }
@@ -237,7 +248,7 @@ pub(crate) fn random_uuid() -> Uuid {
 }
 
 /// A message id of any type as text. Empty if there is none.
-pub(super) fn id_text(id: Item<'_>) -> Arc<str> {
+pub(crate) fn id_text(id: Item<'_>) -> Arc<str> {
     if let Some(text) = id.as_str() {
         return text.into();
     }

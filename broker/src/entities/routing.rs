@@ -125,8 +125,9 @@ impl Namespace {
             .min();
 
         if let Kind::Topic { subscriptions } = &entity.kind {
+            let latest_expiry = expiries[1];
             for subscription in subscriptions.clone() {
-                self.offer(subscription, &message, hops)?;
+                self.offer(subscription, &message, latest_expiry, hops)?;
             }
             self.get_mut(id)?.store.ledger.enqueued += 1;
         } else if let Some(target) = entity.store.forward_target().map(str::to_owned) {
@@ -144,8 +145,15 @@ impl Namespace {
         Ok(())
     }
 
-    /// Gives a subscription the copies of a topic's message that its rules select.
-    fn offer(&mut self, id: EntityId, message: &Stored, hops: u8) -> Result<(), Refusal> {
+    /// Gives a subscription the copies of a topic's message that its rules select. No action
+    /// makes one live past the topic's `latest_expiry`.
+    fn offer(
+        &mut self,
+        id: EntityId,
+        message: &Stored,
+        latest_expiry: Option<Millis>,
+        hops: u8,
+    ) -> Result<(), Refusal> {
         let subscription = self.get(id)?;
         let Kind::Subscription { rules } = &subscription.kind else {
             return Ok(());
@@ -153,17 +161,21 @@ impl Namespace {
         if !subscription.store.options.status.takes_sends() {
             return Ok(());
         }
+        let keeps_failures = subscription.store.options.dead_letter_on_rule_failure;
         for selected in rules.select(message) {
-            let mut copy = selected.as_ref().unwrap_or(message).clone();
+            let has_failed = selected.is_err();
+            if has_failed && !keeps_failures {
+                continue;
+            }
+            let (Ok(mut copy) | Err(mut copy)) = selected;
             copy.original_sequence.get_or_insert(message.sequence);
+            copy.expires_at = copy.expires_at.or(latest_expiry);
             self.number(id, &mut copy)?;
-            match selected {
-                Ok(_) => self.place(id, copy, hops)?,
-                Err(problem) => {
-                    copy.blame("FilterEvaluationException", &problem);
-                    self.get_mut(id)?.store.ledger.dead_lettered += 1;
-                    self.bury(id, copy, hops)?;
-                }
+            if has_failed {
+                self.get_mut(id)?.store.ledger.dead_lettered += 1;
+                self.bury(id, copy, hops)?;
+            } else {
+                self.place(id, copy, hops)?;
             }
         }
         Ok(())

@@ -1,14 +1,12 @@
 //! A subscription's rules, and which copies of a message they select.
 
-use servicebus_amqp_proto::codec::Item;
-
 use super::address::check_name;
 use super::content::{PropertyChange, id_text};
 use super::store::Stored;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::description::{CORRELATED, CorrelationFilter, DEFAULT_RULE, Filter, Rule};
-use crate::sql::{self, Expression, Scalar, Statement};
+use crate::sql::{self, Expression, Statement};
 
 const MAX_RULES: usize = 100_000;
 
@@ -21,15 +19,24 @@ pub(crate) struct CompiledRule {
     /// Set for a SQL filter.
     condition: Option<Expression>,
     statements: Vec<Statement>,
+    /// Something in its SQL that the broker can run, and Azure refuses.
+    extension: Option<&'static str>,
 }
 
 impl Rules {
+    /// These may hold SQL that Azure refuses, which is only warned of.
     pub fn new(mut rules: Vec<Rule>, now: Millis) -> Result<Self, Refusal> {
         if rules.is_empty() {
             rules.push(Rule::all(DEFAULT_RULE));
         }
         let mut compiled = Self::default();
-        rules.into_iter().try_for_each(|rule| compiled.add(rule, now))?;
+        for rule in rules {
+            let rule = CompiledRule::new(rule, now)?;
+            if let Err(refusal) = rule.check_for_azure() {
+                tracing::warn!("{}", refusal.description);
+            }
+            compiled.push(rule)?;
+        }
         Ok(compiled)
     }
 
@@ -37,7 +44,15 @@ impl Rules {
         &self.0
     }
 
+    /// Adds a client's rule, if Azure would take it.
     pub fn add(&mut self, rule: Rule, now: Millis) -> Result<(), Refusal> {
+        let compiled = CompiledRule::new(rule, now)?;
+        compiled.check_for_azure()?;
+        self.push(compiled)
+    }
+
+    fn push(&mut self, compiled: CompiledRule) -> Result<(), Refusal> {
+        let rule = &compiled.rule;
         if self.position(&rule.name).is_some() {
             let text = format!("a rule named '{}' already exists", rule.name);
             return Err(Condition::EntityAlreadyExists.because(text));
@@ -46,8 +61,7 @@ impl Rules {
             let text = format!("a subscription may have at most {MAX_RULES} rules");
             return Err(Condition::ResourceLimitExceeded.because(text));
         }
-        let compiled = CompiledRule::new(rule, now);
-        self.0.push(compiled.map_err(|text| Condition::ArgumentError.because(text))?);
+        self.0.push(compiled);
         Ok(())
     }
 
@@ -62,8 +76,9 @@ impl Rules {
         let position = self.position(&rule.name).ok_or_else(|| Refusal::not_found(&rule.name))?;
         let old = &mut self.0[position];
         rule.name.clone_from(&old.rule.name);
-        *old = CompiledRule::new(rule, old.created_at)
-            .map_err(|text| Condition::ArgumentError.because(text))?;
+        let compiled = CompiledRule::new(rule, old.created_at)?;
+        compiled.check_for_azure()?;
+        *old = compiled;
         Ok(())
     }
 
@@ -78,67 +93,84 @@ impl Rules {
     }
 
     /// One copy for all matching rules without an action, and one more for each with an action.
-    /// A rule that cannot be evaluated gives the reason in place of a copy.
-    pub fn select(&self, message: &Stored) -> Vec<Result<Stored, String>> {
+    /// A rule that fails gives a dead letter in place of its copy.
+    pub fn select(&self, message: &Stored) -> Vec<Result<Stored, Stored>> {
         let mut copies = Vec::new();
         let mut has_plain_copy = false;
         for compiled in &self.0 {
-            let is_plain = compiled.statements.is_empty();
-            if is_plain && has_plain_copy {
-                continue;
+            match compiled.matches(message) {
+                Err(problem) => {
+                    copies.push(Err(compiled.blame(message.clone(), "FilterException", &problem)));
+                }
+                Ok(true) if !compiled.statements.is_empty() => copies.push(compiled.act(message)),
+                Ok(true) if !has_plain_copy => {
+                    has_plain_copy = true;
+                    copies.push(Ok(message.clone()));
+                }
+                Ok(_) => {}
             }
-            let copy = compiled.apply(message);
-            has_plain_copy |= is_plain && matches!(copy, Ok(Some(_)));
-            let name = &compiled.rule.name;
-            copies.extend(
-                copy.map_err(|text| format!("The rule '{name}' failed: {text}.")).transpose(),
-            );
         }
         copies
     }
 }
 
 impl CompiledRule {
-    pub fn new(rule: Rule, created_at: Millis) -> Result<Self, String> {
+    pub fn new(rule: Rule, created_at: Millis) -> Result<Self, Refusal> {
+        let refused = |text: String| Condition::ArgumentError.because(text);
         if rule.name != DEFAULT_RULE {
-            check_name("rule", &rule.name, false)?;
+            check_name("rule", &rule.name, false).map_err(refused)?;
         }
         let invalid =
-            |part: &str, text: String| format!("the {part} of rule '{}' {text}", rule.name);
-        let condition = match &rule.filter {
+            |part: &str, text: &str| refused(format!("the {part} of rule '{}' {text}", rule.name));
+        let filter = match &rule.filter {
             Filter::Sql(filter) => {
-                Some(sql::parse_filter(&filter.text).map_err(|text| invalid("filter", text))?)
+                Some(sql::parse_filter(filter).map_err(|text| invalid("filter", &text))?)
             }
             Filter::Correlation(filter) if is_blank(filter) => {
-                return Err(invalid("filter", "names no property".to_owned()));
+                return Err(invalid("filter", "names no property"));
             }
             _ => None,
         };
-        let statements =
-            rule.action.as_ref().map(|action| sql::parse_action(&action.text)).transpose();
+        let action = rule.action.as_ref().map(sql::parse_action).transpose();
+        let action = action.map_err(|text| invalid("action", &text))?;
         Ok(Self {
-            statements: statements.map_err(|text| invalid("action", text))?.unwrap_or_default(),
+            extension: (filter.as_ref().and_then(|filter| filter.extension))
+                .or_else(|| action.as_ref()?.extension),
+            condition: filter.map(|filter| filter.syntax),
+            statements: action.map(|action| action.syntax).unwrap_or_default(),
             rule,
             created_at,
-            condition,
         })
     }
 
-    fn apply(&self, message: &Stored) -> Result<Option<Stored>, String> {
-        let matches = match (&self.rule.filter, &self.condition) {
+    fn check_for_azure(&self) -> Result<(), Refusal> {
+        self.extension.map_or(Ok(()), |extension| {
+            let text = format!("Azure refuses the rule '{}' for {extension}", self.rule.name);
+            Err(Condition::ArgumentError.because(text))
+        })
+    }
+
+    fn matches(&self, message: &Stored) -> Result<bool, String> {
+        Ok(match (&self.rule.filter, &self.condition) {
             (Filter::Correlation(filter), _) => correlates(filter, message),
-            (_, Some(condition)) => condition.evaluate(message)? == Scalar::Boolean(true),
+            (_, Some(condition)) => condition.test(message)? == Some(true),
             (filter, None) => *filter == Filter::True,
-        };
-        if !matches {
-            return Ok(None);
-        }
+        })
+    }
+
+    /// A dead letter keeps what the statements before the failed one did.
+    fn act(&self, message: &Stored) -> Result<Stored, Stored> {
         let mut copy = message.clone();
-        if !self.statements.is_empty() {
-            (self.statements.iter()).try_for_each(|statement| statement.apply(&mut copy))?;
-            copy.change(&[PropertyChange::text("RuleName", &self.rule.name)]);
+        copy.change(&[PropertyChange::text("RuleName", &self.rule.name)]);
+        match self.statements.iter().try_for_each(|statement| statement.apply(&mut copy)) {
+            Ok(()) => Ok(copy),
+            Err(problem) => Err(self.blame(copy, "RuleActionException", &problem)),
         }
-        Ok(Some(copy))
+    }
+
+    fn blame(&self, mut copy: Stored, reason: &str, problem: &str) -> Stored {
+        copy.blame(reason, &format!("The rule '{}' failed: {problem}.", self.rule.name));
+        copy
     }
 }
 
@@ -156,10 +188,7 @@ fn correlates(filter: &CorrelationFilter, message: &Stored) -> bool {
     });
     has_system
         && filter.properties.iter().all(|binding| {
-            let (name, mut wanted) = (&binding.name, Vec::new());
-            servicebus_message::codec::encode(&binding.value, &mut wanted);
-            let wanted = Scalar::read(Item::first(&wanted));
-            let found = content.application_property(name).map(|(_, value)| Scalar::read(value));
-            found.is_some_and(|found| found.compare(&wanted).is_some_and(|order| order.is_eq()))
+            let found = content.application_property(&binding.name);
+            found.is_some_and(|(_, found)| sql::is_same(&found.to_value(), &binding.value))
         })
 }

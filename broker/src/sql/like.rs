@@ -40,7 +40,7 @@ fn pieces(pattern: &str, escape: Option<char>) -> Vec<Piece> {
     let mut characters = pattern.chars();
     let next = || {
         Some(match characters.next()? {
-            c if Some(c) == escape => Piece::Exactly(characters.next().unwrap_or(c)),
+            c if Some(c) == escape => Piece::Exactly(characters.next()?),
             '%' => Piece::AnyRun,
             '_' => Piece::AnyOne,
             c => Piece::Exactly(c),

@@ -1,16 +1,33 @@
 //! The SQL subset of subscription filters and actions.
+//!
+//! Azure evaluates it as C# would, on values that keep their types. Null is such a value. Apart
+//! from it stands "unknown", which a missing property gives and which is `None` throughout.
 
+mod convert;
+mod decimal;
 mod evaluate;
 mod like;
+mod operators;
 mod parser;
-mod scalar;
+mod property;
 
+use servicebus_message::Value;
+
+pub(crate) use operators::is_same;
 pub(crate) use parser::{parse_action, parse_filter};
-pub(crate) use scalar::Scalar;
+use property::Property;
+
+/// A filter or an action that has been read.
+pub(crate) struct Parsed<T> {
+    pub syntax: T,
+    /// The first thing in it that the broker can run, and Azure refuses.
+    pub extension: Option<&'static str>,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Expression {
-    Constant(Scalar),
+    /// A literal, or the value of a parameter.
+    Constant(Value),
     Property(Property),
     /// `property(x)`: the property whose name `x` gives.
     Lookup(Box<Expression>),
@@ -20,7 +37,7 @@ pub(crate) enum Expression {
     IsNull(Box<Expression>),
     In(Box<Expression>, Vec<Expression>),
     /// The text, the pattern and the escape character.
-    Like(Box<Expression>, Box<Expression>, Option<char>),
+    Like(Box<[Expression; 3]>),
     Binary(Box<Expression>, Operator, Box<Expression>),
 }
 
@@ -28,30 +45,27 @@ pub(crate) enum Expression {
 pub(crate) enum Operator {
     Or,
     And,
+    Compare(Comparison),
+    Calculate(Arithmetic),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Comparison {
     Equal,
     NotEqual,
     Less,
     LessOrEqual,
     Greater,
     GreaterOrEqual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Arithmetic {
     Add,
     Subtract,
     Multiply,
     Divide,
     Remainder,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) enum Property {
-    User(String),
-    /// A position in the message's `properties` section.
-    Slot(usize),
-    Annotation(&'static str),
-    SequenceNumber,
-    EnqueuedTime,
-    DeliveryCount,
-    Size,
-    TimeToLive,
 }
 
 #[derive(Clone, Debug)]

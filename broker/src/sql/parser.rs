@@ -1,7 +1,7 @@
 //! The grammar of filters and actions. No rule reads a nested part twice, so time is linear.
 
-use servicebus_message::names;
-use winnow::ascii::{Caseless, digit0, digit1, multispace0};
+use servicebus_message::Value;
+use winnow::ascii::{Caseless, digit1, multispace0};
 use winnow::combinator::{
     alt, cut_err, delimited, eof, fail, not, opt, peek, preceded, repeat, separated, terminated,
 };
@@ -10,9 +10,8 @@ use winnow::stream::Stateful;
 use winnow::token::{none_of, one_of, take_while};
 use winnow::{ModalResult, Parser};
 
-use super::{Expression, Operator, Property, Scalar, Statement};
-use crate::description::CORRELATED;
-use crate::entities::content::slot;
+use super::{Arithmetic, Comparison, Expression, Operator, Parsed, Property, Statement};
+use crate::description::{Binding, Sql};
 
 const MAX_LENGTH: usize = 1024;
 const MAX_DEPTH: usize = 32;
@@ -20,42 +19,75 @@ const MAX_STATEMENTS: usize = 32;
 const RESERVED: [&str; 10] =
     ["and", "or", "not", "is", "in", "like", "escape", "exists", "set", "remove"];
 
-/// The text, and how deeply nested the parser is in it.
-type Input<'a> = Stateful<&'a str, usize>;
+#[derive(Debug)]
+struct State<'a> {
+    depth: usize,
+    /// Each parameter, and whether the text has used it.
+    parameters: Vec<(&'a Binding, bool)>,
+    extension: Option<&'static str>,
+}
+
+type Input<'a> = Stateful<&'a str, State<'a>>;
 type Reason = ContextError<&'static str>;
-type Parsed<T> = ModalResult<T, Reason>;
+type Outcome<T> = ModalResult<T, Reason>;
 
 trait Rule<'a, T>: Parser<Input<'a>, T, ErrMode<Reason>> {}
 
 impl<'a, T, P: Parser<Input<'a>, T, ErrMode<Reason>>> Rule<'a, T> for P {}
 
-pub(crate) fn parse_filter(text: &str) -> Result<Expression, String> {
-    let filter = parse(text, disjunction)?;
-    match filter.may_be_boolean() {
-        true => Ok(filter),
-        false => Err("is a value, not a condition".to_owned()),
+pub(crate) fn parse_filter(sql: &Sql) -> Result<Parsed<Expression>, String> {
+    let mut filter = parse(sql, disjunction)?;
+    if !filter.syntax.all_conditions(&Expression::may_be_boolean) {
+        return Err("is a value, not a condition".to_owned());
     }
+    if !filter.syntax.all_conditions(&Expression::is_test) {
+        filter.extension.get_or_insert("a value as a condition, without '= TRUE'");
+    }
+    Ok(filter)
 }
 
-pub(crate) fn parse_action(text: &str) -> Result<Vec<Statement>, String> {
-    let statement = terminated(statement, opt(alt((mark(";"), mark(",")))));
-    let statements: Vec<_> = parse(text, need(repeat(1.., statement), "expected SET or REMOVE"))?;
-    match statements.len() <= MAX_STATEMENTS {
-        true => Ok(statements),
+pub(crate) fn parse_action(sql: &Sql) -> Result<Parsed<Vec<Statement>>, String> {
+    let comma = extension(mark(","), "a comma between statements, in place of ';'");
+    let statement = terminated(statement, opt(alt((mark(";"), comma))));
+    let action: Parsed<Vec<_>> =
+        parse(sql, need(repeat(1.., statement), "expected SET or REMOVE"))?;
+    match action.syntax.len() <= MAX_STATEMENTS {
+        true => Ok(action),
         false => Err(format!("has more than {MAX_STATEMENTS} statements")),
     }
 }
 
-fn parse<'a, T>(text: &'a str, rule: impl Rule<'a, T>) -> Result<T, String> {
+fn parse<'a, T>(sql: &'a Sql, rule: impl Rule<'a, T>) -> Result<Parsed<T>, String> {
+    let text = &*sql.text;
     if text.chars().nth(MAX_LENGTH).is_some() {
         return Err(format!("is longer than {MAX_LENGTH} characters"));
     }
+    let parameters = sql.parameters.iter().map(|parameter| (parameter, false)).collect();
+    let mut input = Input { input: text, state: State { depth: 0, parameters, extension: None } };
     let mut whole = delimited(multispace0, rule, need(eof, "expected an operator or the end"));
-    whole.parse(Input { input: text, state: 0 }).map_err(|error| {
-        let before = text.get(..error.offset()).unwrap_or(text);
-        let reason = error.inner().context().next().unwrap_or(&"unexpected text");
+    let syntax = whole.parse_next(&mut input).map_err(|error| {
+        let before = text.strip_suffix(input.input).unwrap_or(text);
+        let reason = error.into_inner().ok().and_then(|error| error.context().next().copied());
+        let reason = reason.unwrap_or("unexpected text");
         format!("is invalid at character {}: {reason}", before.chars().count() + 1)
-    })
+    })?;
+    match input.state.parameters.iter().find(|(_, is_used)| !is_used) {
+        Some((unused, _)) => Err(format!("does not use its parameter '{}'", unused.name)),
+        None => Ok(Parsed { syntax, extension: input.state.extension }),
+    }
+}
+
+/// Notes that the text has `what`, which Azure refuses, where `rule` matches.
+fn extension<'a, T>(mut rule: impl Rule<'a, T>, what: &'static str) -> impl Rule<'a, T> {
+    move |input: &mut Input<'a>| {
+        let matched = rule.parse_next(input)?;
+        note_if(input, true, what);
+        Ok(matched)
+    }
+}
+
+fn note_if(input: &mut Input, is_there: bool, what: &'static str) {
+    input.state.extension = input.state.extension.or(is_there.then_some(what));
 }
 
 /// Fails for good, with `reason`, where `rule` does not match.
@@ -81,12 +113,12 @@ fn closing<'a>() -> impl Rule<'a, ()> {
 
 fn nested<'a, T>(mut rule: impl Rule<'a, T>) -> impl Rule<'a, T> {
     move |input: &mut Input<'a>| {
-        if input.state == MAX_DEPTH {
+        if input.state.depth == MAX_DEPTH {
             return need(fail, "it is nested more than 32 levels deep").parse_next(input);
         }
-        input.state += 1;
+        input.state.depth += 1;
         let result = rule.parse_next(input);
-        input.state -= 1;
+        input.state.depth -= 1;
         result
     }
 }
@@ -98,36 +130,38 @@ fn binary(left: Expression, operator: Operator, right: Expression) -> Expression
 /// Operands joined by operators of one precedence, from left to right.
 fn chain<'a>(
     input: &mut Input<'a>,
-    operand: fn(&mut Input<'a>) -> Parsed<Expression>,
+    operand: fn(&mut Input<'a>) -> Outcome<Expression>,
     operator: impl Rule<'a, Operator>,
-) -> Parsed<Expression> {
+) -> Outcome<Expression> {
     let first = operand(input)?;
     let rest: Vec<_> = repeat(0.., (operator, operand)).parse_next(input)?;
     Ok(rest.into_iter().fold(first, |left, (operator, right)| binary(left, operator, right)))
 }
 
-fn disjunction(input: &mut Input) -> Parsed<Expression> {
+fn disjunction(input: &mut Input) -> Outcome<Expression> {
     chain(input, conjunction, keyword("or").value(Operator::Or))
 }
 
-fn conjunction(input: &mut Input) -> Parsed<Expression> {
+fn conjunction(input: &mut Input) -> Outcome<Expression> {
     chain(input, negation, keyword("and").value(Operator::And))
 }
 
-fn negation(input: &mut Input) -> Parsed<Expression> {
+fn negation(input: &mut Input) -> Outcome<Expression> {
     let negated = preceded(keyword("not"), nested(negation));
     alt((negated.map(|inner| Expression::Not(Box::new(inner))), predicate)).parse_next(input)
 }
 
-fn predicate(input: &mut Input) -> Parsed<Expression> {
+fn predicate(input: &mut Input) -> Outcome<Expression> {
     let left = sum(input)?;
     if let Some((operator, right)) = opt((comparison, sum)).parse_next(input)? {
-        return Ok(binary(left, operator, right));
+        return Ok(binary(left, Operator::Compare(operator), right));
     }
     let is = opt(keyword("is")).parse_next(input)?.is_some();
     let is_negated = opt(keyword("not")).parse_next(input)?.is_some();
     let test = if is {
         need(keyword("null"), "expected NULL").parse_next(input)?;
+        let is_property = matches!(left, Expression::Property(_));
+        note_if(input, !is_property, "IS NULL after something other than a property");
         Expression::IsNull(Box::new(left))
     } else if opt(keyword("in")).parse_next(input)?.is_some() {
         let items = separated(1.., sum, mark(","));
@@ -135,13 +169,9 @@ fn predicate(input: &mut Input) -> Parsed<Expression> {
             delimited(need(mark("("), "expected '('"), items, closing()).parse_next(input)?;
         Expression::In(Box::new(left), items)
     } else if opt(keyword("like")).parse_next(input)?.is_some() {
-        let character = need(
-            quoted('\'', '\'').verify_map(|text| text.parse().ok()),
-            "expected one character in quotes",
-        );
-        let (pattern, escape) =
-            (sum, opt(preceded(keyword("escape"), character))).parse_next(input)?;
-        Expression::Like(Box::new(left), Box::new(pattern), escape)
+        let (pattern, escape) = (sum, opt(preceded(keyword("escape"), sum))).parse_next(input)?;
+        let escape = escape.unwrap_or(Expression::Constant(Value::Null));
+        Expression::Like(Box::new([left, pattern, escape]))
     } else if is_negated {
         return need(fail, "expected IN or LIKE").parse_next(input);
     } else {
@@ -150,37 +180,38 @@ fn predicate(input: &mut Input) -> Parsed<Expression> {
     Ok(if is_negated { Expression::Not(Box::new(test)) } else { test })
 }
 
-fn comparison(input: &mut Input) -> Parsed<Operator> {
+fn comparison(input: &mut Input) -> Outcome<Comparison> {
     alt((
-        alt((mark("<>"), mark("!="))).value(Operator::NotEqual),
-        mark("<=").value(Operator::LessOrEqual),
-        mark(">=").value(Operator::GreaterOrEqual),
-        mark("<").value(Operator::Less),
-        mark(">").value(Operator::Greater),
-        mark("=").value(Operator::Equal),
+        alt((mark("<>"), mark("!="))).value(Comparison::NotEqual),
+        mark("<=").value(Comparison::LessOrEqual),
+        mark(">=").value(Comparison::GreaterOrEqual),
+        mark("<").value(Comparison::Less),
+        mark(">").value(Comparison::Greater),
+        mark("=").value(Comparison::Equal),
     ))
     .parse_next(input)
 }
 
-fn sign(input: &mut Input) -> Parsed<Operator> {
-    alt((mark("+").value(Operator::Add), mark("-").value(Operator::Subtract))).parse_next(input)
+fn sign(input: &mut Input) -> Outcome<Operator> {
+    let sign = alt((mark("+").value(Arithmetic::Add), mark("-").value(Arithmetic::Subtract)));
+    sign.map(Operator::Calculate).parse_next(input)
 }
 
-fn sum(input: &mut Input) -> Parsed<Expression> {
+fn sum(input: &mut Input) -> Outcome<Expression> {
     chain(input, product, sign)
 }
 
-fn product(input: &mut Input) -> Parsed<Expression> {
+fn product(input: &mut Input) -> Outcome<Expression> {
     let operator = alt((
-        mark("*").value(Operator::Multiply),
-        mark("/").value(Operator::Divide),
-        mark("%").value(Operator::Remainder),
+        mark("*").value(Arithmetic::Multiply),
+        mark("/").value(Arithmetic::Divide),
+        mark("%").value(Arithmetic::Remainder),
     ));
-    chain(input, operand, operator)
+    chain(input, operand, operator.map(Operator::Calculate))
 }
 
-fn operand(input: &mut Input) -> Parsed<Expression> {
-    let zero = || Expression::Constant(Scalar::Integer(0));
+fn operand(input: &mut Input) -> Outcome<Expression> {
+    let zero = || Expression::Constant(Value::I32(0));
     let lookup = (alt((keyword("property"), keyword("p"))), mark("("));
     let exists = (keyword("exists"), need(mark("("), "expected '('"));
     let operand = alt((
@@ -195,27 +226,46 @@ fn operand(input: &mut Input) -> Parsed<Expression> {
     need(operand, "expected a value or a property").parse_next(input)
 }
 
-fn constant(input: &mut Input) -> Parsed<Scalar> {
+fn constant(input: &mut Input) -> Outcome<Value> {
     alt((
-        quoted('\'', '\'').map(Scalar::Text),
+        quoted('\'', '\'').map(Value::String),
         preceded(peek(digits), need(digits.verify_map(number), "the number is out of range")),
-        keyword("true").value(Scalar::Boolean(true)),
-        keyword("false").value(Scalar::Boolean(false)),
-        keyword("null").value(Scalar::Null),
+        preceded(peek('@'), need(parameter, "the parameter has no value")),
+        keyword("true").value(Value::Bool(true)),
+        keyword("false").value(Value::Bool(false)),
+        keyword("null").value(Value::Null),
     ))
     .parse_next(input)
 }
 
-fn digits<'a>(input: &mut Input<'a>) -> Parsed<&'a str> {
-    let mantissa = alt(((digit1, opt(('.', digit0))).void(), ('.', digit1).void()));
+fn parameter(input: &mut Input) -> Outcome<Value> {
+    let name = peek(('@', take_while(1.., is_name_part)).take()).parse_next(input)?;
+    let mut known = input.state.parameters.iter_mut();
+    let Some((parameter, is_used)) =
+        known.find(|(known, _)| known.name.to_lowercase() == name.to_lowercase())
+    else {
+        return fail(input);
+    };
+    *is_used = true;
+    let value = parameter.value.clone();
+    (name, multispace0).value(value).parse_next(input)
+}
+
+fn digits<'a>(input: &mut Input<'a>) -> Outcome<&'a str> {
+    let bare_point = alt(((digit1, '.').void(), ('.', digit1).void()));
+    let mantissa = alt((
+        (digit1, '.', digit1).void(),
+        extension(bare_point, "a decimal point without a digit on both sides"),
+        digit1.void(),
+    ));
     let exponent = (one_of(['e', 'E']), opt(one_of(['+', '-'])), digit1);
     terminated((opt('-'), mantissa, opt(exponent)).take(), multispace0).parse_next(input)
 }
 
-fn number(text: &str) -> Option<Scalar> {
+fn number(text: &str) -> Option<Value> {
     match text.contains(['.', 'e', 'E']) {
-        true => text.parse().ok().filter(|value: &f64| value.is_finite()).map(Scalar::Float),
-        false => text.parse().ok().map(Scalar::Integer),
+        true => text.parse().ok().filter(|value: &f64| value.is_finite()).map(Value::F64),
+        false => text.parse().ok().map(Value::I64),
     }
 }
 
@@ -226,27 +276,30 @@ fn quoted<'a>(open: char, close: char) -> impl Rule<'a, String> {
     delimited(open, repeat(0.., character), end)
 }
 
-fn name(input: &mut Input) -> Parsed<String> {
+fn name(input: &mut Input) -> Outcome<String> {
     let is_allowed = |word: &str| !RESERVED.iter().any(|other| other.eq_ignore_ascii_case(word));
     let start = one_of(|c: char| c.is_alphabetic() || c == '_');
     let word = (start, take_while(0.., |c| is_name_part(c) || c == '.')).take();
-    let word = terminated(word.verify(is_allowed), multispace0).map(str::to_owned);
-    alt((word, quoted('[', ']'), quoted('"', '"'))).parse_next(input)
+    let Some(word) = opt(terminated(word.verify(is_allowed), multispace0)).parse_next(input)?
+    else {
+        return alt((quoted('[', ']'), quoted('"', '"'))).parse_next(input);
+    };
+    note_if(input, word.contains('.'), "a name with a dot in it that is not in [brackets]");
+    Ok(word.to_owned())
 }
 
-fn property(input: &mut Input) -> Parsed<Property> {
-    let system = name.verify_map(|name| Property::system(&name));
-    alt((
-        preceded(Caseless("sys."), need(system, "there is no such system property")),
-        preceded(opt(Caseless("user.")), name).map(Property::User),
-    ))
-    .parse_next(input)
+fn property(input: &mut Input) -> Outcome<Property> {
+    if opt(Caseless("sys.")).parse_next(input)?.is_none() {
+        return preceded(opt(Caseless("user.")), name).map(Property::User).parse_next(input);
+    }
+    let system = name.verify_map(|name| Some((Property::system(&name)?, name)));
+    let (property, name) = need(system, "there is no such system property").parse_next(input)?;
+    note_if(input, name.eq_ignore_ascii_case("subject"), "sys.Subject in place of sys.Label");
+    Ok(property)
 }
 
-fn statement(input: &mut Input) -> Parsed<Statement> {
-    let settable = property.verify(|property| {
-        matches!(property, Property::User(_) | Property::Slot(_) | Property::TimeToLive)
-    });
+fn statement(input: &mut Input) -> Outcome<Statement> {
+    let settable = property.verify(Property::is_settable);
     let removable = property.verify_map(|property| match property {
         Property::User(name) => Some(name),
         _ => None,
@@ -261,38 +314,28 @@ fn statement(input: &mut Input) -> Parsed<Statement> {
     .parse_next(input)
 }
 
-impl Property {
-    pub(super) fn system(name: &str) -> Option<Self> {
-        let correlated = CORRELATED.iter().find(|known| known.name.eq_ignore_ascii_case(name));
-        if let Some(known) = correlated {
-            return Some(Self::Slot(known.slot));
-        }
-        Some(match &*name.to_ascii_lowercase() {
-            "subject" => Self::Slot(slot::SUBJECT),
-            "partitionkey" => Self::Annotation(names::PARTITION_KEY),
-            "viapartitionkey" => Self::Annotation(names::VIA_PARTITION_KEY),
-            "scheduledenqueuetimeutc" => Self::Annotation(names::SCHEDULED_ENQUEUE_TIME),
-            "sequencenumber" => Self::SequenceNumber,
-            "enqueuedtimeutc" => Self::EnqueuedTime,
-            "deliverycount" => Self::DeliveryCount,
-            "size" => Self::Size,
-            "timetolive" => Self::TimeToLive,
-            _ => return None,
-        })
-    }
-}
-
 impl Expression {
-    fn may_be_boolean(&self) -> bool {
-        use Operator::{Add, And, Divide, Multiply, Or, Remainder, Subtract};
+    /// Whether `check` holds for each part that AND, OR and NOT join.
+    fn all_conditions(&self, check: &impl Fn(&Self) -> bool) -> bool {
         match self {
-            Self::Constant(value) => matches!(value, Scalar::Boolean(_)),
-            Self::NewId | Self::Binary(_, Add | Subtract | Multiply | Divide | Remainder, _) => {
-                false
+            Self::Binary(left, Operator::And | Operator::Or, right) => {
+                left.all_conditions(check) && right.all_conditions(check)
             }
-            Self::Binary(left, And | Or, right) => left.may_be_boolean() && right.may_be_boolean(),
-            Self::Not(inner) => inner.may_be_boolean(),
-            _ => true,
+            Self::Not(inner) => inner.all_conditions(check),
+            _ => check(self),
         }
+    }
+
+    fn is_test(&self) -> bool {
+        use Expression::{Binary, Exists, In, IsNull, Like};
+        matches!(
+            self,
+            Binary(_, Operator::Compare(_), _) | Exists(_) | IsNull(_) | In(..) | Like(_)
+        )
+    }
+
+    fn may_be_boolean(&self) -> bool {
+        use Expression::{Constant, Lookup, Property};
+        self.is_test() || matches!(self, Constant(Value::Bool(_)) | Property(_) | Lookup(_))
     }
 }

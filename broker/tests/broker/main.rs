@@ -16,6 +16,7 @@ mod peer;
 mod sessions;
 mod settlement;
 mod setup;
+mod sql;
 mod throttling;
 mod tokens;
 mod topics;
