@@ -9,6 +9,7 @@ macro_rules! pages {
 
 pages! {
     readme: "README.md",
+    administration: "docs/administration.md",
     batches: "docs/batches.md",
     broker: "docs/broker.md",
     connecting: "docs/connecting.md",
@@ -17,6 +18,7 @@ pages! {
     lifecycle: "docs/lifecycle.md",
     locks_and_settlement: "docs/locks-and-settlement.md",
     retries: "docs/retries.md",
+    rules: "docs/rules.md",
     services: "docs/services.md",
     sessions: "docs/sessions.md",
     telemetry: "docs/telemetry.md",

@@ -1,3 +1,6 @@
-//! Administration against the broker, in virtual time.
+//! Administration against the broker.
 
+mod ensure;
+mod operations;
+mod rig;
 mod rule_manager;

@@ -82,16 +82,17 @@ pub(super) struct RuleStep<'a> {
     pub write: Option<Write>,
 }
 
-/// The steps from `current` to `wanted`. No rule goes until all that are wanted are in place.
+/// The steps from `current` to `wanted`. New rules come before any old one changes or goes, since
+/// they may take over its messages.
 pub(super) fn rule_steps<'a>(current: &'a [Rule], wanted: &'a [Rule]) -> Vec<RuleStep<'a>> {
-    let writes = wanted.iter().filter_map(|rule| match find(current, &rule.name) {
-        None => Some(RuleStep { rule, write: Some(Write::Create) }),
-        Some(stored) => {
-            (!is_same(stored, rule)).then_some(RuleStep { rule, write: Some(Write::Replace) })
-        }
-    });
+    let differs = |rule: &&Rule| find(current, &rule.name).is_some_and(|old| !is_same(old, rule));
+    let new = wanted.iter().filter(|rule| find(current, &rule.name).is_none());
     let surplus = current.iter().filter(|rule| find(wanted, &rule.name).is_none());
-    writes.chain(surplus.map(|rule| RuleStep { rule, write: None })).collect()
+    let step = |write| move |rule| RuleStep { rule, write };
+    (new.map(step(Some(Write::Create))))
+        .chain(wanted.iter().filter(differs).map(step(Some(Write::Replace))))
+        .chain(surplus.map(step(None)))
+        .collect()
 }
 
 fn find<'a>(rules: &'a [Rule], name: &str) -> Option<&'a Rule> {

@@ -29,7 +29,7 @@ use super::retry::Retry;
 
 /// Creates, reads, changes and deletes a namespace's entities, through its HTTP API.
 ///
-/// It uses its client's endpoint, credential, certificates, proxy, timeout and retries. Clones
+/// It uses its client's endpoint, credential, certificates, timeout and retries. Clones
 /// share their connections. Every call but [`namespace`](Self::namespace) needs the Manage right.
 ///
 /// ```no_run
