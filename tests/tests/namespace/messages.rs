@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use servicebus_processor::{Body, Entity, ErrorKind, Message, MessageState, ReceiveMode, Value};
 
-use crate::namespace::{Namespace, PATIENCE, QUEUE, SUBSCRIPTION, TOPIC, left_in, next};
+use crate::namespace::{Namespace, PATIENCE, SUBSCRIPTION, left_in, next};
 
 #[tokio::test]
 async fn fields_and_typed_properties_arrive_intact() {
@@ -61,7 +61,8 @@ async fn more_than_one_batch_holds_arrives_in_order_and_receiving_can_delete() {
     let namespace = Namespace::new().await;
     let bodies: Vec<_> = (0..150).map(|n| format!("{n:010000}")).collect();
     namespace.queue_with(bodies.clone()).await;
-    let receiver = namespace.client.receiver_with_mode(QUEUE, ReceiveMode::ReceiveAndDelete);
+    let receiver =
+        namespace.client.receiver_with_mode(namespace.queue(), ReceiveMode::ReceiveAndDelete);
     let mut arrived = Vec::new();
     while arrived.len() < bodies.len() {
         let messages = receiver.receive(100, PATIENCE).await.unwrap();
@@ -75,8 +76,8 @@ async fn more_than_one_batch_holds_arrives_in_order_and_receiving_can_delete() {
 #[tokio::test]
 async fn a_topic_passes_a_message_to_its_subscription() {
     let namespace = Namespace::new().await;
-    namespace.client.sender(Entity::topic(TOPIC)).send("news").await.unwrap();
-    let receiver = namespace.client.receiver(Entity::subscription(TOPIC, SUBSCRIPTION));
+    namespace.client.sender(Entity::topic(namespace.topic())).send("news").await.unwrap();
+    let receiver = namespace.client.receiver(Entity::subscription(namespace.topic(), SUBSCRIPTION));
     let message = next(&receiver).await;
     receiver.complete(&message).await.unwrap();
     assert_eq!(message.text().unwrap(), "news");
@@ -96,7 +97,8 @@ async fn peeking_goes_on_where_it_ended_and_takes_nothing() {
 #[tokio::test]
 async fn a_scheduled_message_waits_for_its_time_unless_it_is_cancelled() {
     let namespace = Namespace::new().await;
-    let (sender, receiver) = (namespace.client.sender(QUEUE), namespace.client.receiver(QUEUE));
+    let (sender, receiver) =
+        (namespace.client.sender(namespace.queue()), namespace.client.receiver(namespace.queue()));
     let after = |seconds| SystemTime::now() + Duration::from_secs(seconds);
     let number = sender.schedule("cancelled", after(60)).await.unwrap();
     let waiting = receiver.peek(1).await.unwrap().remove(0);

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use servicebus_processor::{Entity, ProcessorAsyncClient};
 use tokio::time::timeout;
 
-use crate::namespace::{Namespace, PATIENCE, QUEUE, SESSIONS, left_in, next};
+use crate::namespace::{Namespace, PATIENCE, left_in, next};
 
 /// Runs a processor that closes itself after its `max_messages`.
 async fn run(processor: &ProcessorAsyncClient) {
@@ -20,7 +20,7 @@ async fn a_processor_completes_each_message_and_gets_a_failed_one_again() {
     let receiver = namespace.queue_with((0..100).map(|n| n.to_string())).await;
     let processor = namespace
         .client
-        .processor(QUEUE)
+        .processor(namespace.queue())
         .max_concurrent_calls(8)
         .max_messages(101)
         .process_message(|context| async move {
@@ -38,7 +38,8 @@ async fn a_processor_completes_each_message_and_gets_a_failed_one_again() {
     let health = processor.health();
     assert_eq!((health.completed, health.abandoned, health.dead_lettered), (99, 1, 1));
     assert!(left_in(&receiver).await.is_empty());
-    let dead_letters = namespace.client.receiver(Entity::queue(QUEUE).dead_letter_queue());
+    let dead_letters =
+        namespace.client.receiver(Entity::queue(namespace.queue()).dead_letter_queue());
     let dead = next(&dead_letters).await;
     dead_letters.complete(&dead).await.unwrap();
     assert_eq!(dead.text().unwrap(), "13");
@@ -54,7 +55,7 @@ async fn a_session_processor_keeps_each_sessions_order_through_a_failure() {
     let log = seen.clone();
     let processor = namespace
         .client
-        .session_processor(SESSIONS)
+        .session_processor(namespace.sessions())
         .max_concurrent_sessions(2)
         .max_messages(12)
         .process_message(|context| async move {

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use servicebus_processor::ErrorKind;
 
-use crate::namespace::{Namespace, PATIENCE, SESSIONS, next};
+use crate::namespace::{Namespace, PATIENCE, next};
 
 #[tokio::test]
 async fn a_session_has_one_holder_and_returns_in_order_and_uncharged() {
     let namespace = Namespace::new().await;
     namespace.session_with("a", &["first", "second"]).await;
-    let receiver = namespace.client.receiver(SESSIONS);
+    let receiver = namespace.client.receiver(namespace.sessions());
     let held = receiver.accept_next_session(PATIENCE).await.unwrap().unwrap();
     assert_eq!(held.session_id(), "a");
     next(&held).await;
@@ -32,7 +32,7 @@ async fn a_session_has_one_holder_and_returns_in_order_and_uncharged() {
 #[tokio::test]
 async fn state_outlives_the_lock_until_it_is_cleared() {
     let namespace = Namespace::new().await;
-    let receiver = namespace.client.receiver(SESSIONS);
+    let receiver = namespace.client.receiver(namespace.sessions());
     let first = receiver.accept_session("stateful").await.unwrap();
     let locked_until = first.locked_until().unwrap();
     assert!(first.renew_session_lock().await.unwrap() >= locked_until);
@@ -49,6 +49,6 @@ async fn state_outlives_the_lock_until_it_is_cleared() {
 #[tokio::test]
 async fn a_session_queue_refuses_a_plain_receiver() {
     let namespace = Namespace::new().await;
-    let received = namespace.client.receiver(SESSIONS).receive(1, PATIENCE).await;
+    let received = namespace.client.receiver(namespace.sessions()).receive(1, PATIENCE).await;
     assert_eq!(received.unwrap_err().kind(), ErrorKind::NotAllowed);
 }

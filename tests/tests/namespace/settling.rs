@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use servicebus_processor::{AbandonOptions, DeadLetterOptions, DeferOptions, Entity, ErrorKind};
 
-use crate::namespace::{Namespace, QUEUE, left_in, next};
+use crate::namespace::{Namespace, left_in, next};
 
 #[tokio::test]
 async fn a_completed_message_is_gone_and_cannot_be_settled_again() {
@@ -43,7 +43,8 @@ async fn a_dead_letter_keeps_its_reason_and_properties() {
         DeadLetterOptions::from("unreadable").with_description("no total").with_property("line", 3);
     receiver.dead_letter(&next(&receiver).await, options).await.unwrap();
 
-    let dead_letters = namespace.client.receiver(Entity::queue(QUEUE).dead_letter_queue());
+    let dead_letters =
+        namespace.client.receiver(Entity::queue(namespace.queue()).dead_letter_queue());
     let dead = next(&dead_letters).await;
     dead_letters.complete(&dead).await.unwrap();
     assert_eq!(dead.dead_letter_reason(), Some("unreadable"));
