@@ -48,6 +48,12 @@ pub enum Condition {
     SessionLockLost,
     /// `com.microsoft:session-cannot-be-locked`
     SessionCannotBeLocked,
+    /// `amqp:transaction:unknown-id`
+    TransactionUnknown,
+    /// `amqp:transaction:rollback`: a commit failed, and its work was undone.
+    TransactionRollback,
+    /// `amqp:transaction:timeout`
+    TransactionTimeout,
     /// Any other condition, spelled out.
     Other(&'static str),
 }
@@ -86,6 +92,9 @@ impl Condition {
             Self::MessageNotFound => ("com.microsoft:message-not-found", 404),
             Self::SessionLockLost => ("com.microsoft:session-lock-lost", 410),
             Self::SessionCannotBeLocked => ("com.microsoft:session-cannot-be-locked", 410),
+            Self::TransactionUnknown => ("amqp:transaction:unknown-id", 400),
+            Self::TransactionRollback => ("amqp:transaction:rollback", 400),
+            Self::TransactionTimeout => ("amqp:transaction:timeout", 400),
             Self::Other(symbol) => (symbol, 500),
         }
     }

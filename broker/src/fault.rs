@@ -36,6 +36,13 @@ pub enum Operation {
     /// Any request to the administration API but `/health`. A refusal has the condition's HTTP
     /// status, and `EntityAlreadyExists` is the passing conflict with another change (40901).
     Administer,
+    /// Declaring a transaction, which belongs to no entity yet.
+    Declare,
+    /// Committing a transaction or rolling it back. Its entity is the queue or topic that it works
+    /// in. A refused one is rolled back, and an ignored one stays open until its time limit.
+    Discharge,
+    /// Committing a transaction: a [`Discharge`](Self::Discharge) that is no rollback.
+    Commit,
 }
 
 #[derive(Clone, Copy, Debug)]

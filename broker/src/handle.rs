@@ -9,7 +9,7 @@ use servicebus_message::{Message, ReceivedMessage};
 use crate::condition::{Condition, Refusal};
 use crate::description::Status;
 use crate::entities::EntityId;
-use crate::entities::address::DEAD_LETTERS;
+use crate::entities::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS};
 use crate::entities::content::{Content, View, check_session_id};
 use crate::entities::store::{Store, Stored};
 use crate::error::{Error, ErrorKind};
@@ -85,6 +85,13 @@ impl EntityHandle {
     /// The dead-letter queue of this queue or subscription.
     pub fn dead_letter_queue(&self) -> Self {
         let path = format!("{}{DEAD_LETTERS}", self.path);
+        Self::new(self.shared.clone(), path.into())
+    }
+
+    /// Where messages go that were sent via this entity, or forwarded by it, and that their
+    /// destination could not take.
+    pub fn transfer_dead_letter_queue(&self) -> Self {
+        let path = format!("{}{TRANSFER_DEAD_LETTERS}", self.path);
         Self::new(self.shared.clone(), path.into())
     }
 

@@ -20,6 +20,8 @@ pub struct Counts {
     pub scheduled: usize,
     /// In the entity's dead-letter queue.
     pub dead_lettered: usize,
+    /// In its transfer dead-letter queue: sent via it, or forwarded by it, and not taken.
+    pub transfer_dead_lettered: usize,
 }
 
 /// Running totals for one entity, since it was created.
@@ -98,6 +100,13 @@ pub struct Traffic {
     pub tokens_refused: u64,
     /// Requests to `$management`.
     pub requests: u64,
+    /// Transactions that have been declared and have not ended.
+    pub open_transactions: u64,
+    /// Transactions committed.
+    pub commits: u64,
+    /// Transactions rolled back: on request, by a failed commit, by their time limit or with
+    /// their link.
+    pub rollbacks: u64,
     /// Events that fell out of the log because it was full.
     pub events_dropped: u64,
 }
@@ -201,6 +210,10 @@ pub enum EventKind {
     AttachRefused,
     /// A send or receive link ended.
     Detached,
+    /// A transaction was committed in this queue or topic. The events of its work follow.
+    Committed,
+    /// A transaction that had work in this queue or topic was rolled back.
+    RolledBack,
 }
 
 impl Ledger {

@@ -37,6 +37,10 @@ pub struct Usage {
     pub schedulings: u64,
     /// Requests to read or set a session's state.
     pub session_states: u64,
+    /// Requests to declare a transaction.
+    pub declares: u64,
+    /// Requests to commit a transaction or roll it back.
+    pub discharges: u64,
     /// All other requests to `$management`.
     pub other_requests: u64,
     /// Requests to the administration API.

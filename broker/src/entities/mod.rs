@@ -5,16 +5,18 @@ pub(crate) mod address;
 mod changes;
 pub(crate) mod content;
 mod duplicates;
+mod enlisted;
 mod idle;
 mod keys;
 mod limits;
 pub(crate) mod namespace;
 mod ranges;
-mod routing;
+pub(crate) mod routing;
 pub(crate) mod rules;
 pub(crate) mod sections;
 mod sessions;
 pub(crate) mod store;
+pub(crate) mod work;
 
 use std::collections::VecDeque;
 
@@ -28,6 +30,13 @@ pub(crate) struct EntityId(u64);
 
 /// Names the link that holds a session.
 pub(crate) type Holder = u64;
+
+/// Names a transaction. Its number means nothing on another connection.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct TransactionId {
+    pub connection: u64,
+    pub number: u64,
+}
 
 /// The time that the rules run at, and what they leave for others to act on.
 pub(crate) struct Effects {

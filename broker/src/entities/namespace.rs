@@ -102,6 +102,11 @@ impl Namespace {
         self.entities.get_mut(&id).ok_or_else(deleted)
     }
 
+    /// The queue or topic that an entity is, or belongs to.
+    pub fn top_level(&self, id: EntityId) -> Result<EntityId, Refusal> {
+        self.get(id)?.parent.map_or(Ok(id), |parent| self.top_level(parent))
+    }
+
     pub fn paths(&self) -> Vec<String> {
         let listed =
             self.entities.values().filter(|entity| !matches!(entity.kind, Kind::DeadLetterQueue));
@@ -219,17 +224,19 @@ impl Namespace {
         target.is_ok_and(|target| matches!(target.kind, Kind::Queue | Kind::Topic { .. }))
     }
 
-    pub fn check_send(&self, id: EntityId) -> Result<(), Refusal> {
-        let entity = self.get(id)?;
+    /// Of two entities, only the one that a message goes `via` has to be enabled.
+    pub fn check_send(&self, to: EntityId, via: Option<EntityId>) -> Result<(), Refusal> {
+        let entity = self.get(to)?;
         let path = &entity.store.path;
         if !matches!(entity.kind, Kind::Queue | Kind::Topic { .. }) {
             return Err(Condition::NotAllowed.because(format!(
                 "Cannot send to '{path}'. Only queues and topics take messages."
             )));
         }
-        match entity.store.options.status.takes_sends() {
-            true => Ok(()),
-            false => Err(Refusal::disabled(path)),
+        match via {
+            Some(via) => self.check_send(via, None),
+            None if entity.store.options.status.takes_sends() => Ok(()),
+            None => Err(Refusal::disabled(path)),
         }
     }
 
@@ -261,6 +268,9 @@ impl Namespace {
         let mut counts = entity.store.counts;
         if let Some(dead_letters) = entity.dead_letters {
             counts.dead_lettered = self.get(dead_letters)?.store.messages.len();
+        }
+        if let Some(dead_letters) = entity.transfer_dead_letters {
+            counts.transfer_dead_lettered = self.get(dead_letters)?.store.messages.len();
         }
         Ok(counts)
     }
@@ -343,15 +353,15 @@ impl Namespace {
         inherited.lock_duration = options.lock_duration;
         let id = self.insert(&path, kind, options, parent);
         self.set_idle_alarm(id, self.effects.now);
-        if has_dead_letters {
-            let [plain, transfer] = [DEAD_LETTERS, TRANSFER_DEAD_LETTERS].map(|suffix| {
-                let path = format!("{path}{suffix}");
-                self.insert(&path, Kind::DeadLetterQueue, inherited.clone(), Some(id))
-            });
-            let entity = self.get_mut(id)?;
-            entity.dead_letters = Some(plain);
-            entity.transfer_dead_letters = Some(transfer);
-        }
+        let mut add_queue = |suffix| {
+            let path = format!("{path}{suffix}");
+            self.insert(&path, Kind::DeadLetterQueue, inherited.clone(), Some(id))
+        };
+        let plain = has_dead_letters.then(|| add_queue(DEAD_LETTERS));
+        let transfer = add_queue(TRANSFER_DEAD_LETTERS);
+        let entity = self.get_mut(id)?;
+        entity.dead_letters = plain;
+        entity.transfer_dead_letters = Some(transfer);
         Ok(id)
     }
 

@@ -12,26 +12,54 @@ use crate::condition::{Condition, Refusal};
 
 const MAX_HOPS: u8 = 4;
 
+/// Messages of one send that have passed its checks.
+pub(crate) struct Shipment {
+    pub to: EntityId,
+    /// The queue or topic that takes them first, and passes them on.
+    pub via: Option<EntityId>,
+    pub messages: Vec<Stored>,
+}
+
 impl Namespace {
-    /// Takes all of a client's messages or none, and gives their sequence numbers.
-    ///
-    /// `skew` is how far the clock that clients see is ahead of the namespace's.
-    pub fn send(
-        &mut self,
-        id: EntityId,
+    /// Checks all of a client's messages. `skew` is how far the clock that clients see is ahead
+    /// of the namespace's.
+    pub fn prepare(
+        &self,
+        to: EntityId,
+        via: Option<EntityId>,
         messages: Vec<Content>,
         skew: Millis,
-    ) -> Result<Vec<i64>, Refusal> {
-        self.check_room(id)?;
-        let store = &self.get(id)?.store;
+    ) -> Result<Shipment, Refusal> {
+        self.check_room(via.unwrap_or(to))?;
+        let store = &self.get(to)?.store;
         if store.options.requires_session && messages.iter().any(|m| m.session_id.is_none()) {
             return Err(Condition::NotAllowed.because(format!(
                 "The SessionId was not set on a message, and '{}' requires sessions.",
                 store.path
             )));
         }
-        let admit = |content| self.admit_sent(id, content, skew);
-        messages.into_iter().map(admit).collect()
+        let stored = |content: Content| {
+            let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
+            let due = due.filter(|&at| at > self.effects.now);
+            Stored { state: due.map_or(State::Available, State::Scheduled), ..Stored::new(content) }
+        };
+        Ok(Shipment { to, via, messages: messages.into_iter().map(stored).collect() })
+    }
+
+    /// Gives messages their sequence numbers ahead of a commit. Those that are scheduled keep them.
+    pub fn reserve(&mut self, shipment: &mut Shipment) -> Result<Vec<i64>, Refusal> {
+        let number =
+            |message: &mut Stored| self.number(shipment.to, message).map(|()| message.sequence);
+        shipment.messages.iter_mut().map(number).collect()
+    }
+
+    /// Takes the messages in, and gives their sequence numbers.
+    pub fn ship(&mut self, shipment: Shipment) -> Result<Vec<i64>, Refusal> {
+        let take_in = |message| match shipment.via {
+            Some(via) => self.transfer(via, shipment.to, message),
+            None => self.admit(shipment.to, message, 0),
+        };
+        shipment.messages.into_iter().map(take_in).collect()
     }
 
     pub fn send_one(
@@ -40,12 +68,13 @@ impl Namespace {
         message: Content,
         skew: Millis,
     ) -> Result<i64, Refusal> {
-        Ok(self.send(id, vec![message], skew)?.pop().unwrap_or_default())
+        let shipment = self.prepare(id, None, vec![message], skew)?;
+        Ok(self.ship(shipment)?.pop().unwrap_or_default())
     }
 
     /// Whether the entity can be sent to, and is not full.
     fn check_room(&self, id: EntityId) -> Result<(), Refusal> {
-        self.check_send(id)?;
+        self.check_send(id, None)?;
         let store = &self.get(id)?.store;
         let (size, limit) = (self.size(id), self.capacity(&store.options));
         match size < limit {
@@ -64,13 +93,21 @@ impl Namespace {
         })
     }
 
-    fn admit_sent(&mut self, id: EntityId, content: Content, skew: Millis) -> Result<i64, Refusal> {
-        let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
-        let mut message = Stored::new(content);
-        if let Some(at) = due.filter(|&at| at > self.effects.now) {
-            message.state = State::Scheduled(at);
-        }
-        self.admit(id, message, 0)
+    /// The sender is not told when the destination can't take a message that went via another.
+    fn transfer(
+        &mut self,
+        via: EntityId,
+        to: EntityId,
+        mut message: Stored,
+    ) -> Result<i64, Refusal> {
+        let Err(refusal) = self.check_room(to) else {
+            return self.admit(to, message, 1);
+        };
+        message.blame(refusal.condition.as_str(), &refusal.description);
+        self.number(via, &mut message)?;
+        let sequence = message.sequence;
+        self.keep_dead_letter(self.get(via)?.transfer_dead_letters, message);
+        Ok(sequence)
     }
 
     /// Takes a message that left `from` to where it belongs.
@@ -89,7 +126,9 @@ impl Namespace {
 
     /// The door of a queue or topic, for sent and forwarded messages alike.
     fn admit(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<i64, Refusal> {
-        self.number(id, &mut message)?;
+        if message.state == State::Available || message.sequence == 0 {
+            self.number(id, &mut message)?;
+        }
         let (now, sequence) = (self.effects.now, message.sequence);
         let entity = self.get_mut(id)?;
         entity.times.note_access(now);

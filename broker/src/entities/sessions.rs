@@ -26,10 +26,18 @@ struct Session {
     available: BTreeSet<i64>,
     locked: BTreeSet<i64>,
     lock: Option<(Holder, Millis)>,
+    /// How much undecided work transactions have in it. A new holder has to wait for that.
+    enlisted: usize,
     /// Its key in `free`.
     turn: Option<u64>,
     /// The state, and when it was set.
     state: Option<(Bytes, Millis)>,
+}
+
+impl Session {
+    fn is_taken(&self) -> bool {
+        self.lock.is_some() || self.enlisted > 0
+    }
 }
 
 impl Sessions {
@@ -69,6 +77,18 @@ impl Sessions {
         self.expiries.first().map(|&(at, _)| at)
     }
 
+    pub fn enlist(&mut self, id: &Arc<str>) {
+        self.all.entry(id.clone()).or_default().enlisted += 1;
+        self.refile(id);
+    }
+
+    pub fn delist(&mut self, id: &Arc<str>) {
+        if let Some(session) = self.all.get_mut(id) {
+            session.enlisted -= 1;
+            self.refile(id);
+        }
+    }
+
     fn set_lock(&mut self, id: &Arc<str>, lock: Option<(Holder, Millis)>) {
         let session = self.all.entry(id.clone()).or_default();
         if let Some((_, until)) = std::mem::replace(&mut session.lock, lock) {
@@ -85,7 +105,7 @@ impl Sessions {
         let Some(session) = self.all.get_mut(id) else {
             return;
         };
-        let is_free = session.lock.is_none() && !session.available.is_empty();
+        let is_free = !session.is_taken() && !session.available.is_empty();
         match session.turn {
             None if is_free => {
                 self.next_turn += 1;
@@ -98,7 +118,7 @@ impl Sessions {
             }
             _ => {}
         }
-        if session.lock.is_none() && session.messages.is_empty() && session.state.is_none() {
+        if !session.is_taken() && session.messages.is_empty() && session.state.is_none() {
             self.all.remove(id);
         }
     }
@@ -121,7 +141,7 @@ impl Store {
         holder: Holder,
         effects: &mut Effects,
     ) -> Result<Millis, Refusal> {
-        if self.session_holder(id).is_some() {
+        if self.sessions.all.get(id).is_some_and(Session::is_taken) {
             return Err(Condition::SessionCannotBeLocked.because(format!(
                 "The session '{id}' cannot be accepted. Another receiver holds its lock."
             )));

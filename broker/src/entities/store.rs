@@ -9,6 +9,7 @@ use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
 use uuid::Uuid;
 
 use super::content::{Content, PropertyChange};
+use super::enlisted::Enlistment;
 use super::sessions::Sessions;
 use super::{Effects, Move};
 use crate::clock::{Millis, millis};
@@ -42,7 +43,7 @@ pub(crate) enum State {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Lock {
     pub token: Token,
-    /// None where the session's lock covers the message.
+    /// None where the session's lock covers the message, or only a transaction still holds it.
     pub until: Option<Millis>,
     pub was_deferred: bool,
 }
@@ -51,7 +52,7 @@ pub(crate) struct Lock {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Token {
     nonce: u64,
-    sequence: i64,
+    pub(super) sequence: i64,
 }
 
 impl Token {
@@ -148,6 +149,7 @@ pub(crate) struct Store {
     pub(super) size: u64,
     pub(super) messages: BTreeMap<i64, Stored>,
     pub(super) sessions: Sessions,
+    pub(super) enlisted: BTreeMap<i64, Enlistment>,
     is_dead_letter_queue: bool,
     /// Available messages of an entity without sessions.
     available: BTreeSet<i64>,
@@ -164,6 +166,7 @@ impl Store {
             size: 0,
             messages: BTreeMap::new(),
             sessions: Sessions::default(),
+            enlisted: BTreeMap::new(),
             is_dead_letter_queue,
             available: BTreeSet::new(),
             deadlines: BTreeSet::new(),
@@ -221,17 +224,31 @@ impl Store {
             })
     }
 
+    /// Gives the message, if it can be settled in this way now.
+    pub fn check_settlement(
+        &self,
+        token: Token,
+        settlement: &Settlement,
+    ) -> Result<&Stored, Refusal> {
+        let message = self.locked_by(token)?;
+        message.content.check_changes(&settlement.changes)?;
+        let problem = if self.enlisted.contains_key(&token.sequence) {
+            "The message has been settled in a transaction that is still open."
+        } else if settlement.outcome == Outcome::DeadLetter && self.is_dead_letter_queue {
+            "A message in a dead-letter queue cannot be dead-lettered again."
+        } else {
+            return Ok(message);
+        };
+        Err(Condition::NotAllowed.because(problem))
+    }
+
     pub fn settle(
         &mut self,
         token: Token,
         settlement: &Settlement,
         effects: &mut Effects,
     ) -> Result<(), Refusal> {
-        self.locked_by(token)?.content.check_changes(&settlement.changes)?;
-        if settlement.outcome == Outcome::DeadLetter && self.is_dead_letter_queue {
-            return Err(Condition::NotAllowed
-                .because("A message in a dead-letter queue cannot be dead-lettered again."));
-        }
+        self.check_settlement(token, settlement)?;
         let Some(mut message) = self.pull(token.sequence) else {
             return Ok(());
         };
@@ -262,6 +279,9 @@ impl Store {
         if let Some(mut message) = self.pull(token.sequence) {
             if let State::Locked(lock) = &mut message.state {
                 lock.until = Some(until);
+            }
+            if let Some(enlistment) = self.enlisted.get_mut(&token.sequence) {
+                enlistment.lapse = None;
             }
             self.record(EventKind::LockRenewed, &message, effects);
             self.put(message, effects);
@@ -347,6 +367,13 @@ impl Store {
 
     /// Puts a locked message back where it came from. All but a release cost it a delivery.
     fn unlock(&mut self, mut message: Stored, why: EventKind, effects: &mut Effects) {
+        if let Some(enlistment) = self.enlisted.get_mut(&message.sequence)
+            && let State::Locked(lock) = &mut message.state
+        {
+            enlistment.lapse.get_or_insert(why);
+            lock.until = None;
+            return self.put(message, effects);
+        }
         self.record(why, &message, effects);
         let limit = self.options.max_delivery_count;
         if why != EventKind::Released {
@@ -428,7 +455,7 @@ impl Store {
         Some(message)
     }
 
-    fn session_of<'a>(&self, message: &'a Stored) -> Option<&'a Arc<str>> {
+    pub(super) fn session_of<'a>(&self, message: &'a Stored) -> Option<&'a Arc<str>> {
         let id = message.content.session_id.as_ref();
         id.filter(|_| self.options.requires_session)
     }

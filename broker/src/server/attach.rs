@@ -11,6 +11,7 @@ use super::connection::{HANDLE_MAX, check_encoding, illegal};
 use super::faults::{Reply, Verdict};
 use super::intake::SENDER_CREDIT;
 use super::link::{Drain, Link, Node, Port, Stage};
+use super::via::{off_the_via_entity, transfer_destination};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::{Millis, ticks};
 use crate::condition::{Condition, Refusal};
@@ -41,6 +42,20 @@ fn address_of<'a>(attach: &Attach<'a>) -> Option<&'a str> {
     }
 }
 
+/// The node that an attach is addressed to, and the path of its entity.
+fn node_of(attach: &Attach) -> (Node, String) {
+    let target = attach.target.composite().map(|(code, _)| code);
+    if attach.role == Role::Sender && target == Some(frame::code::COORDINATOR) {
+        return (Node::Coordinator, String::new());
+    }
+    let path = path_of(address_of(attach).unwrap_or_default());
+    match managed_entity(&path) {
+        Some(entity) => (Node::Management, entity.to_owned()),
+        None if path.eq_ignore_ascii_case("$cbs") => (Node::Cbs, "$cbs".to_owned()),
+        None => (Node::Entity, path),
+    }
+}
+
 impl Server {
     pub(super) fn on_attach(
         &mut self,
@@ -51,12 +66,8 @@ impl Server {
         let (request, peer_receives) = (attach.to_bytes(), attach.role == Role::Receiver);
         check_encoding(Item::first(&request))?;
         self.make_room(connection_id, channel, attach.handle, request.len())?;
-        let path = path_of(address_of(&attach).unwrap_or_default());
-        let (node, path) = match managed_entity(&path) {
-            Some(entity) => (Node::Management, entity),
-            None if path.eq_ignore_ascii_case("$cbs") => (Node::Cbs, "$cbs"),
-            None => (Node::Entity, &*path),
-        };
+        let (node, path) = node_of(&attach);
+        let path = &*transfer_destination(&attach).unwrap_or(path);
         let link = Link {
             connection: connection_id,
             channel,
@@ -73,6 +84,7 @@ impl Server {
             stage: Stage::Attaching,
             request,
             entity: None,
+            via: None,
             session_id: None,
             reply_address: Target::read(attach.target)
                 .and_then(|end| end.address)
@@ -93,7 +105,9 @@ impl Server {
             timer: None,
         };
         let id = self.next_id();
-        self.session(connection_id, channel)?.links.insert(attach.handle, id);
+        let session = self.session(connection_id, channel)?;
+        session.links.insert(attach.handle, id);
+        session.routing.note_attach(node);
         let connection = self.connection(connection_id)?;
         connection.link_count += 1;
         connection.links_by_name.insert(link.name.clone(), id);
@@ -103,7 +117,7 @@ impl Server {
         self.links.insert(id, link);
 
         let operations: &[Operation] = match node {
-            Node::Management | Node::Cbs => &[],
+            Node::Management | Node::Cbs | Node::Coordinator => &[],
             _ if session_filter(&attach).is_some() => {
                 self.usage.session_accepts += 1;
                 self.usage.billed_operations += 1;
@@ -148,17 +162,18 @@ impl Server {
 
     /// Whether the link's connection holds a token that covers it.
     pub(super) fn check_access(&self, id: LinkId) -> Result<(), Refusal> {
-        let Some(link) = self.links.get(&id) else {
-            return Ok(());
-        };
+        self.links.get(&id).map_or(Ok(()), |link| self.check_access_at(link, &link.path))
+    }
+
+    fn check_access_at(&self, link: &Link, path: &str) -> Result<(), Refusal> {
         let Some(grants) = self.connections.get(&link.connection).map(|open| &open.grants) else {
             return Ok(());
         };
         match link.node {
-            Node::Cbs => Ok(()),
-            Node::Management => grants.check(&format!("{}/$management", link.path), None),
-            Node::Entity if link.peer_receives => grants.check(&link.path, Some(Rights::Listen)),
-            Node::Entity => grants.check(&link.path, Some(Rights::Send)),
+            Node::Cbs | Node::Coordinator => Ok(()),
+            Node::Management => grants.check(&format!("{path}/$management"), None),
+            Node::Entity if link.peer_receives => grants.check(path, Some(Rights::Listen)),
+            Node::Entity => grants.check(path, Some(Rights::Send)),
         }
     }
 
@@ -167,25 +182,51 @@ impl Server {
         let Some(link) = self.links.get(&id).filter(|link| link.is_live()) else {
             return Ok(());
         };
-        let (node, request) = (link.node, link.request.clone());
+        let request = link.request.clone();
         let attach = Attach::read(Item::first(&request));
         let attach = attach.ok_or_else(|| illegal("The attach is malformed."))?;
-        check_supported(&attach)?;
-        self.check_access(id)?;
-        if node != Node::Cbs {
-            let entity = self.namespace.find(&link.path)?;
-            if let Some(link) = self.links.get_mut(&id) {
-                link.entity = Some(entity);
-            }
-            match node {
-                Node::Entity if attach.role == Role::Receiver => {
-                    return self.bind_consumer(id, entity, &attach, reply);
-                }
-                Node::Entity => self.namespace.check_send(entity)?,
-                Node::Management | Node::Cbs => {}
-            }
+        match link.node {
+            Node::Entity | Node::Management => return self.bind_to_entity(id, &attach, reply),
+            Node::Coordinator => self.check_transactions_exist()?,
+            Node::Cbs => {}
         }
         self.reply(reply, move |server| server.open_link(id, None));
+        Ok(())
+    }
+
+    fn bind_to_entity(&mut self, id: LinkId, attach: &Attach, reply: Reply) -> Result<(), Refusal> {
+        check_supported(attach)?;
+        self.check_access(id)?;
+        let Some(link) = self.links.get(&id) else {
+            return Ok(());
+        };
+        let (node, connection, channel) = (link.node, link.connection, link.channel);
+        let entity = self.namespace.find(&link.path)?;
+        let via = if transfer_destination(attach).is_some() {
+            let (_, path) = node_of(attach);
+            self.check_transactions_exist()?;
+            self.check_access_at(link, &path)?;
+            Some(self.namespace.find(&path)?).filter(|&via| via != entity)
+        } else if node == Node::Entity {
+            self.via_for(connection, channel, entity)?
+        } else {
+            None
+        };
+        if let Some(link) = self.links.get_mut(&id) {
+            (link.entity, link.via) = (Some(entity), via);
+        }
+        match (node, attach.role) {
+            (Node::Entity, Role::Receiver) if via.is_some() => return Err(off_the_via_entity()),
+            (Node::Entity, Role::Receiver) => self.bind_consumer(id, entity, attach, reply)?,
+            (Node::Entity, Role::Sender) => {
+                self.namespace.check_send(entity, via)?;
+                self.reply(reply, move |server| server.open_link(id, None));
+            }
+            _ => self.reply(reply, move |server| server.open_link(id, None)),
+        }
+        if node == Node::Entity {
+            self.offer_as_via(connection, channel, via.unwrap_or(entity))?;
+        }
         Ok(())
     }
 
@@ -292,11 +333,6 @@ impl Server {
 }
 
 fn check_supported(attach: &Attach) -> Result<(), Refusal> {
-    let via = attach.properties.at("com.microsoft:transfer-destination-address");
-    if matches!(attach.target.composite(), Some((frame::code::COORDINATOR, _))) || !via.is_null() {
-        let text = "The embedded broker does not support transactions or send-via.";
-        return Err(Condition::NotImplemented.because(text));
-    }
     match address_of(attach) {
         Some(_) => Ok(()),
         None => Err(Condition::NotAllowed.because("The link names no address.")),

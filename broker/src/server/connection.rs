@@ -13,6 +13,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::auth::Grants;
 use super::handshake::Phase;
 use super::settle::Unsettled;
+use super::transactions::Transactions;
+use super::via::Routing;
 use super::{ConnectionId, LinkId, Server, TimerKey};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
@@ -45,6 +47,7 @@ pub(super) struct Connection {
     pub blocked: Vec<LinkId>,
     /// The size of half-received messages, and of replies that wait for credit.
     pub held_bytes: usize,
+    pub transactions: Transactions,
     pub activity: Activity,
     pub timer: Option<TimerKey>,
     pub is_black_hole: bool,
@@ -74,6 +77,7 @@ pub(super) struct Session {
     /// How many more transfer frames the peer will take.
     pub window: u32,
     pub unsettled: Unsettled,
+    pub routing: Routing,
 }
 
 /// Hands out the lowest free channel or handle, so the two ends' numbers differ as on Azure.
@@ -163,6 +167,7 @@ impl Server {
             reply_links: Vec::new(),
             blocked: Vec::new(),
             held_bytes: 0,
+            transactions: Transactions::default(),
             activity: Activity {
                 connected: now,
                 last_read: now,
@@ -333,6 +338,7 @@ impl Server {
             next_delivery_id: 0,
             window: begin.incoming_window,
             unsettled: Unsettled::default(),
+            routing: Routing::default(),
         };
         let answer = Begin {
             remote_channel: Some(channel),

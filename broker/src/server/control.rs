@@ -38,8 +38,8 @@ impl Server {
         let check = |link: &Link, entity| match link.node {
             _ if self.namespace.get(entity).is_err() => Err(Refusal::not_found(&link.path)),
             Node::Entity if link.peer_receives => self.namespace.check_receive(entity),
-            Node::Entity => self.namespace.check_send(entity),
-            Node::Management | Node::Cbs => Ok(()),
+            Node::Entity => self.namespace.check_send(entity, link.via),
+            _ => Ok(()),
         };
         let unusable = |(&id, link): (&LinkId, &Link)| Some((id, check(link, link.entity?).err()?));
         let links: Vec<(LinkId, Refusal)> = self.links.iter().filter_map(unusable).collect();

@@ -124,7 +124,7 @@ impl Server {
                 self.serve_credit(entity);
             }
             (Node::Entity, _) => while self.deliver_next(id) {},
-            (Node::Management | Node::Cbs, _) => self.send_replies(id),
+            _ => self.send_replies(id),
         }
         self.finish_drain(id);
     }

@@ -5,12 +5,15 @@ use servicebus_amqp_proto::frame::Transfer;
 
 use super::connection::illegal;
 use super::link::Node;
+use super::settle::encode_outcome;
 use super::{ConnectionId, LinkId, Server};
 use crate::condition::{Condition, Refusal};
-use crate::entities::EntityId;
 use crate::entities::content::Content;
+use crate::entities::routing::Shipment;
 use crate::entities::sections::Sections;
 use crate::entities::store::Outcome;
+use crate::entities::work::Work;
+use crate::entities::{EntityId, TransactionId};
 use crate::fault::Operation;
 
 pub(super) const SENDER_CREDIT: u32 = 1000;
@@ -25,9 +28,18 @@ pub(super) struct Arrival {
     delivery_id: u32,
     format: u32,
     settled: bool,
+    transaction: Option<TransactionId>,
     /// Empty once the delivery is known to be too large.
     bytes: Vec<u8>,
     size: usize,
+}
+
+/// Where a sender's messages go, and how.
+#[derive(Clone, Copy)]
+pub(super) struct Route {
+    pub to: EntityId,
+    pub via: Option<EntityId>,
+    pub transaction: Option<TransactionId>,
 }
 
 impl Arrival {
@@ -54,6 +66,7 @@ impl Server {
         let session = self.session(connection, channel)?;
         session.next_incoming_id = session.next_incoming_id.wrapping_add(1);
         let id = self.link_at(connection, channel, transfer.handle)?;
+        let (transaction, _) = TransactionId::split(connection, transfer.state)?;
         let max_message_size = self.max_message_size_on(id);
         let Some(mut port) = self.open_port(id) else {
             return Ok(());
@@ -69,6 +82,7 @@ impl Server {
                     .ok_or_else(|| illegal("A delivery's first transfer has no id."))?,
                 format: transfer.message_format.unwrap_or(0),
                 settled: false,
+                transaction: None,
                 bytes: Vec::new(),
                 size: 0,
             },
@@ -76,10 +90,11 @@ impl Server {
         let limit = match port.link.node {
             Node::Entity if arrival.format == BATCH_FORMAT => max_message_size.min(MAX_BATCH_SIZE),
             Node::Entity => max_message_size,
-            Node::Management | Node::Cbs => max_message_size + REQUEST_OVERHEAD,
+            _ => max_message_size + REQUEST_OVERHEAD,
         };
         *port.held_bytes -= arrival.held_bytes();
         arrival.settled |= transfer.settled == Some(true);
+        arrival.transaction = arrival.transaction.or(transaction);
         arrival.size = arrival.size.saturating_add(payload.len());
         match arrival.size <= limit {
             true => arrival.bytes.extend_from_slice(payload),
@@ -97,44 +112,72 @@ impl Server {
             port.link.credit = SENDER_CREDIT;
             port.send_flow(false);
         }
-        let (node, entity, path) = (port.link.node, port.link.entity, port.link.path.clone());
-        let answer_to = (!arrival.settled).then_some(arrival.delivery_id);
-        if transfer.aborted {
-            return Ok(());
-        } else if arrival.size > limit {
-            self.answer_transfer(id, answer_to, Err(too_large(arrival.size, limit)));
-        } else if let (Node::Entity, Some(entity)) = (node, entity) {
-            self.usage.sends += 1;
-            self.intercept(&[Operation::Send], &path, move |server, verdict| {
-                let result = verdict.permit.and_then(|()| server.take_in(entity, arrival));
-                server.reply(verdict.reply, move |server| {
-                    server.answer_transfer(id, answer_to, result);
-                });
-            });
-        } else {
-            self.answer_transfer(id, answer_to, Ok(()));
-            self.on_request(id, arrival.bytes);
+        if !transfer.aborted {
+            self.on_arrival(id, arrival, limit);
         }
         Ok(())
     }
 
-    /// A transfer that came settled can be refused only by detaching its link.
-    fn answer_transfer(
-        &mut self,
-        link: LinkId,
-        answer_to: Option<u32>,
-        result: Result<(), Refusal>,
-    ) {
-        match (answer_to, result) {
-            (Some(id), result) => {
-                self.answer_settlement(link, [id, id], result.map(|()| Outcome::Complete));
+    fn on_arrival(&mut self, id: LinkId, arrival: Arrival, limit: usize) {
+        let Some(link) = self.links.get(&id) else {
+            return;
+        };
+        let answer_to = (!arrival.settled).then_some(arrival.delivery_id);
+        let transaction = arrival.transaction;
+        match (link.node, link.entity) {
+            _ if arrival.size > limit => {
+                let result = Err(too_large(arrival.size, limit));
+                self.doom_if_refused(transaction, &result);
+                self.answer_transfer(id, answer_to, transaction, result);
             }
-            (None, Err(refusal)) => self.detach(link, refusal),
-            (None, Ok(())) => {}
+            (Node::Entity, Some(to)) => {
+                let route = Route { to, via: link.via, transaction };
+                self.usage.sends += 1;
+                self.intercept(&[Operation::Send], &link.path.clone(), move |server, verdict| {
+                    let result = verdict.permit.and_then(|()| server.take_in(route, arrival));
+                    server.doom_if_refused(transaction, &result);
+                    server.reply(verdict.reply, move |server| {
+                        server.answer_transfer(id, answer_to, transaction, result);
+                    });
+                });
+            }
+            (Node::Coordinator, _) => {
+                self.on_control_message(link.connection, id, answer_to, &arrival.bytes);
+            }
+            _ => {
+                self.answer_transfer(id, answer_to, None, Ok(()));
+                self.on_request(id, transaction, arrival.bytes);
+            }
         }
     }
 
-    fn take_in(&mut self, entity: EntityId, arrival: Arrival) -> Result<(), Refusal> {
+    /// A transfer that came settled can be refused only by detaching its link. Azure does the
+    /// same to a sender that names an unknown transaction.
+    pub(super) fn answer_transfer(
+        &mut self,
+        link: LinkId,
+        answer_to: Option<u32>,
+        transaction: Option<TransactionId>,
+        result: Result<(), Refusal>,
+    ) {
+        let is_fatal = |refusal: &Refusal| {
+            transaction.is_some() && refusal.condition == Condition::TransactionUnknown
+        };
+        match (answer_to, result) {
+            (_, Err(refusal)) if answer_to.is_none() || is_fatal(&refusal) => {
+                self.detach(link, refusal)
+            }
+            (Some(id), result) => {
+                let state = encode_outcome(&result.map(|()| Outcome::Complete), transaction);
+                if let Some(mut port) = self.open_port(link) {
+                    port.send_disposition([id, id], true, &state);
+                }
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn take_in(&mut self, route: Route, arrival: Arrival) -> Result<(), Refusal> {
         let messages = match arrival.format {
             0 => vec![arrival.bytes.into_boxed_slice().into()],
             // Each is copied, or the last one left would keep the whole batch in memory.
@@ -151,21 +194,22 @@ impl Server {
             let text = format!("A batch has to hold from 1 to {MAX_BATCH_COUNT} messages.");
             return Err(Condition::NotAllowed.because(text));
         }
-        self.publish(entity, messages).map(drop)
+        let shipment = self.read_shipment(route, messages)?;
+        self.perform(Work::Send(shipment), route.transaction)
     }
 
-    /// Checks encoded messages and takes in all or none. Gives their sequence numbers.
-    pub(super) fn publish(
+    /// Charges for encoded messages, and checks them all.
+    pub(super) fn read_shipment(
         &mut self,
-        entity: EntityId,
+        route: Route,
         messages: Vec<Bytes>,
-    ) -> Result<Vec<i64>, Refusal> {
-        self.charge(messages.len() as u64 * self.cost_of_message(entity))?;
+    ) -> Result<Shipment, Refusal> {
+        self.charge(messages.len() as u64 * self.cost_of_message(route.to))?;
         messages.iter().for_each(|message| self.usage.bill_message(message.len()));
         let read =
-            |bytes: Bytes| self.check_size(entity, &bytes).and_then(|()| Content::read(bytes));
+            |bytes: Bytes| self.check_size(route.to, &bytes).and_then(|()| Content::read(bytes));
         let contents = messages.into_iter().map(read).collect::<Result<_, _>>()?;
-        self.namespace.send(entity, contents, self.skew)
+        self.namespace.prepare(route.to, route.via, contents, self.skew)
     }
 
     /// Takes in a test's message. Those of a large backlog tend to be alike, so one whose body

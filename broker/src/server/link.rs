@@ -39,6 +39,8 @@ pub(super) struct Link {
     /// The peer's attach, encoded, until it is answered.
     pub request: Vec<u8>,
     pub entity: Option<EntityId>,
+    /// The queue or topic that its messages pass through on their way to `entity`.
+    pub via: Option<EntityId>,
     pub session_id: Option<Arc<str>>,
     pub reply_address: Option<String>,
     pub delivery_count: u32,
@@ -63,6 +65,7 @@ pub(super) enum Node {
     Entity,
     Management,
     Cbs,
+    Coordinator,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -142,13 +145,13 @@ impl Port<'_> {
         send_flow(self.outbox, self.session, state, drain);
     }
 
-    /// Settles one of the peer's deliveries, or answers its settlement of one of the broker's.
-    pub fn send_disposition(&mut self, [first, last]: [u32; 2], state: &[u8]) {
+    /// Answers one of the peer's deliveries, or its settlement of one of the broker's.
+    pub fn send_disposition(&mut self, [first, last]: [u32; 2], settled: bool, state: &[u8]) {
         self.frame(&Disposition {
             role: self.role(),
             first,
             last: (last != first).then_some(last),
-            settled: true,
+            settled,
             state: Item::first(state),
             batchable: false,
         });
@@ -162,7 +165,7 @@ impl Port<'_> {
         self.session.window > 0
             && match self.link.node {
                 Node::Entity => !self.outbox.is_full(),
-                Node::Management | Node::Cbs => self.outbox.takes_replies(),
+                _ => self.outbox.takes_replies(),
             }
     }
 
@@ -311,7 +314,7 @@ impl Server {
         };
         let operations = match link.node {
             Node::Entity => &[Operation::Detach][..],
-            Node::Management | Node::Cbs => &[],
+            _ => &[],
         };
         self.intercept(operations, &link.path.clone(), move |server, verdict| {
             let is_unanswered = server.retire(id, Stage::Forgotten);
@@ -363,8 +366,11 @@ impl Server {
             });
         }
         let (timer, path) = (link.timer.take(), link.path.clone());
-        if was_open && link.node == Node::Entity {
-            self.log(EventKind::Detached, Some(path));
+        let connection = link.connection;
+        match link.node {
+            Node::Entity if was_open => self.log(EventKind::Detached, Some(path)),
+            Node::Coordinator => self.roll_back_all(connection, id),
+            _ => {}
         }
         self.cancel(timer);
         self.leave_line(id);

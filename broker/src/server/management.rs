@@ -10,20 +10,32 @@ use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
 
 use super::Server;
 use super::auth::Rights;
+use super::faults::Verdict;
+use super::intake::Route;
 use super::link::Link;
 use super::requests::{Request, Response};
 use super::throttle::ADMINISTRATION_COST;
+use super::via::off_the_via_entity;
 use crate::clock::{Millis, shown};
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::{PropertyChange, View};
 use crate::entities::store::{Outcome, ReceiveMode, Settlement, State, Stored, Token};
+use crate::entities::work::Work;
 use crate::fault::Operation;
 
 const MAX_PEEK_COUNT: usize = 250;
 /// A peek stops at the message that takes its reply past this size.
 const MAX_PEEK_SIZE: usize = 1024 * 1024;
 const MAX_DELETE_COUNT: usize = 500;
+
+/// .NET's SDK names its transaction on every request. The others are carried out at once.
+const TRANSACTIONAL: [&str; 4] = [
+    "com.microsoft:schedule-message",
+    "com.microsoft:cancel-scheduled-message",
+    "com.microsoft:update-disposition",
+    "com.microsoft:set-session-state",
+];
 
 type Answer = Result<Response, Refusal>;
 
@@ -92,16 +104,30 @@ impl Server {
         usage.billed_operations += u64::from(operation != Operation::Send);
         let path = request.path.clone();
         self.intercept(&[Operation::Request, operation], &path, move |server, verdict| {
-            let result = verdict.permit.and_then(|()| server.manage(&request));
-            if let (Err(_), Some(entity)) = (&result, request.entity) {
-                server.namespace.apply(entity, |store, _| match operation {
-                    Operation::Renew => store.ledger.renewals_refused += 1,
-                    Operation::Settle => store.ledger.settlements_refused += 1,
-                    _ => {}
-                });
+            match (operation, request.entity, tokens(request.body())) {
+                (Operation::Settle, Some(entity), Ok(tokens)) => {
+                    server.when_decided(entity, tokens, move |server| {
+                        server.answer_request(request, operation, verdict);
+                    });
+                }
+                _ => server.answer_request(request, operation, verdict),
             }
-            server.reply(verdict.reply, move |server| server.respond(&request, result));
         });
+    }
+
+    fn answer_request(&mut self, request: Request, operation: Operation, verdict: Verdict) {
+        let result = verdict.permit.and_then(|()| self.manage(&request));
+        if TRANSACTIONAL.contains(&request.operation()) {
+            self.doom_if_refused(request.transaction, &result);
+        }
+        if let (Err(_), Some(entity)) = (&result, request.entity) {
+            self.namespace.apply(entity, |store, _| match operation {
+                Operation::Renew => store.ledger.renewals_refused += 1,
+                Operation::Settle => store.ledger.settlements_refused += 1,
+                _ => {}
+            });
+        }
+        self.reply(verdict.reply, move |server| server.respond(&request, result));
     }
 
     fn manage(&mut self, request: &Request) -> Answer {
@@ -112,8 +138,13 @@ impl Server {
         let right = if is_sending { Rights::Send } else { Rights::Listen };
         let node = format!("{}/$management", request.path);
         self.connection(request.connection)?.grants.check(&node, Some(right))?;
+        let via = match request.via {
+            None => self.via_for(request.connection, request.channel, entity)?,
+            named => named,
+        };
         match is_sending {
-            true => self.namespace.check_send(entity)?,
+            true => self.namespace.check_send(entity, via)?,
+            false if via.is_some() => return Err(off_the_via_entity()),
             false => self.namespace.check_readable(entity)?,
         }
         match name {
@@ -127,8 +158,10 @@ impl Server {
             "update-disposition" => self.update_disposition(entity, request),
             "peek-message" => self.peek(entity, request),
             "receive-by-sequence-number" => self.receive_deferred(entity, request),
-            "schedule-message" => self.schedule(entity, body),
-            "cancel-scheduled-message" => self.cancel_scheduled(entity, body),
+            "schedule-message" => {
+                self.schedule(Route { to: entity, via, transaction: request.transaction }, body)
+            }
+            "cancel-scheduled-message" => self.cancel_scheduled(entity, request),
             "batch-delete-messages" => self.delete_batch(entity, request),
             "renew-session-lock" => self.renew_session(entity, request),
             "get-session-state" => self.get_session_state(entity, request),
@@ -218,12 +251,16 @@ impl Server {
         }
         let (tokens, settlement) = (tokens(body)?, Settlement { outcome, changes });
         self.held_session(entity, request)?;
-        self.namespace.update(entity, |store, effects| {
-            for &token in &tokens {
-                store.locked_by(token)?;
-            }
-            (tokens.iter()).try_for_each(|&token| store.settle(token, &settlement, effects))
-        })?;
+        let store = &self.namespace.get(entity)?.store;
+        for &token in &tokens {
+            // The session is held, so it is only the message's lock that is gone.
+            store.locked_by(token).map_err(|_| Refusal::message_lock_lost())?;
+            store.check_settlement(token, &settlement)?;
+        }
+        for token in tokens {
+            let settlement = settlement.clone();
+            self.perform(Work::Settle { entity, token, settlement }, request.transaction)?;
+        }
         Ok(Response::done())
     }
 
@@ -296,27 +333,33 @@ impl Server {
         })
     }
 
-    fn schedule(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
+    fn schedule(&mut self, route: Route, body: Item<'_>) -> Answer {
         let messages = member(body, "messages", "a list of maps with a message each", |list| {
             let bytes = |entry: Item| entry.at("message").as_binary().map(Bytes::copy_from_slice);
             (list.is_list() || list.is_array()).then(|| list.elements())?.map(bytes).collect()
         })?;
-        let numbers = self.publish(entity, messages)?;
+        let mut shipment = self.read_shipment(route, messages)?;
+        let numbers = match route.transaction {
+            None => self.namespace.ship(shipment)?,
+            Some(_) => {
+                let numbers = self.namespace.reserve(&mut shipment)?;
+                self.perform(Work::Send(shipment), route.transaction)?;
+                numbers
+            }
+        };
         Ok(Response::with(|map| _ = map.string("sequence-numbers").longs(&numbers)))
     }
 
-    fn cancel_scheduled(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
-        let numbers = sequence_numbers(body)?;
+    fn cancel_scheduled(&mut self, entity: EntityId, request: &Request) -> Answer {
+        let numbers = sequence_numbers(request.body())?;
+        let store = &self.namespace.get(entity)?.store;
         let is_scheduled = |message: &Stored| matches!(message.state, State::Scheduled(_));
-        self.namespace.update(entity, |store, _| {
-            if let Some(number) = numbers.iter().find(|&&n| !store.get(n).is_some_and(is_scheduled))
-            {
-                let text = format!("There is no scheduled message with sequence number {number}.");
-                return Err(Condition::MessageNotFound.because(text));
-            }
-            numbers.iter().for_each(|&number| store.remove(number));
-            Ok(Response::done())
-        })
+        if let Some(number) = numbers.iter().find(|&&n| !store.get(n).is_some_and(is_scheduled)) {
+            let text = format!("There is no scheduled message with sequence number {number}.");
+            return Err(Condition::MessageNotFound.because(text));
+        }
+        self.perform(Work::CancelScheduled { entity, numbers }, request.transaction)?;
+        Ok(Response::done())
     }
 
     fn delete_batch(&mut self, entity: EntityId, request: &Request) -> Answer {
@@ -366,10 +409,9 @@ impl Server {
             let text = format!("The session state of {size} bytes is over the limit of {limit}.");
             return Err(Condition::MessageSizeExceeded.because(text));
         }
-        let id = self.required_session(entity, request)?;
-        self.namespace.apply(entity, |store, effects| {
-            store.set_session_state(&id, state.map(Bytes::copy_from_slice), effects.now);
-        });
+        let session = self.required_session(entity, request)?;
+        let state = state.map(Bytes::copy_from_slice);
+        self.perform(Work::SetSessionState { entity, session, state }, request.transaction)?;
         Ok(Response::done())
     }
 

@@ -7,6 +7,7 @@ pub(crate) mod auth;
 mod cbs;
 mod connection;
 mod control;
+mod coordinator;
 mod deliver;
 pub(crate) mod faults;
 mod handshake;
@@ -18,6 +19,8 @@ mod requests;
 mod rule_operations;
 mod settle;
 pub(crate) mod throttle;
+mod transactions;
+mod via;
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;

@@ -10,17 +10,20 @@ use super::link::{Node, Stage};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::shown;
 use crate::condition::{Condition, Refusal};
-use crate::entities::EntityId;
 use crate::entities::content::{random_uuid, slot};
 use crate::entities::sections::Sections;
 use crate::entities::store::{ReceiveMode, Token};
+use crate::entities::{EntityId, TransactionId};
 
 /// A request, with the link that it came on.
 pub(super) struct Request {
     pub connection: ConnectionId,
     pub entity: Option<EntityId>,
     pub path: Arc<str>,
-    channel: u16,
+    pub channel: u16,
+    /// The via entity, if the link names one in the old form.
+    pub via: Option<EntityId>,
+    pub transaction: Option<TransactionId>,
     node: Node,
     message_id: Vec<u8>,
     reply_to: Option<String>,
@@ -73,7 +76,12 @@ impl Response {
 }
 
 impl Server {
-    pub(super) fn on_request(&mut self, id: LinkId, bytes: Vec<u8>) {
+    pub(super) fn on_request(
+        &mut self,
+        id: LinkId,
+        transaction: Option<TransactionId>,
+        bytes: Vec<u8>,
+    ) {
         let sections =
             Sections::read(&bytes).and_then(|sections| match sections.value().is_well_formed() {
                 true => Ok(sections),
@@ -90,6 +98,8 @@ impl Server {
             entity: link.entity,
             path: link.path.clone(),
             channel: link.channel,
+            via: link.via,
+            transaction,
             node: link.node,
             message_id: properties[slot::MESSAGE_ID].raw().to_vec(),
             reply_to: properties[slot::REPLY_TO].as_str().map(str::to_owned),
@@ -101,7 +111,7 @@ impl Server {
         }
         match request.node {
             Node::Cbs => self.on_cbs_request(request),
-            Node::Management | Node::Entity => self.on_management_request(request),
+            _ => self.on_management_request(request),
         }
     }
 
@@ -162,7 +172,8 @@ impl Server {
                 Some(&*link.name) == reply_to,
                 link.channel == request.channel,
             );
-            let is_on_node = (link.node, link.entity) == (request.node, request.entity);
+            let is_on_node =
+                (link.node, link.entity) == (request.node, request.via.or(request.entity));
             (is_on_node && link.stage == Stage::Open && rank != (false, false, false))
                 .then_some((rank, id))
         };

@@ -118,11 +118,6 @@ fn a_session_has_at_most_256_links() {
 fn what_the_broker_does_not_do_is_refused_clearly() {
     let (broker, _queue) = with_queue("q");
     let mut peer = Peer::connect(&broker);
-    let transaction = Attach { target: composite![0x30], ..Attach::sender("q") };
-    let properties = map![symbol("com.microsoft:transfer-destination-address") => "other"];
-    for attach in [transaction, Attach { properties, ..Attach::sender("q") }] {
-        assert_eq!(peer.attach(attach).unwrap_err(), "amqp:not-implemented");
-    }
     assert_eq!(peer.manage("q", "purge", map![]), refused("amqp:not-implemented"));
     let list_for_array = map!["lock-tokens" => Value::List(vec![uuid::Uuid::max().into()])];
     assert_eq!(

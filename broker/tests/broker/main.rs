@@ -20,6 +20,7 @@ mod sql;
 mod throttling;
 mod tokens;
 mod topics;
+mod transactions;
 mod wire;
 
 use std::time::Duration;

@@ -98,6 +98,8 @@ pub struct Peer {
     pub wire: Wire,
     /// Frames that came while another was awaited.
     pub unread: VecDeque<Frame>,
+    /// The transaction that transfers and settlements are made in.
+    pub transaction: Option<Value>,
     nodes: HashMap<String, (Link, Link)>,
     next_handle: u32,
     next_delivery: u32,
@@ -130,6 +132,7 @@ impl Peer {
         Self {
             wire,
             unread: VecDeque::new(),
+            transaction: None,
             nodes: HashMap::new(),
             next_handle: 0,
             next_delivery: 0,
@@ -279,11 +282,22 @@ impl Peer {
     pub fn start_transfer(&mut self, link: &Link, format: u32, settled: bool, bytes: &[u8]) -> u32 {
         let id = self.next_delivery;
         self.next_delivery += 1;
+        let mut state = self.in_transaction(NULL);
         let mut chunks = bytes.chunks(CHUNK).peekable();
         while let Some(chunk) = chunks.next() {
             let (tag, more) = (id.to_be_bytes().to_vec(), chunks.peek().is_some());
-            let transfer =
-                encode(&composite![TRANSFER, link.handle, id, tag, format, settled, more]);
+            let transfer = encode(&composite![
+                TRANSFER,
+                link.handle,
+                id,
+                tag,
+                format,
+                settled,
+                more,
+                NULL,
+                state
+            ]);
+            state = NULL;
             self.wire.write_body(0, &[&transfer, chunk].concat());
         }
         id
@@ -299,7 +313,7 @@ impl Peer {
     }
 
     pub fn start_settlement(&mut self, delivery: &Delivery, outcome: Value) {
-        let id = delivery.transfer.field(1).clone();
+        let (id, outcome) = (delivery.transfer.field(1).clone(), self.in_transaction(outcome));
         self.wire.send(composite![DISPOSITION, true, id, NULL, false, outcome]);
     }
 
@@ -320,29 +334,46 @@ impl Peer {
         self.settle(delivery, composite![MODIFIED]).map(drop)
     }
 
-    fn outcome(&mut self, from_receiver: bool, id: &Value) -> Answer<Value> {
+    fn in_transaction(&self, outcome: Value) -> Value {
+        match &self.transaction {
+            Some(id) => composite![TRANSACTIONAL_STATE, id.clone(), outcome],
+            None => outcome,
+        }
+    }
+
+    /// In a transaction, success has to be wrapped and failure bare, or Java's SDK misreads them.
+    pub fn outcome(&mut self, from_receiver: bool, id: &Value) -> Answer<Value> {
         let is_meant =
             |answer: &Value| *answer.field(0) == from_receiver.into() && answer.field(1) == id;
         let answer = self.find(DISPOSITION, is_meant).body;
-        assert_eq!(*answer.field(3), Value::Bool(true));
-        match answer.field(4) {
-            outcome if outcome.code() == REJECTED && *outcome.field(0) != NULL => {
-                Err(outcome.field(0).condition())
+        let (is_settled, state) = (*answer.field(3) == true.into(), answer.field(4));
+        let is_refusal = state.code() == REJECTED && *state.field(0) != NULL;
+        assert_eq!(is_settled, from_receiver || is_refusal || self.transaction.is_none());
+        match &self.transaction {
+            _ if is_refusal => Err(state.field(0).condition()),
+            Some(id) => {
+                assert_eq!((state.code(), state.field(0)), (TRANSACTIONAL_STATE, id));
+                Ok(state.field(1).clone())
             }
-            outcome => Ok(outcome.clone()),
+            None => Ok(state.clone()),
         }
+    }
+
+    /// Attaches the links that requests to `node` will use.
+    pub fn open_node(&mut self, node: &str, requests: Attach, replies_from: &str) -> Answer<()> {
+        let settled = |attach| Attach { settle_modes: [1_u8.into(), NULL], ..attach };
+        let requests = self.attach(settled(requests))?;
+        let replies = self.attach(settled(Attach::receiver(replies_from)))?;
+        self.nodes.insert(node.to_owned(), (requests, replies));
+        Ok(())
     }
 
     /// Sends a request to a node as .NET does, over links that are attached on first use.
     pub fn exchange(&mut self, node: &str, request: Message) -> Answer<ReceivedMessage> {
-        let (requests, mut replies) = match self.nodes.remove(node) {
-            Some(links) => links,
-            None => {
-                let settled = |attach| Attach { settle_modes: [1_u8.into(), NULL], ..attach };
-                let requests = self.attach(settled(Attach::sender(node)))?;
-                (requests, self.attach(settled(Attach::receiver(node)))?)
-            }
-        };
+        if !self.nodes.contains_key(node) {
+            self.open_node(node, Attach::sender(node), node)?;
+        }
+        let (requests, mut replies) = self.nodes.remove(node).unwrap();
         let request = request.with_reply_to("client").encode().unwrap();
         self.start_transfer(&requests, 0, true, &request);
         let reply = self.receive(&mut replies).message();
