@@ -1,5 +1,6 @@
 //! The requests that a receiver makes of its entity's management node.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -7,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use servicebus_amqp_connection::Node;
 use servicebus_message::codec::Item;
-use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, names};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, clock, names};
 use servicebus_settlement::{Outcome, ReceiveMode, Settler};
 use uuid::Uuid;
 
@@ -90,6 +91,11 @@ impl Management {
         fault.filter(|_| messages.is_empty()).map_or(Ok(messages), Err)
     }
 
+    /// Extends one message's lock, and gives its new end by the broker's clock.
+    pub async fn renew_lock(&self, token: Uuid) -> Result<SystemTime, Error> {
+        Ok(self.renew_locks(&[token]).await?[0])
+    }
+
     async fn request(
         &self,
         feature: &str,
@@ -104,14 +110,31 @@ impl Management {
 
 #[async_trait]
 impl Settler for Management {
-    async fn renew_lock(&self, token: Uuid) -> Result<SystemTime, Error> {
-        let reply = self.request("lock renewal", "renew-lock", vec![lock_tokens(token)]).await?;
-        lock_end(reply.get("expirations").and_then(|ends| ends.as_slice()?.first()))
+    async fn renew_locks(&self, tokens: &[Uuid]) -> Result<Vec<SystemTime>, Error> {
+        let reply = self.request("lock renewal", "renew-lock", vec![lock_tokens(tokens)]).await?;
+        let ends = reply.get("expirations").and_then(Value::as_slice).unwrap_or_default();
+        (0..tokens.len()).map(|place| lock_end(ends.get(place))).collect()
+    }
+
+    async fn broker_time(&self) -> Result<Option<Range<SystemTime>>, Error> {
+        let session_id = self.session_id.as_ref().map(|_| clock::PROBE.to_string());
+        let nobody = Self::new(self.node.clone(), None, session_id);
+        let answer = match nobody.session_id {
+            Some(_) => nobody.renew_session_lock().await,
+            None => nobody.renew_lock(clock::PROBE).await,
+        };
+        let Err(refusal) = answer else {
+            return Ok(None);
+        };
+        match clock::stated_in(&refusal) {
+            None if refusal.is_transient() => Err(refusal),
+            stated => Ok(stated),
+        }
     }
 
     async fn settle(&self, token: Uuid, outcome: &Outcome) -> Result<(), Error> {
         let mut arguments = outcome::in_request(outcome)?;
-        arguments.push(lock_tokens(token));
+        arguments.push(lock_tokens(&[token]));
         self.request("lock tokens", "update-disposition", arguments).await.map(drop)
     }
 
@@ -131,8 +154,8 @@ impl Settler for Management {
     }
 }
 
-fn lock_tokens(token: Uuid) -> (&'static str, Value) {
-    ("lock-tokens", Value::Array(vec![token.into()]))
+fn lock_tokens(tokens: &[Uuid]) -> (&'static str, Value) {
+    ("lock-tokens", Value::Array(tokens.iter().map(|&token| token.into()).collect()))
 }
 
 fn lock_end(value: Option<&Value>) -> Result<SystemTime, Error> {

@@ -16,11 +16,11 @@ pub use confirm::{Retries, Settlement, was_never_sent};
 pub use decide::{Decision, Ending, Rules};
 pub use failure::Failure;
 pub use holder::Holder;
-pub use lock::{Lock, LockKeeper, Renew};
+pub use lock::{Lock, LockKeeper, Renew, longest_lock};
 pub use outcome::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
 pub use retry::RetryPolicy;
 pub use source::{
     Delivery, DeliveryId, Link, LinkEvent, OpenLink, ReceiveMode, SessionGrant, Settler, Source,
     Target,
 };
-pub use timing::{back_off, later};
+pub use timing::{BUSY_REST, back_off, later};

@@ -3,7 +3,7 @@
 //! Every call is one attempt with a deadline, and may be dropped at any point without harm to the
 //! connection. Credit, retries, renewal, probing and pacing are the caller's to decide.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{ops::Range, sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -127,8 +127,15 @@ pub trait Link: Send + Sync {
 /// The requests that go to an entity's management node.
 #[async_trait]
 pub trait Settler: Send + Sync {
-    /// Extends a message's lock, and gives its new end by the broker's clock.
-    async fn renew_lock(&self, token: Uuid) -> Result<SystemTime, Error>;
+    /// Extends messages' locks, and gives each its new end by the broker's clock.
+    ///
+    /// One lock that is lost fails the whole request, and the error does not say which.
+    async fn renew_locks(&self, tokens: &[Uuid]) -> Result<Vec<SystemTime>, Error>;
+
+    /// A span that holds the broker's time when it answered, or `None` if it does not state one.
+    async fn broker_time(&self) -> Result<Option<Range<SystemTime>>, Error> {
+        Ok(None)
+    }
 
     /// Settles by lock token. It fails with `OutcomeUnknown` if the request left and was never
     /// answered. [`Outcome::Release`] is refused.

@@ -5,18 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use futures::future::join_all;
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
     DeadLetterOptions, Delivery, Holder, Link, OpenLink, Outcome, ReceiveMode, Source, Target,
+    later,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::ServiceBusClient;
-use super::intake::Intake;
+use super::intake::{GRACE, Intake};
 use super::settle::Held;
 use super::wiring::{self, AmqpSource, Management};
 
@@ -53,7 +53,7 @@ pub(super) struct Inner {
     source: Result<Arc<AmqpSource>, Error>,
     pub(super) telemetry: EntityTelemetry,
     pub(super) holds_session: bool,
-    intake: tokio::sync::Mutex<Option<Intake>>,
+    intake: tokio::sync::Mutex<Option<Arc<Intake>>>,
     /// Makes requests in the name of the latest link.
     management: Mutex<Option<Arc<Management>>>,
     pub(super) held: Mutex<Held>,
@@ -72,7 +72,7 @@ impl Receiver {
     /// A receiver of the same entity, on the link of a session.
     pub(super) fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
         let Inner { client, entity, mode, source, telemetry, .. } = &*self.0;
-        let intake = Intake::new(open.link, open.events, client.namespace.try_timeout());
+        let intake = self.read(open, Holder::of(*mode, true, true));
         Self(Arc::new(Inner {
             holds_session: true,
             intake: Some(intake).into(),
@@ -89,8 +89,12 @@ impl Receiver {
     /// Waits up to `max_wait` for a message, and gives it with those that are ready behind it, up to
     /// `max_messages` in all. No message in that time is an empty list, not an error.
     ///
-    /// The time that it takes to connect is not counted. If the future is dropped, messages that were
-    /// already on their way go to the next call. Calls on one receiver take turns.
+    /// It returns within `max_wait` + 3 s, which is for the messages that are on their way. If the
+    /// receiver has no link when it is called, the time that it takes to connect comes on top.
+    /// Concurrent calls share the messages, and each keeps its own wait.
+    ///
+    /// Messages that come too late, or after the future was dropped, go to the next call. In peek-lock
+    /// mode without a session they are released after 3 s, so that none is given with a stale lock.
     pub async fn receive(
         &self,
         max_messages: usize,
@@ -99,54 +103,52 @@ impl Receiver {
         let max = u32::try_from(at_least_one(max_messages)?).unwrap_or(u32::MAX);
         let retry = &self.0.client.retry;
         let receiving = async {
-            retry
-                .run(|| async { self.intake(&mut *self.0.intake.lock().await).await.map(drop) })
-                .await?;
-            let started = Instant::now();
-            let left = || max_wait.saturating_sub(started.elapsed()).min(LONGEST_TURN);
-            loop {
-                let messages = retry.run(|| self.take_turn(max, left)).await?;
-                if !messages.is_empty() || left().is_zero() {
-                    return Ok(messages);
+            retry.run(|| self.intake()).await?;
+            let until = later(Instant::now(), max_wait);
+            let turns = async {
+                loop {
+                    let messages = retry.run(|| self.take_turn(max, until)).await?;
+                    if !messages.is_empty() || Instant::now() >= until {
+                        return Ok(messages);
+                    }
                 }
-            }
+            };
+            timeout_at(until + GRACE, turns).await.unwrap_or(Ok(Vec::new()))
         };
         self.0.telemetry.observe_fetch(Operation::Receive, receiving).await
     }
 
-    async fn take_turn(
-        &self,
-        max: u32,
-        left: impl Fn() -> Duration,
-    ) -> Result<Vec<ReceivedMessage>, Error> {
-        let mut current = self.0.intake.lock().await;
-        let intake = self.intake(&mut current).await?;
-        intake.fill(max, left(), &self.0.closed).await;
-        if let Some(cause) = self.spent(intake) {
-            return Err(cause);
+    async fn take_turn(&self, max: u32, until: Instant) -> Result<Vec<ReceivedMessage>, Error> {
+        let intake = self.intake().await?;
+        let until = until.min(Instant::now() + LONGEST_TURN);
+        let deliveries = intake.take(max, until, &self.0.closed).await;
+        match self.spent(&intake) {
+            Some(cause) if deliveries.is_empty() => Err(cause),
+            _ => {
+                Ok(deliveries.into_iter().filter_map(|it| self.admit(it, intake.link())).collect())
+            }
         }
-        let count = intake.arrived.len().min(max as usize);
-        let deliveries = intake.arrived.drain(..count);
-        Ok(deliveries.filter_map(|delivery| self.admit(delivery, &intake.link)).collect())
     }
 
     /// The current link, or a new one if that has nothing more to give.
-    async fn intake<'a>(&self, current: &'a mut Option<Intake>) -> Result<&'a mut Intake, Error> {
+    async fn intake(&self) -> Result<Arc<Intake>, Error> {
+        let mut current = self.0.intake.lock().await;
         self.source()?;
-        match current.as_mut().map(|intake| self.spent(intake)) {
+        match current.as_ref().map(|intake| (intake, self.spent(intake))) {
+            Some((intake, None)) => return Ok(intake.clone()),
             // Attaching again would silently take a session that others may have worked on since.
-            Some(Some(cause)) if self.0.holds_session => return Err(cause),
-            Some(Some(_)) => *current = None,
-            _ => {}
-        }
-        if let Some(intake) = current {
-            return Ok(intake);
+            Some((_, Some(cause))) if self.0.holds_session => return Err(cause),
+            _ => *current = None,
         }
         let opened = self.open(Target::Messages, Duration::MAX).await?;
         let (open, management) = opened.ok_or_else(closed)?;
         *self.0.management.lock() = Some(management);
-        let try_timeout = self.0.client.namespace.try_timeout();
-        Ok(current.insert(Intake::new(open.link, open.events, try_timeout)))
+        Ok(current.insert(self.read(open, self.holder())).clone())
+    }
+
+    fn read(&self, open: OpenLink, holder: Holder) -> Arc<Intake> {
+        let (entity, try_timeout) = (self.0.entity.path(), self.0.client.namespace.try_timeout());
+        Arc::new(Intake::new(open.link, open.events, holder, entity, try_timeout))
     }
 
     /// Attaches a link, unless the receiver is closed meanwhile.
@@ -160,13 +162,8 @@ impl Receiver {
         opened.ok_or_else(closed)?
     }
 
-    /// Why the link has ended, once it holds no message that is still worth handing over.
-    fn spent(&self, intake: &mut Intake) -> Option<Error> {
-        let cause = intake.ended()?;
-        if self.holder().ends_with_link() {
-            intake.arrived.clear();
-        }
-        intake.arrived.is_empty().then(|| match self.0.holds_session {
+    fn spent(&self, intake: &Intake) -> Option<Error> {
+        intake.spent().map(|cause| match self.0.holds_session {
             true => session_lock_lost(cause),
             false => cause,
         })
@@ -244,18 +241,14 @@ impl Receiver {
     /// Detaches the link, and gives up the session if it holds one. Later calls fail.
     ///
     /// Messages that no call was given are released. Those that were received and not settled stay
-    /// locked until their lock expires; in a session, they return at once.
+    /// locked until their lock expires; in a session, they return at once. In receive-and-delete
+    /// mode, messages that came after the last call had ended are lost, and logged as an error.
     pub async fn close(&self) {
         self.0.closed.cancel();
-        let Some(mut intake) = self.0.intake.lock().await.take() else {
-            return;
-        };
-        intake.finish_drain().await;
-        if self.0.mode == ReceiveMode::PeekLock && !self.0.holds_session {
-            let unwanted = intake.arrived.iter();
-            join_all(unwanted.map(|it| intake.link.settle(it.id, &Outcome::Release))).await;
+        let intake = self.0.intake.lock().await.take();
+        if let Some(intake) = intake {
+            intake.close().await;
         }
-        intake.link.close().await;
     }
 
     fn source(&self) -> Result<&AmqpSource, Error> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::Retries;
+use servicebus_settlement::{BUSY_REST, Retries};
 use tokio::time::sleep;
 
 use super::wiring::Namespace;
@@ -30,8 +30,12 @@ impl Retry {
             max: self.max_retries,
             first_pause: self.delay,
             longest_pause: LONGEST_PAUSE,
-            busy_pause: self.delay.saturating_mul(3).min(LONGEST_PAUSE),
+            busy_pause: self.busy_pause(),
         }
+    }
+
+    fn busy_pause(&self) -> Duration {
+        self.delay.saturating_mul(3).clamp(BUSY_REST, LONGEST_PAUSE)
     }
 
     /// For what may be repeated even though it may have taken effect.
@@ -77,8 +81,10 @@ impl Retry {
             let mut next_pause = || pauses.next().unwrap_or(LONGEST_PAUSE);
             let pause = match error.kind() {
                 ErrorKind::Connection | ErrorKind::OutcomeUnknown if retry == 0 => Duration::ZERO,
-                // By default this is more than the 2 s that a throttled namespace asks for.
-                ErrorKind::Busy => next_pause().max(self.delay * 3),
+                // The jitter keeps callers that were refused together from coming back together.
+                ErrorKind::Busy => {
+                    next_pause().max(self.busy_pause() + self.delay.mul_f32(fastrand::f32()))
+                }
                 _ => next_pause(),
             };
             tracing::debug!(%error, ?pause, "trying again");

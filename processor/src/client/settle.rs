@@ -127,9 +127,11 @@ impl Receiver {
     /// A session's messages have no lock of their own, so for them the session's is renewed.
     pub async fn renew_lock(&self, message: &ReceivedMessage) -> Result<SystemTime, Error> {
         let (token, management) = (lock_token(message)?, self.management()?);
-        let renewing = self.0.client.retry.run(|| match self.0.holds_session {
-            true => management.renew_session_lock(),
-            false => management.renew_lock(token),
+        let renewing = self.0.client.retry.run(|| async {
+            match self.0.holds_session {
+                true => management.renew_session_lock().await,
+                false => management.renew_lock(token).await,
+            }
         });
         let subject = Subject::Message(message);
         self.0.telemetry.observe(Operation::RenewMessageLock, subject, renewing).await

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
@@ -11,8 +11,9 @@ use std::{
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::{Link, Lock, LockKeeper, Renew, SessionGrant, Settler};
+use servicebus_settlement::{BUSY_REST, Link, Lock, LockKeeper, Renew, SessionGrant, Settler};
 use servicebus_tracing_glue::{Operation, Subject};
+use tokio::time::Instant;
 
 use super::{
     Pipeline,
@@ -33,7 +34,7 @@ pub(crate) struct Channel {
     pub(super) lock: Option<Lock<Renewal>>,
     id: LinkId,
     release_requested: AtomicBool,
-    broken: AtomicBool,
+    broke_at: OnceLock<Instant>,
 }
 
 impl Channel {
@@ -60,7 +61,7 @@ impl Channel {
             lock,
             id,
             release_requested: AtomicBool::new(false),
-            broken: AtomicBool::new(false),
+            broke_at: OnceLock::new(),
         })
     }
 
@@ -89,13 +90,13 @@ impl Channel {
         .await
     }
 
-    pub(super) fn is_broken(&self) -> bool {
-        self.broken.load(Relaxed)
+    pub(super) fn broke_at(&self) -> Option<Instant> {
+        self.broke_at.get().copied()
     }
 
     /// The link has ended, and taken its lock along.
     pub(super) fn failed(&self, cause: &Error) {
-        self.broken.store(true, Relaxed);
+        self.broke_at.get_or_init(Instant::now);
         let Some(lock) = &self.lock else {
             return;
         };
@@ -138,11 +139,19 @@ impl Channel {
         let pauses = ExponentialBuilder::new()
             .with_min_delay(FIRST_STATE_RETRY)
             .with_max_times(STATE_RETRIES);
+        let rest_if_busy = |error: &Error, pause: Option<Duration>| match error.kind() {
+            ErrorKind::Busy => {
+                self.pipeline.tell(Event::Throttled);
+                pause.map(|pause| pause + BUSY_REST)
+            }
+            _ => pause,
+        };
+        let retrying = request.retry(pauses.with_jitter()).when(Error::is_transient);
         let while_held = async {
             tokio::select! {
                 biased;
                 loss = lock.lost() => Err(loss),
-                result = request.retry(pauses.with_jitter()).when(Error::is_transient) => result,
+                result = retrying.adjust(rest_if_busy) => result,
             }
         };
         self.pipeline.telemetry.observe(operation, Subject::Entity, while_held).await

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use servicebus_message::{Error, clock};
+use servicebus_message::Error;
 use servicebus_settlement::{Decision, Ending, Holder, Outcome};
 use servicebus_tracing_glue::ProcessSpan;
 
@@ -115,7 +115,7 @@ impl Finish<'_> {
         let Pipeline { schedule, entity_path, .. } = self.pipeline();
         let send_copy = async {
             let original = held.message.as_ref().map_err(Error::clone)?;
-            let time = clock::after(delay.min(LONGEST_DELAY));
+            let time = held.broker_time().await + delay.min(LONGEST_DELAY);
             schedule(copies::for_next_attempt(original, entity_path), time).await
         };
         let outcome = match send_copy.await {

@@ -1,17 +1,12 @@
 //! A delivered message with its lock, from its arrival until it is settled or let go.
 
-use std::{
-    future::pending,
-    ops::Deref,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{future::pending, ops::Deref, sync::Arc, time::SystemTime};
 
 use parking_lot::Mutex;
-use servicebus_message::{Error, ErrorKind, ReceivedMessage};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, clock};
 use servicebus_settlement::{Delivery, DeliveryId, Lock, LockKeeper, Outcome, later};
 use servicebus_tracing_glue::TraceContext;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{
@@ -21,8 +16,6 @@ use super::{
     settle::Settling,
 };
 use crate::{ErrorContext, ErrorSource, context::SharedError};
-
-const VERIFYING_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Clones are the same delivery.
 #[derive(Clone)]
@@ -61,9 +54,6 @@ impl Held {
             let locked = Locked::Message { token, message: readable.cloned() };
             keeper.track_message(Renewal::new(pipeline, &channel.settler, locked), readable)
         });
-        if let (Some(message), true) = (readable, pipeline.options.sessions) {
-            keeper.observe(message);
-        }
         let (channel, settling) = (Arc::clone(channel), Mutex::default());
         let history = Mutex::default();
         Self(Arc::new(State { channel, message, id, token, own_lock, settling, history }))
@@ -104,15 +94,30 @@ impl State {
         }
     }
 
-    /// Whether the lock may have gone unnoticed while the message waited: its renewals are failing,
-    /// or its link broke, which can mean that the entity moved and forgot its locks.
+    /// Whether the lock may have gone unnoticed while the message waited: its end seems to have
+    /// passed, or its link broke, which can mean that the entity moved and forgot its locks.
     pub(super) fn lock_is_in_doubt(&self) -> bool {
-        self.renewed_lock().is_some_and(|lock| self.channel.is_broken() || lock.is_overdue())
+        let is_unproven = |lock: &Lock<Renewal>| {
+            lock.is_overdue()
+                || self.channel.broke_at().is_some_and(|at| !lock.is_renewed_since(at))
+        };
+        self.pipeline().options.is_peek_lock() && self.lock().is_some_and(Lock::looks_expired)
+            || self.renewed_lock().is_some_and(is_unproven)
     }
 
-    /// Asks the broker once whether the lock still holds.
+    /// Asks the broker whether a lock that is in doubt still holds.
     pub(super) async fn verify_lock(&self) {
-        let _ = timeout(VERIFYING_PATIENCE, self.renew_lock()).await;
+        if let Some(lock) = self.lock().filter(|_| self.lock_is_in_doubt()) {
+            self.pipeline().cut_off.run_until_cancelled(lock.check()).await;
+        }
+    }
+
+    /// The time by the broker's clock, which is the one that schedules go by.
+    pub(super) async fn broker_time(&self) -> SystemTime {
+        match self.lock() {
+            Some(lock) => lock.broker_time().await,
+            None => clock::now(),
+        }
     }
 
     /// Whether another consumer may have the message by now.

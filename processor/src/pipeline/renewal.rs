@@ -1,7 +1,12 @@
 //! How a lock is renewed, and who hears when that fails.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{
+    ops::Range,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
+use futures::{FutureExt, TryFutureExt, future::join_all};
 use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{Renew, Settler};
@@ -68,6 +73,32 @@ impl Renewal {
         self.report(loss);
     }
 
+    fn token(&self) -> Option<Uuid> {
+        match self.locked {
+            Locked::Message { token, .. } => Some(token),
+            _ => None,
+        }
+    }
+
+    /// Each lock's renewal shows in its own message's trace, though they share one request.
+    async fn observe(
+        &self,
+        operation: Operation,
+        request: impl Future<Output = Result<(), Error>>,
+    ) {
+        let telemetry = &self.pipeline.telemetry;
+        let in_use = self.in_use.lock().clone();
+        let Some((message, trace)) = in_use else {
+            // No span, since it would start a trace of its own for a processor that is doing nothing.
+            let started = Instant::now();
+            let result = request.await;
+            return telemetry.measure(operation, started.elapsed(), result.as_ref().err());
+        };
+        let observed =
+            async { telemetry.observe(operation, Subject::Message(&message), request).await };
+        let _ = trace.scope(observed).await;
+    }
+
     fn report(&self, error: Error) {
         let message = match &self.locked {
             Locked::Message { message, .. } => message.clone(),
@@ -79,33 +110,37 @@ impl Renewal {
 }
 
 impl Renew for Renewal {
-    async fn renew(&self) -> Result<SystemTime, Error> {
-        let (operation, request) = match &self.locked {
-            Locked::Message { token, .. } => {
-                (Operation::RenewMessageLock, self.settler.renew_lock(*token))
+    async fn renew(locks: &[&Self]) -> Result<Vec<SystemTime>, Error> {
+        let Some(first) = locks.first() else {
+            return Ok(Vec::new());
+        };
+        let (operation, request) = match first.locked {
+            Locked::Message { .. } => {
+                let tokens: Vec<Uuid> = locks.iter().filter_map(|lock| lock.token()).collect();
+                let request = async move { first.settler.renew_locks(&tokens).await };
+                (Operation::RenewMessageLock, request.boxed())
             }
             Locked::Session { .. } => {
-                (Operation::RenewSessionLock, self.settler.renew_session_lock())
+                let request = first.settler.renew_session_lock().map_ok(|end| vec![end]);
+                (Operation::RenewSessionLock, request.boxed())
             }
             Locked::Link => {
                 let text = "a plain AMQP broker has no locks to renew: a message is ours while its link lives";
                 return Err(Error::new(ErrorKind::Unsupported, text));
             }
         };
-        let telemetry = &self.pipeline.telemetry;
-        let in_use = self.in_use.lock().clone();
-        let Some((message, trace)) = in_use else {
-            // No span, since it would start a trace of its own for a processor that is doing nothing.
-            let started = Instant::now();
-            let result = request.await;
-            telemetry.measure(operation, started.elapsed(), result.as_ref().err());
-            return result;
-        };
-        trace
-            .scope(async {
-                telemetry.observe(operation, Subject::Message(&message), request).await
-            })
-            .await
+        let request = request.shared();
+        let answered = || request.clone().map_ok(drop);
+        join_all(locks.iter().map(|lock| lock.observe(operation, answered()))).await;
+        request.await
+    }
+
+    fn shares_requests(&self) -> bool {
+        self.token().is_some()
+    }
+
+    async fn broker_time(&self) -> Result<Option<Range<SystemTime>>, Error> {
+        self.settler.broker_time().await
     }
 
     fn kind_of_loss(&self) -> ErrorKind {
@@ -124,6 +159,15 @@ impl Renew for Renewal {
         } else {
             self.report(error.clone());
         }
+    }
+
+    fn late(&self, by: Duration) {
+        tracing::warn!(
+            entity = self.pipeline.entity_path,
+            late_by = ?by,
+            "lock renewal ran late, so locks may be lost: the process was suspended, or something \
+             blocks the runtime; a handler should do blocking work in `spawn_blocking`"
+        );
     }
 
     fn lost(&self, error: &Error) {

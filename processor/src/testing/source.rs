@@ -165,8 +165,8 @@ impl Link for OneMessage {
 
 #[async_trait]
 impl Settler for OneMessage {
-    async fn renew_lock(&self, _: Uuid) -> Result<SystemTime, Error> {
-        self.renew_session_lock().await
+    async fn renew_locks(&self, tokens: &[Uuid]) -> Result<Vec<SystemTime>, Error> {
+        Ok(vec![clock::after(LOCK_DURATION); tokens.len()])
     }
 
     async fn settle(&self, _: Uuid, outcome: &settlement::Outcome) -> Result<(), Error> {

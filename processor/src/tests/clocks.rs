@@ -3,64 +3,53 @@
 use super::rig::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_wrong_clock_renews_early_without_spinning_or_losing_the_lock() {
-    for skew in [-600, -59, -20, 20, 59, 600] {
+async fn a_wrong_clock_changes_nothing_once_it_is_measured() {
+    for skew in [-600, -59, -20, 0, 20, 59, 600] {
         let rig = Rig::new("1");
         rig.world().skew = skew;
+        rig.pass(secs(1000)).await;
         let processor = rig.start(rig.plain()).await;
         rig.pass(secs(240)).await;
         rig.end("1", End::Ok).await;
 
-        let renewals = rig.seconds_of("renew");
-        assert!(renewals[0] <= 10 && renewals.len() <= 2 * 240, "skew {skew}: {renewals:?}");
+        let mut renewals = rig.seconds_of("renew");
+        // A lock that looks over as it arrives is checked at once.
+        renewals.retain(|second| *second > 1000 || skew > -59);
+        assert_eq!(renewals.len(), 4, "skew {skew}: {renewals:?}");
         assert_eq!((processor.health().completed, rig.reported()), (1, vec![]), "skew {skew}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_old_message_does_not_vouch_for_a_clock_that_was_seen_to_be_wrong() {
-    let rig = Rig::new("1 2");
-    rig.world().skew = 20;
-    let _processor = rig.start(rig.plain()).await;
-    rig.pass(secs(20)).await;
-    rig.end("1", End::Ok).await;
-    rig.pass(secs(7)).await;
-    assert_eq!(rig.seconds_of("renew 2"), [23, 26]);
+async fn a_clock_that_jumps_either_way_is_measured_again_and_costs_no_lock() {
+    for jump in [-600, -20, 20, 600] {
+        let rig = Rig::new("1");
+        let processor = rig.start(rig.plain().max_auto_lock_renew_duration(secs(1000))).await;
+        rig.pass(secs(20)).await;
+        rig.world().skew = jump;
+        rig.pass(secs(400)).await;
+        rig.end("1", End::Ok).await;
 
-    rig.world().skew = 0;
-    rig.end("2", End::Ok).await;
-    rig.pass(secs(600)).await;
-    rig.send("3");
-    rig.pass(secs(55)).await;
-    assert_eq!(rig.seconds_of("renew 3"), [677]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn after_a_backlog_locks_are_renewed_early_until_fresh_messages_have_kept_coming() {
-    let rig = Rig::new("1");
-    rig.pass(secs(1000)).await;
-    let _processor = rig.start(rig.plain().max_concurrent_calls(4)).await;
-    for word in ["2", "3", "4"] {
-        rig.pass(secs(7)).await;
-        rig.send(word);
+        let renewals = rig.seconds_of("renew");
+        assert!(renewals.len() <= 9, "jump {jump}: {renewals:?}");
+        assert_eq!((processor.health().completed, rig.reported()), (1, vec![]), "jump {jump}");
     }
-    rig.pass(secs(55)).await;
-    assert_eq!(rig.seconds_of("renew 3"), [1017, 1020, 1023, 1073]);
-    assert_eq!(rig.seconds_of("renew 4"), [1071]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_draining_backlog_does_not_make_a_wrong_clock_look_right() {
+async fn a_lock_duration_that_is_lowered_or_raised_is_followed() {
     let rig = Rig::new("1");
-    rig.world().skew = 20;
-    rig.pass(secs(30)).await;
-    rig.send("2");
-    rig.pass(secs(20)).await;
-    let processor = rig.start(rig.plain()).await;
+    let processor = rig.start(rig.plain().max_auto_lock_renew_duration(secs(1000))).await;
+    rig.world().lock = secs(10);
+    rig.pass(secs(57)).await;
+    rig.world().lock = secs(40);
+    rig.pass(secs(70)).await;
     rig.end("1", End::Ok).await;
-    rig.pass(secs(100)).await;
-    rig.end("2", End::Ok).await;
-    assert_eq!((processor.health().completed, rig.reported()), (2, vec![]));
+
+    let renewals = rig.seconds_of("renew");
+    assert_eq!(renewals[..3], [50, 55, 60]);
+    assert!(renewals.len() <= 7, "{renewals:?}");
+    assert_eq!((processor.health().completed, rig.reported()), (1, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -75,19 +64,10 @@ async fn a_very_short_lock_is_kept_whatever_the_clock_says() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_longest_lock_is_believed_and_one_that_looks_longer_is_not() {
-    let rig = Rig::new("1");
-    rig.world().lock = secs(300);
-    let _processor = rig.start(rig.plain().max_auto_lock_renew_duration(secs(1000))).await;
-    rig.world().skew = 20;
-    rig.pass(secs(297)).await;
-    assert_eq!(rig.seconds_of("renew"), [290, 293, 296]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_sessions_messages_show_that_the_clocks_agree() {
+async fn a_sessions_lock_goes_by_the_measured_clock_too() {
     let rig = Rig::new("a1");
+    rig.world().skew = 600;
     let _processor = rig.start(rig.sessions()).await;
-    rig.pass(secs(60)).await;
-    assert_eq!(rig.seconds_of("renew"), [3, 53]);
+    rig.pass(secs(110)).await;
+    assert_eq!(rig.seconds_of("renew"), [50, 100]);
 }

@@ -112,12 +112,12 @@ async fn failed_and_unanswered_renewals_are_tried_again_while_the_lock_lasts() {
     assert_eq!(processor.health().state, HealthState::Throttled);
     rig.pass(secs(7)).await;
     rig.world().faults.ignore_renewals = true;
-    rig.pass(secs(46)).await;
+    rig.pass(secs(48)).await;
     rig.world().faults.ignore_renewals = false;
     rig.pass(secs(20)).await;
     rig.end("1", End::Ok).await;
 
-    assert_eq!(rig.seconds_of("renew"), [50, 51, 52, 53, 54, 104, 109]);
+    assert_eq!(rig.seconds_of("renew"), [50, 51, 52, 54, 56, 106, 110]);
     assert_eq!(
         (processor.health().completed, rig.reported()),
         (1, vec![(Source::RenewLock, Unauthorized)])
@@ -145,7 +145,8 @@ async fn a_message_that_waited_through_a_broken_link_starts_only_if_its_lock_was
         rig.break_links(Connection).await;
         rig.world().faults.renew.extend(answer.map(error));
         rig.end("1", End::Ok).await;
-        assert_eq!((rig.seconds_of("renew"), rig.running()), (vec![0], running.into()));
+        rig.pass(secs(2)).await;
+        assert_eq!((rig.seconds_of("renew 2")[0], rig.running()), (0, running.into()));
     }
 }
 
@@ -161,7 +162,7 @@ async fn a_message_that_went_unrenewed_for_longer_than_locks_last_does_not_start
         rig.context("1").complete().await.unwrap();
         rig.pass(secs(waited)).await;
         rig.end("1", End::Ok).await;
-        rig.pass(ms(2500) * (delivery_count - 1)).await;
+        rig.pass(ms(10_500) * (delivery_count - 1)).await;
 
         assert_eq!(rig.context("2").message().delivery_count(), delivery_count);
         assert_eq!(processor.health().lost, u64::from(delivery_count - 1));

@@ -35,7 +35,7 @@ async fn a_refused_renewal_loses_one_session_and_is_no_outage() {
     let rig = Rig::new("a1 b1");
     let processor = rig.start(rig.sessions().max_concurrent_sessions(2)).await;
     rig.world().faults.renew.push_back(error(SessionLockLost));
-    rig.pass(secs(5)).await;
+    rig.pass(secs(52)).await;
     assert_eq!(
         (rig.seconds_of("close").len(), rig.reported()),
         (1, vec![(Source::RenewLock, SessionLockLost)])

@@ -1,42 +1,63 @@
 //! The lock of a message or a session, and its renewal.
+//!
+//! A lock is renewed 10 s before its end by the broker's clock, and locks that are nearly due share
+//! the request. That clock is measured with one request, when a lock is first held for half a second
+//! and whenever locks look longer or shorter than they did. Until then, a lock is taken to be as
+//! short as Service Bus allows.
 
 mod clock;
 mod keeper;
 mod lease;
+mod table;
 
 use std::{
     future::pending,
+    ops::Range,
     sync::{Arc, Weak},
     time::{Duration, SystemTime},
 };
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use servicebus_message::{Error, ErrorKind};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, timeout},
 };
 
+pub use clock::longest_lock;
 pub use keeper::LockKeeper;
 
 use crate::later;
 use clock::Now;
-use keeper::{Key, Shared};
-use lease::{Lease, Status, Step};
+use keeper::Shared;
+use lease::{Lease, Status};
 
 /// No lock runs out so soon, and most are asked about before this.
 const RECENT: Duration = Duration::from_millis(500);
+/// How long a message waits to hear whether its lock holds, or what the broker's time is.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a lock is on.
 pub trait Renew: Send + Sync + 'static {
-    /// Asks the broker once for an extension, and gives the new end by the broker's clock.
-    fn renew(&self) -> impl Future<Output = Result<SystemTime, Error>> + Send;
+    /// Asks the broker once to extend all these locks, and gives their new ends by its clock.
+    ///
+    /// There is at least one, and more only if they [share requests](Self::shares_requests).
+    fn renew(locks: &[&Self]) -> impl Future<Output = Result<Vec<SystemTime>, Error>> + Send;
+
+    /// Whether one request can renew this lock and others of its entity.
+    fn shares_requests(&self) -> bool;
+
+    /// Asks the broker once for its time. See [`Settler::broker_time`](crate::Settler::broker_time).
+    fn broker_time(&self) -> impl Future<Output = Result<Option<Range<SystemTime>>, Error>> + Send;
 
     /// The kind of error that says this lock is lost.
     fn kind_of_loss(&self) -> ErrorKind;
 
     /// A renewal failed and will be tried again. `first` marks the first failure in a row.
     fn failed(&self, error: &Error, first: bool);
+
+    /// Renewal did not get to run until so long after it was due.
+    fn late(&self, by: Duration);
 
     /// The broker refused a renewal, or the lock ran out. This is called once at most.
     fn lost(&self, error: &Error);
@@ -47,9 +68,10 @@ pub struct Lock<R>(Arc<State<R>>);
 
 struct State<R> {
     subject: R,
+    id: u64,
     lease: Mutex<Lease>,
+    /// Notified when the lock is renewed, ended or lost.
     changed: Notify,
-    key: Option<Key>,
     keeper: Weak<Shared<R>>,
 }
 
@@ -60,13 +82,13 @@ impl<R> Clone for Lock<R> {
 }
 
 impl<R: Renew> Lock<R> {
-    fn new(subject: R, lease: Lease, key: Option<Key>, keeper: &Arc<Shared<R>>) -> Self {
+    fn new(subject: R, lease: Lease, id: u64, keeper: Option<&Arc<Shared<R>>>) -> Self {
         Self(Arc::new(State {
             subject,
+            id,
             lease: Mutex::new(lease),
             changed: Notify::new(),
-            key,
-            keeper: Arc::downgrade(keeper),
+            keeper: keeper.map_or_else(Weak::new, Arc::downgrade),
         }))
     }
 
@@ -77,15 +99,18 @@ impl<R: Renew> Lock<R> {
 
     /// Lets no renewal start after `cap`, or lifts that limit.
     pub fn renew_until(&self, cap: Option<Instant>) {
-        self.0.lease.lock().cap = cap;
-        self.0.changed.notify_waiters();
+        let earlier = std::mem::replace(&mut self.lease().cap, cap);
+        // Only a cap that is raised can make the lock due sooner.
+        if let Some(keeper) = earlier.and_then(|_| self.0.keeper.upgrade()) {
+            keeper.with_table(|table| table.update(self, Instant::now(), |_| ()));
+        }
     }
 
     /// Notes that a settlement is on its way, which a renewal may cross.
     ///
     /// A settlement is tried for as long as the lock lasts, so a lock without a cap gets one.
     pub fn settling(&self, renew_for: Duration) {
-        let mut lease = self.0.lease.lock();
+        let mut lease = self.lease();
         lease.cap.get_or_insert_with(|| later(Instant::now(), renew_for));
         if !lease.is_over() {
             lease.status = Status::Settling;
@@ -104,7 +129,7 @@ impl<R: Renew> Lock<R> {
 
     /// Why the lock is lost, if it is known to be.
     pub fn loss(&self) -> Option<Error> {
-        match &self.0.lease.lock().status {
+        match &self.lease().status {
             Status::Lost(error) => Some(error.clone()),
             _ => None,
         }
@@ -114,10 +139,43 @@ impl<R: Renew> Lock<R> {
     ///
     /// That does not prove it lost, since the entity's lock duration may have been raised.
     pub fn is_overdue(&self) -> bool {
-        let unconfirmed_for = self.0.lease.lock().confirmed.elapsed();
+        let unconfirmed_for = self.lease().grant.heard.instant.elapsed();
         unconfirmed_for >= RECENT
-            && (self.0.keeper.upgrade())
-                .is_some_and(|keeper| unconfirmed_for >= keeper.table.lock().clock.lock_at_most)
+            && self.0.keeper.upgrade().is_some_and(|keeper| {
+                unconfirmed_for >= keeper.with_table(|table| table.clock.lock_at_most)
+            })
+    }
+
+    /// Whether its end has passed by our best guess at the broker's clock, as after a suspension.
+    pub fn looks_expired(&self) -> bool {
+        self.lease().looks_expired(Now::read())
+    }
+
+    /// Whether the broker has granted a renewal that was asked for at `time` or later.
+    pub fn is_renewed_since(&self, time: Instant) -> bool {
+        self.lease().grant.asked.is_some_and(|asked| asked >= time)
+    }
+
+    /// Has the lock renewed soon, whatever the cap says, and waits a while to hear if it holds.
+    pub async fn check(&self) {
+        let Some(keeper) = self.0.keeper.upgrade() else {
+            return;
+        };
+        let before = self.lease().grant.asked;
+        keeper.with_table(|table| table.check(self, Instant::now()));
+        let answered = self.wait_until(|lease| lease.is_over() || lease.grant.asked != before);
+        let _ = timeout(ANSWER_TIMEOUT, answered).await;
+        self.lease().stop_checking();
+    }
+
+    /// The time by the broker's clock, which is measured first if it has to be.
+    pub async fn broker_time(&self) -> SystemTime {
+        let Some(keeper) = self.0.keeper.upgrade() else {
+            return Now::read().wall;
+        };
+        let _ = timeout(ANSWER_TIMEOUT, keeper.measure(self.clone())).await;
+        let grant = self.lease().grant;
+        keeper.with_table(|table| table.clock.time(&grant, Now::read()))
     }
 
     /// Waits for the loss of the lock. Once the lock has ended, it waits for ever.
@@ -129,78 +187,64 @@ impl<R: Renew> Lock<R> {
         }
     }
 
-    /// Renews now, whatever the schedule and the cap say.
+    /// Renews now, in a request of its own, whatever the schedule and the cap say.
     pub async fn renew(&self) -> Result<SystemTime, Error> {
-        let result = self.0.subject.renew().await;
-        match &result {
-            Ok(locked_until) => self.renewed(*locked_until),
-            Err(error) if is_loss(error) => self.refused(error),
-            Err(_) => {}
-        }
-        result
+        let asked = Instant::now();
+        let ends = R::renew(&[self.subject()]).await.inspect_err(|error| {
+            if is_loss(error) {
+                self.refused(error);
+            }
+        })?;
+        let end = ends.first().copied().ok_or_else(|| {
+            Error::new(ErrorKind::InvalidEncoding, "the broker did not give the lock's new end")
+        })?;
+        self.renewed(end, asked, Now::read());
+        Ok(end)
     }
 
     /// Waits until the lock has ended or is lost.
     pub async fn over(&self) {
+        self.wait_until(Lease::is_over).await;
+    }
+
+    async fn wait_until(&self, condition: impl Fn(&Lease) -> bool) {
         loop {
             let changed = self.0.changed.notified();
-            if self.0.lease.lock().is_over() {
+            if condition(&self.lease()) {
                 return;
             }
             changed.await;
         }
     }
 
-    async fn keep(self) {
-        loop {
-            let changed = self.0.changed.notified();
-            let step = self.0.lease.lock().step(Instant::now());
-            match step {
-                Step::WaitUntil(time) => tokio::select! {
-                    () = sleep_until(time) => {}
-                    () = changed => {}
-                },
-                Step::Renew(deadline) => tokio::select! {
-                    biased;
-                    () = self.over() => {}
-                    () = self.try_renewal(deadline) => {}
-                },
-                Step::Expire => {
-                    let text = "the lock ran out without being renewed";
-                    self.announce_loss(&Error::new(self.0.subject.kind_of_loss(), text));
-                }
-                Step::Done => return,
-            }
-        }
+    fn id(&self) -> u64 {
+        self.0.id
     }
 
-    async fn try_renewal(&self, deadline: Instant) {
-        let error = match timeout_at(deadline, self.renew()).await {
-            Ok(Ok(_)) => return,
-            Ok(Err(error)) if is_loss(&error) => return,
-            Ok(Err(error)) => error,
-            Err(_) => Error::new(ErrorKind::Timeout, "a lock renewal was not answered in time"),
-        };
-        let first = self.0.lease.lock().failed(Instant::now());
-        self.0.subject.failed(&error, first);
+    fn lease(&self) -> MutexGuard<'_, Lease> {
+        self.0.lease.lock()
     }
 
-    fn renewed(&self, locked_until: SystemTime) {
+    fn renewed(&self, end: SystemTime, asked: Instant, now: Now) {
         if let Some(keeper) = self.0.keeper.upgrade() {
-            let now = Now::read();
-            let gap = keeper.table.lock().clock.next_gap(locked_until, now);
-            self.0.lease.lock().renewed(gap, now.instant);
+            keeper.with_table(|table| table.renewed(self, end, asked, now));
+            self.0.changed.notify_waiters();
         }
     }
 
     fn refused(&self, error: &Error) {
-        let mut lease = self.0.lease.lock();
+        let mut lease = self.lease();
         if matches!(lease.status, Status::Settling) {
             lease.stop_renewing();
         } else {
             drop(lease);
             self.announce_loss(error);
         }
+    }
+
+    fn expire(&self) {
+        let text = "the lock ran out without being renewed";
+        self.announce_loss(&Error::new(self.0.subject.kind_of_loss(), text));
     }
 
     fn announce_loss(&self, error: &Error) {
@@ -210,15 +254,15 @@ impl<R: Renew> Lock<R> {
     }
 
     fn finish(&self, status: Status) -> bool {
-        let mut lease = self.0.lease.lock();
+        let mut lease = self.lease();
         if lease.is_over() {
             return false;
         }
         lease.status = status;
         drop(lease);
         self.0.changed.notify_waiters();
-        if let (Some(key), Some(keeper)) = (self.0.key, self.0.keeper.upgrade()) {
-            keeper.table.lock().not_yet_due.remove(&key);
+        if let Some(keeper) = self.0.keeper.upgrade() {
+            keeper.with_table(|table| table.remove(self));
         }
         true
     }

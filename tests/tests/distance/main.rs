@@ -1,4 +1,6 @@
 //! The whole stack on the test bus: in virtual time, on default timeouts, and far from its broker.
 
 mod bus;
+mod receiving;
+mod renewal;
 mod rig;

@@ -4,13 +4,18 @@ mod world;
 
 use std::{
     future::pending,
+    ops::Range,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::{FutureExt, StreamExt, channel::mpsc, future::BoxFuture};
+use futures::{
+    FutureExt, StreamExt,
+    channel::mpsc,
+    future::{BoxFuture, join_all},
+};
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_settlement::{
@@ -183,11 +188,16 @@ impl Attached {
 
 #[async_trait]
 impl Settler for Attached {
-    async fn renew_lock(&self, token: Uuid) -> Result<SystemTime, Error> {
-        let delivery = token.as_u128() as usize;
-        let call = format!("renew {}", self.world.lock().sent[delivery].text);
-        self.renewal(call).await;
-        self.world.lock().renew(delivery)
+    async fn renew_locks(&self, tokens: &[Uuid]) -> Result<Vec<SystemTime>, Error> {
+        let deliveries = tokens.iter().map(|token| token.as_u128() as usize);
+        let call = |delivery: usize| format!("renew {}", self.world.lock().sent[delivery].text);
+        join_all(deliveries.clone().map(|delivery| self.renewal(call(delivery)))).await;
+        deliveries.map(|delivery| self.world.lock().renew(delivery)).collect()
+    }
+
+    async fn broker_time(&self) -> Result<Option<Range<SystemTime>>, Error> {
+        let now = self.world.lock().wall(Instant::now());
+        Ok(Some(now - Duration::from_millis(2)..now + Duration::from_millis(2)))
     }
 
     async fn settle(&self, token: Uuid, outcome: &Outcome) -> Result<(), Error> {
