@@ -7,13 +7,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+pub use servicebus_bench::Micros;
 use servicebus_processor::BoxError;
 
 pub const BROKER_LOG: &str = "broker.log";
 pub const STORM_LOG: &str = "storm.log";
-
-/// Microseconds on the machine's clock, which all the processes share.
-pub type Micros = u64;
 
 pub fn micros(time: SystemTime) -> Micros {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as Micros

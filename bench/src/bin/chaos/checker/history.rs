@@ -2,23 +2,12 @@
 
 use std::path::Path;
 
+use servicebus_bench::stories::Story;
 use servicebus_processor::BoxError;
 
 use crate::journal::{
     self, BROKER_LOG, BrokerEntry, Delivery, Micros, STORM_LOG, StormEntry, WorkerEntry,
 };
-
-/// All that happened to one message. Deliveries go by their delivery count.
-#[derive(Default)]
-pub struct Story {
-    pub session: Option<String>,
-    pub deliveries: Vec<(u32, Micros)>,
-    pub revoked: Vec<(u32, Micros)>,
-    pub starts: Vec<(u32, Micros)>,
-    pub first_success: Option<Micros>,
-    pub completions: Vec<Micros>,
-    pub confirmed: Option<Micros>,
-}
 
 pub struct WorkerLog {
     pub name: String,

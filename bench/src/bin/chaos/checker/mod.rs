@@ -1,37 +1,16 @@
 //! Judges a run by its logs alone.
 
 mod history;
-mod messages;
 mod workers;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
+pub use servicebus_bench::Finding;
+use servicebus_bench::stories;
 use servicebus_processor::BoxError;
 
 use self::history::History;
-
-const EXAMPLES_SHOWN: usize = 5;
-
-/// What one check measured, and each thing that it found wrong.
-pub struct Finding {
-    pub figures: String,
-    pub faults: Vec<String>,
-}
-
-impl Finding {
-    /// Prints it, and tells whether the check passed.
-    pub fn print(&self, claim: &str) -> bool {
-        match self.faults.len() {
-            0 => println!("ok      {claim}: {}", self.figures),
-            count => println!("FAILED  {claim}: {count} found; {}", self.figures),
-        }
-        for fault in self.faults.iter().take(EXAMPLES_SHOWN) {
-            println!("          {fault}");
-        }
-        self.faults.is_empty()
-    }
-}
 
 pub fn check(logs: &Path) -> Result<bool, BoxError> {
     let history = History::read(logs)?;
@@ -45,9 +24,9 @@ pub fn check(logs: &Path) -> Result<bool, BoxError> {
         history.calms.len(),
     );
     let verdicts = [
-        messages::none_lost(&history).print("nothing is lost"),
-        messages::none_repeated(&history).print("nothing is repeated"),
-        messages::sessions_in_order(&history).print("sessions keep their order"),
+        stories::none_lost(&history.stories).print("nothing is lost"),
+        stories::none_repeated(&history.stories).print("nothing is repeated"),
+        stories::sessions_in_order(&history.stories).print("sessions keep their order"),
         workers::concurrency_returns(&history).print("full concurrency returns"),
         workers::memory_is_flat(&history).print("memory stays flat"),
         workers::exits_are_clean(&history).print("SIGTERM drains"),

@@ -1,13 +1,30 @@
-//! The checks on what happened to each message.
+//! What happened to each message, and the checks on that.
 
 use std::collections::HashMap;
 
-use super::Finding;
-use super::history::{History, Story};
-use crate::journal::Micros;
+use crate::{Finding, Micros};
+
+/// All that happened to one message. Deliveries go by their delivery count.
+#[derive(Default)]
+pub struct Story {
+    /// The session that it belongs to.
+    pub session: Option<String>,
+    /// When the broker sent it.
+    pub deliveries: Vec<(u32, Micros)>,
+    /// When the broker took it back without being asked to.
+    pub revoked: Vec<(u32, Micros)>,
+    /// When a handler began on it, other than for a retry.
+    pub starts: Vec<(u32, Micros)>,
+    /// When a handler first ended in a way that lets the message go.
+    pub first_success: Option<Micros>,
+    /// When the broker removed it.
+    pub completions: Vec<Micros>,
+    /// When a handler was first told of that.
+    pub confirmed: Option<Micros>,
+}
 
 /// Each message is completed once, after a handler succeeded, and no sooner is it called complete.
-pub fn none_lost(history: &History) -> Finding {
+pub fn none_lost(stories: &[Story]) -> Finding {
     let fault = |story: &Story| match story.completions[..] {
         [] => Some("was never completed"),
         [completed] if story.first_success.is_none_or(|success| success > completed) => {
@@ -19,10 +36,10 @@ pub fn none_lost(history: &History) -> Finding {
         [_] => None,
         _ => Some("was completed twice"),
     };
-    let numbered = history.stories.iter().enumerate();
-    let runs: usize = history.stories.iter().map(|story| story.starts.len()).sum();
+    let numbered = stories.iter().enumerate();
+    let runs: usize = stories.iter().map(|story| story.starts.len()).sum();
     Finding {
-        figures: format!("{runs} handler runs for {} messages", history.stories.len()),
+        figures: format!("{runs} handler runs for {} messages", stories.len()),
         faults: (numbered
             .filter_map(|(number, story)| Some(format!("message {number} {}", fault(story)?))))
         .collect(),
@@ -33,9 +50,9 @@ pub fn none_lost(history: &History) -> Finding {
 ///
 /// The exception is a delivery that the broker took back, to give to another worker. Its first
 /// holder may not have heard, and those runs are counted.
-pub fn none_repeated(history: &History) -> Finding {
+pub fn none_repeated(stories: &[Story]) -> Finding {
     let (mut faults, mut unaware, mut latest) = (Vec::new(), 0, 0);
-    for (number, story) in history.stories.iter().enumerate() {
+    for (number, story) in stories.iter().enumerate() {
         for &(count, start) in &story.starts {
             let so_far = |events: &[(u32, Micros)]| {
                 events.iter().filter(|event| event.0 == count && event.1 <= start).count()
@@ -63,9 +80,9 @@ pub fn none_repeated(history: &History) -> Finding {
 }
 
 /// A session's message starts only after the one before it has succeeded and been completed.
-pub fn sessions_in_order(history: &History) -> Finding {
+pub fn sessions_in_order(stories: &[Story]) -> Finding {
     let (mut previous, mut faults, mut count) = (HashMap::new(), Vec::new(), 0);
-    for (number, story) in history.stories.iter().enumerate() {
+    for (number, story) in stories.iter().enumerate() {
         let Some(session) = &story.session else {
             continue;
         };
