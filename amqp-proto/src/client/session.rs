@@ -1,6 +1,6 @@
 //! AMQP sessions: their channels, their handles and their windows.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use rustc_hash::FxHashMap;
@@ -172,7 +172,8 @@ pub(super) struct Sessions {
     by_remote_channel: FxHashMap<u16, u16>,
     /// Channels below `by_channel.len() + freed.len()` that are not in use.
     freed: BTreeSet<u16>,
-    shared: BTreeSet<u16>,
+    /// The shared sessions, and whether each is kept for requests.
+    shared: BTreeMap<u16, bool>,
     channels: usize,
     pub(super) max_frame: usize,
     last_serial: u64,
@@ -206,19 +207,20 @@ impl Sessions {
         let free = self.channels - self.by_channel.len();
         let is_sharing = placement == Placement::Any && free <= self.channels / 16;
         let has_room = |channel: &u16| self.by_channel[channel].free_handles() >= handles;
+        let admitting = self.shared.iter().filter(|(_, is_kept)| is_for_requests || !**is_kept);
         let existing = match placement {
             Placement::On(id) => Some(self.get(id).map(|_| id.channel).filter(has_room)?),
-            _ if is_sharing => self.shared.iter().copied().find(has_room),
+            _ if is_sharing => admitting.map(|(channel, _)| *channel).find(has_room),
             _ => None,
         };
-        let kept_back = if is_for_requests { 0 } else { self.channels / 64 };
+        let is_kept = free <= self.channels / 64;
         let channel = match existing {
             Some(channel) => channel,
-            None if free > kept_back => self.begin(begin_due, out),
+            None if free > 0 && (is_for_requests || !is_kept) => self.begin(begin_due, out),
             None => return None,
         };
-        if is_sharing && (existing.is_some() || free > self.channels / 64) {
-            self.shared.insert(channel);
+        if is_sharing {
+            self.shared.entry(channel).or_insert(is_kept);
         }
         let session = self.by_channel.get_mut(&channel)?;
         session.links += 1;
