@@ -50,10 +50,7 @@ async fn a_refused_attach_gives_the_brokers_reason() {
     let (mut peer, bystander) = Bystander::new(&stage).await;
     let refusing = async {
         peer.begin().await;
-        let mut attach = peer.expect(ATTACH).await;
-        attach.fields.truncate(5);
-        peer.answer_attach(attach).await;
-        peer.send(DETACH, fields![0u32, true, error("amqp:not-found")]).await;
+        peer.refuse_attach(error("amqp:not-found")).await;
         end_session(&mut peer).await;
     };
     let (attached, ()) = tokio::join!(stage.node.attach(RECEIVER), refusing);
@@ -125,31 +122,6 @@ async fn a_detach_that_does_not_close_is_not_answered_by_attaching_again() {
 }
 
 #[tokio::test]
-async fn a_close_that_is_never_answered_still_ends_the_link_and_its_session() {
-    let stage = Stage::new().await;
-    let (mut peer, bystander) = Bystander::new(&stage).await;
-    let (link, mut events) = stage.attach(&mut peer, RECEIVER).await;
-    soon(link.close()).await;
-    assert_eq!(ended(&mut events).await.kind(), ErrorKind::Closed);
-    peer.expect(DETACH).await;
-    peer.expect(END).await;
-    peer.send(DETACH, fields![0u32, true]).await;
-    peer.send(END, Vec::new()).await;
-    bystander.still_works(&stage, &mut peer).await;
-}
-
-#[tokio::test]
-async fn one_connection_carries_more_than_256_links() {
-    let stage = Stage::new().await;
-    let (mut peer, bystander) = Bystander::new(&stage).await;
-    let mut links = Vec::new();
-    for _ in 0..300 {
-        links.push(stage.attach(&mut peer, RECEIVER).await);
-    }
-    bystander.still_works(&stage, &mut peer).await;
-}
-
-#[tokio::test]
 async fn a_malformed_frame_fails_the_connection_and_the_next_one_works() {
     let header = |length: u32| [&length.to_be_bytes()[..], &[2, 0, 0, 7]].concat();
     let frames = [
@@ -190,6 +162,15 @@ async fn closing_ends_in_time_though_the_broker_is_silent() {
 }
 
 #[tokio::test]
+async fn a_lost_socket_is_the_source_of_the_error() {
+    let stage = Stage::new().await;
+    let (peer, _link, mut events) = stage.receiver().await;
+    drop(peer);
+    let error = ended(&mut events).await;
+    assert!(std::error::Error::source(&error).is_some_and(|it| it.is::<std::io::Error>()));
+}
+
+#[tokio::test]
 async fn an_idle_connection_sends_heartbeats() {
     let mut stage = Stage::new().await;
     stage.heartbeat_limit = Some(50);
@@ -197,13 +178,6 @@ async fn an_idle_connection_sends_heartbeats() {
     for _ in 0..3 {
         assert!(peer.read().await.is_none());
     }
-}
-
-#[tokio::test]
-async fn a_broker_that_goes_silent_is_noticed() {
-    let stage = Stage::with(|options| options.idle_timeout = Duration::from_secs(2)).await;
-    let (_peer, _link, mut events) = stage.receiver().await;
-    assert!(ended(&mut events).await.to_string().contains("sent nothing for 2s"));
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
-//! Tests of connection strings, and of the tap against a peer that each test scripts.
+//! Tests of connection strings, and of a connection to a peer that each test scripts.
+//!
+//! The rules of the state machine inside it are tested in `amqp-proto`.
 
-mod credit;
+mod addresses;
 mod lifetime;
 mod peer;
 mod recorded;

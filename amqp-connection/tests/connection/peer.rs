@@ -41,7 +41,7 @@ pub fn composite(code: u8, fields: Vec<Value>) -> Value {
     Value::Described(Box::new(u64::from(code).into()), Box::new(Value::List(fields)))
 }
 
-/// Its `info` has a string key, as Java writes it, which fe2o3 cannot decode.
+/// Its `info` has a string key, as Java writes it, where the standard asks for a symbol.
 pub fn error(condition: &str) -> Value {
     let info = Value::Map(vec![("key".into(), Value::Array(Vec::new()))]);
     composite(0x1d, fields![Value::Symbol(condition.into()), "the broker's words", info])
@@ -77,6 +77,8 @@ impl Frame {
 pub struct Stage {
     pub node: Arc<Node>,
     pub heartbeat_limit: Option<u32>,
+    /// What the broker's Open calls it.
+    pub product: Option<&'static str>,
     listener: TcpListener,
 }
 
@@ -101,7 +103,7 @@ impl Stage {
         change(&mut options);
         let namespace = Namespace::new(ConnectionString::parse(&url).unwrap(), options).unwrap();
         let node = Node::new(Arc::new(namespace), &"orders".into()).unwrap();
-        Self { node, heartbeat_limit: None, listener }
+        Self { node, heartbeat_limit: None, product: None, listener }
     }
 
     pub async fn accept(&self) -> Peer {
@@ -110,16 +112,20 @@ impl Stage {
         Peer { socket, channel: 0 }
     }
 
+    pub async fn open(&self) -> Peer {
+        let mut peer = self.accept().await;
+        peer.authenticate(0).await;
+        peer.echo_header().await;
+        peer.expect(OPEN).await;
+        let mut open = fields!["peer", NULL, MAX_FRAME, 4999u16, self.heartbeat_limit];
+        open.resize(9, NULL);
+        open.push(Value::Map(vec![(Value::Symbol("product".into()), self.product.into())]));
+        peer.send(OPEN, open).await;
+        peer
+    }
+
     pub async fn connect(&self) -> Peer {
-        let opening = async {
-            let mut peer = self.accept().await;
-            peer.authenticate(0).await;
-            peer.echo_header().await;
-            peer.expect(OPEN).await;
-            peer.send(OPEN, fields!["peer", NULL, MAX_FRAME, 4999u16, self.heartbeat_limit]).await;
-            peer
-        };
-        let (connected, peer) = tokio::join!(self.node.connect(), opening);
+        let (connected, peer) = tokio::join!(self.node.connect(), self.open());
         connected.unwrap();
         peer
     }
@@ -183,6 +189,14 @@ impl Peer {
         self.send(ATTACH, fields).await;
     }
 
+    /// Refuses as Service Bus does: an Attach with no terminus, and then a Detach with the reason.
+    pub async fn refuse_attach(&mut self, error: Value) {
+        let mut attach = self.expect(ATTACH).await;
+        attach.fields.truncate(5);
+        self.answer_attach(attach).await;
+        self.send(DETACH, fields![0u32, true, error]).await;
+    }
+
     /// The next frame, or `None` for a heartbeat.
     pub async fn read(&mut self) -> Option<Frame> {
         let length = soon(self.socket.read_u32()).await.unwrap();
@@ -238,14 +252,6 @@ impl Peer {
         let mut flow = fields![0u32, u32::MAX, 0u32, 1000u32];
         flow.extend(fields![0u32, delivery_count, credit, NULL, false, echo]);
         self.send(FLOW, flow).await;
-    }
-
-    /// Shows that the client has acted on all that was sent, and has sent nothing in return.
-    pub async fn expect_silence(&mut self) {
-        let mut echo = fields![0u32, 0u32, 0u32, 1000u32];
-        echo.extend(fields![NULL, NULL, NULL, NULL, false, true]);
-        self.send(FLOW, echo).await;
-        assert_eq!(self.expect(FLOW).await.field(4), NULL);
     }
 }
 

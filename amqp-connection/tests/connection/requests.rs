@@ -57,12 +57,16 @@ async fn each_reply_finds_its_request_in_any_order_and_after_another_was_given_u
 }
 
 #[tokio::test]
-async fn a_request_gives_its_link_and_a_deadline_shorter_than_ours() {
+async fn a_request_has_a_string_id_and_gives_its_link_and_a_deadline_shorter_than_ours() {
     let stage = Stage::new().await;
     let mut peer = stage.connect().await;
     let _waiting = request(&stage, "renew-lock");
     attach_both_links(&mut peer).await;
     let request = take_request(&mut peer).await;
+    assert!(
+        matches!(request.raw_message_id(), Some(Value::String(_))),
+        "AMQPNetLite takes no other id"
+    );
     assert_eq!(request.property("associated-link-name"), Some(&"link".into()));
     assert_eq!(request.property("com.microsoft:server-timeout"), Some(&Value::U32(55_000)));
 }
@@ -89,6 +93,43 @@ async fn a_refusal_is_read_by_its_condition_or_else_its_status_in_either_spellin
         reply(&mut peer, &request, &properties).await;
         assert_eq!(soon(waiting).await.unwrap().unwrap_err().kind(), kind);
     }
+}
+
+#[tokio::test]
+async fn not_found_may_pass_unless_the_broker_says_that_the_entity_is_missing() {
+    let missing = "The messaging entity 'sb://contoso/orders' could not be found.";
+    for (words, is_transient) in [(missing, false), ("The service is moving", true)] {
+        let stage = Stage::new().await;
+        let mut peer = stage.connect().await;
+        let waiting = request(&stage, "peek-message");
+        attach_both_links(&mut peer).await;
+        let request = take_request(&mut peer).await;
+        let condition = ("errorCondition", Value::Symbol("amqp:not-found".into()));
+        reply(&mut peer, &request, &[condition, ("statusDescription", words.into())]).await;
+        let error = soon(waiting).await.unwrap().unwrap_err();
+        assert_eq!((error.kind(), error.is_transient()), (ErrorKind::EntityNotFound, is_transient));
+    }
+}
+
+#[tokio::test]
+async fn a_connection_that_takes_no_more_tokens_is_replaced() {
+    let stage = Stage::of_service_bus().await;
+    let refusing = async {
+        let mut peer = stage.open().await;
+        peer.begin().await;
+        peer.refuse_attach(error("amqp:not-allowed")).await;
+        while peer.read().await.unwrap().code != CLOSE {}
+    };
+    assert!(tokio::join!(stage.node.connect(), refusing).0.unwrap_err().is_transient());
+
+    let agreeing = async {
+        let mut peer = stage.open().await;
+        attach_both_links(&mut peer).await;
+        let request = take_request(&mut peer).await;
+        reply(&mut peer, &request, &[("status-code", 202.into())]).await;
+        peer
+    };
+    tokio::join!(stage.node.connect(), agreeing).0.unwrap();
 }
 
 #[tokio::test]

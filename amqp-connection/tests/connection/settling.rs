@@ -1,9 +1,8 @@
-//! A settlement's result is the broker's answer.
+//! What a settlement's future gives.
 
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::join_all;
 use servicebus_amqp_connection::{DeliveryState, Events, Link};
 use servicebus_message::{ErrorKind, Value};
 
@@ -47,54 +46,6 @@ async fn a_settlement_waits_for_the_answer_and_reports_a_refusal() {
 }
 
 #[tokio::test]
-async fn a_dead_lettering_that_is_answered_rejected_without_an_error_has_worked() {
-    let stage = Stage::new().await;
-    let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let settling = link.settle(0, DeliveryState::rejected("com.microsoft:dead-letter", NULL), None);
-    peer.expect(DISPOSITION).await;
-    answer(&mut peer, 0, 0, composite(REJECTED, Vec::new())).await;
-    soon(settling).await.unwrap();
-}
-
-#[tokio::test]
-async fn neighbours_share_a_disposition_and_new_credit_follows_without_waiting() {
-    let stage = Stage::new().await;
-    let (mut peer, link, _events) = holding(&stage, &[0, 1, 2, 3, 4]).await;
-    for id in [2, 0, 4, 1] {
-        drop(link.settle(id, DeliveryState::ACCEPTED, None));
-        link.grant(1);
-    }
-    let run = peer.expect(DISPOSITION).await;
-    assert_eq!((run.number(1), run.number(2)), (0, 2));
-    let single = peer.expect(DISPOSITION).await;
-    assert_eq!((single.number(1), single.field(2)), (4, NULL));
-    assert_eq!(peer.expect(FLOW).await.number(6), 4);
-}
-
-#[tokio::test]
-async fn what_the_broker_settled_first_keeps_that_outcome_and_sends_nothing() {
-    let stage = Stage::new().await;
-    let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    answer(&mut peer, 0, 0, lock_lost()).await;
-    peer.expect_silence().await;
-    let settled = soon(link.settle(0, DeliveryState::ACCEPTED, None)).await;
-    assert_eq!(settled.unwrap_err().kind(), ErrorKind::LockLost);
-    peer.expect_silence().await;
-}
-
-#[tokio::test]
-async fn an_answer_may_wrap_around_or_span_billions_of_ids() {
-    for (first, last) in [(u32::MAX, 0), (0, u32::MAX)] {
-        let stage = Stage::new().await;
-        let (mut peer, link, _events) = holding(&stage, &[u32::MAX, 0]).await;
-        let settling = [u32::MAX, 0].map(|id| link.settle(id, DeliveryState::ACCEPTED, None));
-        peer.expect(DISPOSITION).await;
-        answer(&mut peer, first, last, accepted()).await;
-        assert!(soon(join_all(settling)).await.iter().all(Result::is_ok));
-    }
-}
-
-#[tokio::test]
 async fn a_detach_parts_settlements_into_confirmed_unknown_and_never_sent() {
     let stage = Stage::new().await;
     let (mut peer, link, mut events) = holding(&stage, &[0, 1, 2]).await;
@@ -116,18 +67,6 @@ async fn a_settlement_that_is_never_answered_is_unknown_at_its_deadline() {
     let (_peer, link, _events) = holding(&stage, &[0]).await;
     let settled = soon(link.settle(0, DeliveryState::ACCEPTED, None)).await;
     assert_eq!(settled.unwrap_err().kind(), ErrorKind::OutcomeUnknown);
-}
-
-#[tokio::test]
-async fn a_settlement_made_just_before_a_close_precedes_the_detach() {
-    let stage = Stage::new().await;
-    let (mut peer, link, _events) = holding(&stage, &[0]).await;
-    let settling = link.settle(0, DeliveryState::ACCEPTED, None);
-    drop(link);
-    peer.expect(DISPOSITION).await;
-    peer.expect(DETACH).await;
-    answer(&mut peer, 0, 0, accepted()).await;
-    soon(settling).await.unwrap();
 }
 
 #[tokio::test]

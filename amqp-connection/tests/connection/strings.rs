@@ -53,6 +53,12 @@ fn the_port_follows_from_tls_and_the_transport_unless_it_is_given() {
     let local = "SharedAccessKeyName=Root;SharedAccessKey=key;Endpoint=sb://";
     let cases = [
         (PORTAL.to_owned(), "contoso.servicebus.windows.net", 5671),
+        (
+            PORTAL.replace("sb:", "https:").replace("t/", "t:443/"),
+            "contoso.servicebus.windows.net",
+            5671,
+        ),
+        (format!("{local}gateway:443"), "gateway", 443),
         (format!("{local}localhost;UseDevelopmentEmulator=TRUE"), "localhost", 5672),
         (format!("{local}[::1]:7000/"), "::1", 7000),
         ("amqp://rabbit".to_owned(), "rabbit", 5672),
