@@ -129,7 +129,7 @@ impl Broker {
     /// Accepts `token` as an Entra ID bearer token, with every right, until `expiry`.
     pub fn accept_bearer_token(&self, token: impl Into<String>, expiry: SystemTime) {
         let (token, expiry) = (token.into(), to_unix_millis(expiry));
-        (self.shared).update(|server| server.credentials.bearer_tokens.insert(token, expiry));
+        self.shared.update(|server| server.accept_bearer_token(token, expiry));
     }
 
     /// Adds a key or replaces the one of that name, as regenerating it does on Azure.
@@ -281,6 +281,9 @@ impl Broker {
 
     /// Lets time pass at once for the broker: locks, schedules, lifetimes, tokens and idle timers
     /// run out as they would have. Its clock is then that much ahead of this machine's.
+    ///
+    /// A signature that is put afterwards has the life that is left of it by this machine's clock,
+    /// so clients recover from a jump of any length.
     pub fn fast_forward(&self, by: Duration) {
         self.shared.update(|server| server.fast_forward(by));
     }

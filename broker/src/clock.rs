@@ -88,6 +88,11 @@ impl Clock {
         self.skipped = self.skipped.saturating_add(by);
     }
 
+    /// How far the jumps have taken it ahead of clients' own clocks.
+    pub fn skipped(&self) -> Millis {
+        millis(self.skipped)
+    }
+
     fn since_1970(&self) -> Duration {
         self.at_start + instant(self.runtime.as_ref()).duration_since(self.started)
     }

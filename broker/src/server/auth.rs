@@ -53,6 +53,12 @@ fn unauthorized(text: impl Into<String>) -> Refusal {
 }
 
 impl Server {
+    /// `expiry` is by the caller's clock, which took no part in the jumps so far.
+    pub fn accept_bearer_token(&mut self, token: String, expiry: Millis) {
+        let expiry = expiry.min(END_OF_TIME) + self.clock.skipped();
+        self.credentials.bearer_tokens.insert(token, expiry);
+    }
+
     /// Checks a SASL PLAIN response, a key's name and its text. Gives its grants by audience.
     pub(crate) fn check_plain(&self, response: &[u8]) -> Vec<(String, Grant)> {
         let mut parts = str::from_utf8(response).unwrap_or_default().splitn(3, '\0').skip(1);
@@ -137,7 +143,9 @@ impl Server {
             let text = format!("InvalidAudience: the token does not cover '{audience}'.");
             return Err(unauthorized(text));
         }
-        Ok(Grant { expiry: seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000, ..grant })
+        let expiry = seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000;
+        // The signer's clock took no part in the jumps, so its tokens would all be born expired.
+        Ok(Grant { expiry: expiry + self.clock.skipped(), ..grant })
     }
 }
 

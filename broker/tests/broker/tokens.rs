@@ -99,6 +99,24 @@ fn a_link_is_detached_when_its_token_expires_unless_a_new_one_came() {
 }
 
 #[test]
+fn a_token_that_is_made_after_a_jump_has_its_whole_life() {
+    let (broker, _queue) = with_queue("q");
+    let in_an_hour = SystemTime::now() + HOUR;
+    broker.accept_bearer_token("old", in_an_hour);
+    broker.fast_forward(100 * HOUR);
+    broker.accept_bearer_token("new", in_an_hour);
+    let mut peer = anonymous(&broker);
+    assert_eq!(["old", "new"].map(|token| put(&mut peer, "jwt", "q", token)), [401, 202]);
+    assert_eq!(put(&mut peer, SAS, "q", &sign(ROOT, "q", in_an_hour - 2 * HOUR)), 401);
+    assert_eq!(put(&mut peer, SAS, "q", &sign(ROOT, "q", in_an_hour)), 202);
+    let link = peer.sender("q");
+    broker.fast_forward(HOUR / 2);
+    assert_eq!(peer.send(&link, "a"), Ok(()));
+    broker.fast_forward(HOUR / 2);
+    assert_eq!(peer.detached(&link), UNAUTHORIZED);
+}
+
+#[test]
 fn only_a_registered_bearer_token_is_accepted() {
     let (broker, _queue) = with_queue("q");
     broker.accept_bearer_token("known", SystemTime::now() + HOUR);
