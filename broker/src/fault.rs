@@ -43,6 +43,9 @@ pub enum Operation {
     Discharge,
     /// Committing a transaction: a [`Discharge`](Self::Discharge) that is no rollback.
     Commit,
+    /// Giving a receive link more credit. The answer is the deliveries: until then the credit takes
+    /// no message, and a drain does not end. A refusal detaches the link.
+    Receive,
 }
 
 #[derive(Clone, Copy, Debug)]

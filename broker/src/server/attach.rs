@@ -94,6 +94,7 @@ impl Server {
                 false => attach.initial_delivery_count.unwrap_or(0),
             },
             credit: 0,
+            credit_withheld: 0,
             credit_in_line: 0,
             drain: Drain::No,
             is_blocked: false,

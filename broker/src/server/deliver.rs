@@ -59,7 +59,7 @@ impl Server {
             return;
         };
         link.last_used = self.namespace.effects.now;
-        let drains = link.peer_receives && flow.drain;
+        let (drains, old_credit) = (link.peer_receives && flow.drain, link.credit);
         if link.peer_receives {
             if let Some(limit) = flow.link_credit {
                 let credit =
@@ -70,9 +70,17 @@ impl Server {
         }
         self.usage.drains += u64::from(drains);
         self.usage.probes += u64::from(flow.echo && !drains);
-        let path = drains.then(|| link.path.clone());
-        self.pump(id);
-        if let Some(path) = path {
+        let added = if link.is_consumer() { link.credit.saturating_sub(old_credit) } else { 0 };
+        link.credit_withheld = link.credit_withheld.saturating_add(added).min(link.credit);
+        let path = link.path.clone();
+        if added > 0 {
+            self.intercept(&[Operation::Receive], &path, move |server, verdict| {
+                server.begin_receive(id, added, verdict);
+            });
+        } else {
+            self.pump(id);
+        }
+        if drains {
             self.intercept(&[Operation::Drain], &path, move |server, verdict| {
                 server.begin_drain(id, verdict);
             });
@@ -81,6 +89,18 @@ impl Server {
         {
             port.send_flow(false);
         }
+    }
+
+    fn begin_receive(&mut self, id: LinkId, credit: u32, verdict: Verdict) {
+        if let Err(refusal) = verdict.permit {
+            return self.detach(id, refusal);
+        }
+        self.reply(verdict.reply, move |server| {
+            if let Some(link) = server.links.get_mut(&id) {
+                link.credit_withheld = link.credit_withheld.saturating_sub(credit);
+                server.pump(id);
+            }
+        });
     }
 
     fn begin_drain(&mut self, id: LinkId, verdict: Verdict) {
@@ -141,7 +161,7 @@ impl Server {
         let Drain::Due(reply) = link.drain else {
             return;
         };
-        if (link.is_blocked || link.is_starved) && link.credit > 0 {
+        if (link.is_blocked || link.is_starved || link.credit_withheld > 0) && link.credit > 0 {
             return;
         }
         link.drain = Drain::No;
@@ -162,7 +182,7 @@ impl Server {
     /// Sends a link its next message, and tells whether it could.
     fn deliver_next(&mut self, id: LinkId) -> bool {
         let (skew, has_credit) = (self.skew, self.has_credit());
-        let Some(mut port) = self.open_port(id).filter(|port| port.link.credit > 0) else {
+        let Some(mut port) = self.open_port(id).filter(|port| port.link.usable_credit() > 0) else {
             return false;
         };
         let Some(entity) = port.link.entity else {
@@ -207,13 +227,14 @@ impl Server {
 
     /// Puts a link's new credit at the back of its entity's line.
     fn join_line(&mut self, id: LinkId, entity: EntityId) {
-        if (self.links.get(&id)).is_some_and(|link| link.credit < link.credit_in_line) {
+        if (self.links.get(&id)).is_some_and(|link| link.usable_credit() < link.credit_in_line) {
             self.leave_line(id);
         }
         let Some(link) = self.links.get_mut(&id) else {
             return;
         };
-        let added = link.credit - std::mem::replace(&mut link.credit_in_line, link.credit);
+        let credit = link.usable_credit();
+        let added = credit - std::mem::replace(&mut link.credit_in_line, credit);
         let line = &mut self.waiting.entry(entity).or_default().credit;
         match line.back_mut() {
             Some((last, credit)) if *last == id => *credit += added,

@@ -45,6 +45,8 @@ pub(super) struct Link {
     pub reply_address: Option<String>,
     pub delivery_count: u32,
     pub credit: u32,
+    /// How much of the credit a fault keeps from being served.
+    pub credit_withheld: u32,
     /// How much of the credit stands in the entity's line.
     pub credit_in_line: u32,
     pub drain: Drain,
@@ -101,6 +103,10 @@ impl Link {
 
     pub fn is_consumer(&self) -> bool {
         self.node == Node::Entity && self.peer_receives
+    }
+
+    pub fn usable_credit(&self) -> u32 {
+        self.credit.saturating_sub(self.credit_withheld)
     }
 
     /// Changes the credit, and keeps the entity's ledger in step.

@@ -1,6 +1,6 @@
 use std::time::{Duration, UNIX_EPOCH};
 
-use servicebus_broker::{Broker, EventKind, Message};
+use servicebus_broker::{Broker, Condition, EventKind, Fault, Message, Operation};
 
 use crate::paused::{Paused, START};
 use crate::peer::*;
@@ -86,4 +86,37 @@ fn a_refused_request_tells_the_time_on_the_brokers_clock() {
         description.ends_with("SystemTracker:q, Timestamp:2027-01-15T09:00:00"),
         "{description}"
     );
+}
+
+#[test]
+fn late_credit_leaves_its_messages_to_others_and_holds_up_its_drain() {
+    let broker = with_queue();
+    broker.entity("q").unwrap().send_all(["a", "b"]).unwrap();
+    broker.inject(Fault::delay(Operation::Receive, Duration::from_secs(3)).times(1));
+    let mut peer = Peer::connect(&broker);
+    let (mut late, mut prompt) = (peer.receiver("q"), peer.receiver("q"));
+    peer.flow(&late, 5, false);
+    assert_eq!(peer.receive(&mut prompt).label(), "a#1");
+    let time = broker.time(|| assert_eq!(labels(&peer.drain(&mut late, 5)), ["b#1"]));
+    assert_eq!(time, 3000);
+}
+
+#[test]
+fn only_the_credit_that_a_fault_strikes_is_held_and_refused_credit_ends_its_link() {
+    let broker = with_queue();
+    let queue = broker.entity("q").unwrap();
+    let held = broker.inject(Fault::hold(Operation::Receive).after(1).times(1));
+    let mut peer = Peer::connect(&broker);
+    let link = peer.receiver("q");
+    [1, 3, 4].into_iter().for_each(|credit| peer.flow(&link, credit, false));
+    peer.catch_up();
+    queue.send_all(["a"; 5]).unwrap();
+    assert_eq!(queue.counts().locked, 2);
+    held.clear();
+    assert_eq!(queue.counts().locked, 4);
+
+    broker.inject(Fault::refuse(Operation::Receive, Condition::ServerBusy));
+    peer.flow(&link, 5, false);
+    assert_eq!(peer.detached(&link), "com.microsoft:server-busy");
+    assert_eq!(queue.counts().available, 1);
 }
