@@ -59,6 +59,7 @@ pub(crate) struct Content {
     priority: Option<u8>,
     /// The body is to be delivered as the whole message, whatever it holds.
     is_verbatim: bool,
+    delivery_annotations: Bytes,
     annotations: Bytes,
     properties: Bytes,
     application_properties: Bytes,
@@ -111,6 +112,7 @@ impl Content {
             durable: durable.is_true(),
             priority: priority.integer(),
             is_verbatim: false,
+            delivery_annotations: keep(sections.delivery_annotations).unwrap_or_default(),
             annotations: keep(sections.annotations).unwrap_or_default(),
             properties: keep(sections.properties).unwrap_or_default(),
             application_properties: keep(sections.application_properties).unwrap_or_default(),
@@ -188,7 +190,8 @@ impl Content {
     }
 
     pub fn size(&self) -> usize {
-        self.annotations.len()
+        self.delivery_annotations.len()
+            + self.annotations.len()
             + self.properties.len()
             + self.application_properties.len()
             + self.body.len()
@@ -271,7 +274,9 @@ fn check_limits(sections: &Sections) -> Result<(), Refusal> {
     ] {
         check_length(name, field.as_str(), MAX_ID_LENGTH)?;
     }
-    let system_size = sections.properties.raw().len() + sections.annotations.raw().len();
+    let system = [sections.delivery_annotations, sections.annotations, sections.properties];
+    let system_size = system.iter().filter_map(|section| section.present());
+    let system_size = system_size.map(|section| section.raw().len()).sum();
     check_application_properties(sections.application_properties, system_size)
 }
 
@@ -344,9 +349,12 @@ impl Stored {
                 .null()
                 .uint(self.deliveries);
         });
-        if let Some(lock) = lock {
+        if lock.is_some() || !content.delivery_annotations.is_empty() {
             writer.descriptor(code::DELIVERY_ANNOTATIONS).map(|map| {
-                map.symbol(LOCK_TOKEN).uuid(lock.token.uuid());
+                write_senders_annotations(map, Item::first(&content.delivery_annotations));
+                if let Some(lock) = lock {
+                    map.symbol(LOCK_TOKEN).uuid(lock.token.uuid());
+                }
             });
         }
         writer.descriptor(code::MESSAGE_ANNOTATIONS).map(|map| {
@@ -377,11 +385,7 @@ impl Stored {
     }
 
     fn write_annotations(&self, map: &mut Writer, skew: Millis) {
-        for (key, value) in self.content.annotations().entries() {
-            if !key.as_str().is_some_and(|key| BROKER_ANNOTATIONS.contains(&key)) {
-                map.raw(key.raw()).raw(value.raw());
-            }
-        }
+        write_senders_annotations(map, self.content.annotations());
         let state = match self.state {
             State::Deferred => 1,
             State::Locked(lock) if lock.was_deferred => 1,
@@ -396,6 +400,14 @@ impl Stored {
         }
         if let Some(source) = &self.dead_letter_source {
             map.symbol(DEAD_LETTER_SOURCE).string(source);
+        }
+    }
+}
+
+fn write_senders_annotations(map: &mut Writer, annotations: Item<'_>) {
+    for (key, value) in annotations.entries() {
+        if !key.as_str().is_some_and(|key| BROKER_ANNOTATIONS.contains(&key)) {
+            map.raw(key.raw()).raw(value.raw());
         }
     }
 }

@@ -10,6 +10,7 @@ use crate::condition::{Condition, Refusal};
 /// The value of each section before the body, or null, and the rest untouched.
 pub(crate) struct Sections<'a> {
     pub header: Item<'a>,
+    pub delivery_annotations: Item<'a>,
     pub annotations: Item<'a>,
     pub properties: Item<'a>,
     pub application_properties: Item<'a>,
@@ -68,10 +69,11 @@ impl<'a> Sections<'a> {
             }
             previous = code;
         }
-        let [header, _, annotations, properties, application_properties] =
+        let [header, delivery_annotations, annotations, properties, application_properties] =
             others.map(|value| value.unwrap_or(Item::NULL));
         Ok(Self {
             header,
+            delivery_annotations,
             annotations,
             properties,
             application_properties,

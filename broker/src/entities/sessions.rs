@@ -26,6 +26,8 @@ struct Session {
     available: BTreeSet<i64>,
     locked: BTreeSet<i64>,
     lock: Option<(Holder, Millis)>,
+    /// Its holder deletes messages as it receives them, and waits for more.
+    is_awaited: bool,
     /// How much undecided work transactions have in it. A new holder has to wait for that.
     enlisted: usize,
     /// Its key in `free`.
@@ -168,14 +170,37 @@ impl Store {
         }
     }
 
-    pub(super) fn expire_sessions(&mut self, now: Millis, effects: &mut Effects) {
-        while let Some((at, id)) = self.sessions.expiries.first().cloned()
-            && at <= now
-        {
-            effects.evicted.extend(self.session_holder(&id));
-            self.record_session(EventKind::SessionLost, &id, effects);
-            self.unlock_session(&id, EventKind::LockLost, effects);
+    /// Notes whether a session's holder has credit in receive-and-delete mode. Microsoft's tests
+    /// on Azure have such a holder wait for longer than its lock, and expect no error.
+    pub fn set_session_awaited(&mut self, id: &str, is_awaited: bool) {
+        if let Some(session) = self.sessions.all.get_mut(id) {
+            session.is_awaited = is_awaited;
         }
+    }
+
+    pub(super) fn expire_sessions(&mut self, effects: &mut Effects) {
+        while let Some((at, id)) = self.sessions.expiries.first().cloned()
+            && at <= effects.now
+        {
+            match self.sessions.all.get(&id) {
+                Some(&Session { is_awaited: true, lock: Some((holder, _)), .. }) => {
+                    self.sessions.set_lock(&id, Some((holder, self.lock_expiry(effects))));
+                }
+                _ => self.lose_session(&id, effects),
+            }
+        }
+    }
+
+    pub(super) fn void_sessions(&mut self, effects: &mut Effects) {
+        while let Some((_, id)) = self.sessions.expiries.first().cloned() {
+            self.lose_session(&id, effects);
+        }
+    }
+
+    fn lose_session(&mut self, id: &Arc<str>, effects: &mut Effects) {
+        effects.evicted.extend(self.session_holder(id));
+        self.record_session(EventKind::SessionLost, id, effects);
+        self.unlock_session(id, EventKind::LockLost, effects);
     }
 
     pub fn session_state(&self, id: &str) -> Option<Bytes> {

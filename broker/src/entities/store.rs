@@ -298,7 +298,7 @@ impl Store {
 
     /// Ends every message and session lock as if it had run out.
     pub fn void_all(&mut self, effects: &mut Effects) {
-        self.expire_sessions(Millis::MAX, effects);
+        self.void_sessions(effects);
         let locks: Vec<Lock> = self.messages.values().filter_map(Stored::lock).collect();
         for lock in locks {
             self.void(lock.token, effects);
@@ -342,7 +342,7 @@ impl Store {
 
     /// Applies every deadline that has passed.
     pub fn advance(&mut self, effects: &mut Effects) {
-        self.expire_sessions(effects.now, effects);
+        self.expire_sessions(effects);
         while let Some(&(at, sequence)) = self.deadlines.first()
             && at <= effects.now
             && let Some(message) = self.pull(sequence)

@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use servicebus_amqp_proto::codec::{Item, encoded};
-use servicebus_amqp_proto::frame::{self, Attach, Composite, Field as _, Role, Source, Target};
+use servicebus_amqp_proto::frame::{
+    self, Attach, Composite, Field as _, Role, Source, Symbol, Target,
+};
 
 use super::auth::Rights;
 use super::connection::{HANDLE_MAX, check_encoding, illegal};
@@ -333,10 +335,27 @@ impl Server {
     }
 }
 
+/// A JMS browser or selector that passed for a plain receiver would take messages that it only
+/// meant to look at, or not to have.
 fn check_supported(attach: &Attach) -> Result<(), Refusal> {
-    match address_of(attach) {
-        Some(_) => Ok(()),
-        None => Err(Condition::NotAllowed.because("The link names no address.")),
+    if address_of(attach).is_none() {
+        return Err(Condition::NotAllowed.because("The link names no address."));
+    }
+    let Some(source) = Source::read(attach.source).filter(|_| attach.role == Role::Receiver) else {
+        return Ok(());
+    };
+    if let Some(Symbol(mode)) = source.distribution_mode.filter(|mode| mode.0 != "move") {
+        return Err(Condition::NotImplemented.because(format!(
+            "The distribution mode '{mode}' is not supported. Peek to browse messages."
+        )));
+    }
+    let mut filters = source.filter.entries().filter(|(_, value)| !value.is_null());
+    match filters.find(|(name, _)| name.as_str() != Some(SESSION_FILTER)) {
+        Some((name, _)) => Err(Condition::NotImplemented.because(format!(
+            "The filter '{}' is not supported. Select messages with a subscription's rules.",
+            name.as_str().unwrap_or_default()
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -109,7 +109,7 @@ impl Link {
         self.credit.saturating_sub(self.credit_withheld)
     }
 
-    /// Changes the credit, and keeps the entity's ledger in step.
+    /// Changes the credit, and keeps the entity's ledger and the session in step.
     pub fn set_credit(&mut self, credit: u32, namespace: &mut Namespace) {
         let old = std::mem::replace(&mut self.credit, credit);
         let now = namespace.effects.now;
@@ -122,6 +122,9 @@ impl Link {
             store.ledger.credit = store.ledger.credit + u64::from(credit) - u64::from(old);
             store.ledger.credit_granted += u64::from(credit.saturating_sub(old));
             store.ledger.note_peaks(store.counts.locked);
+            if let (Some(session), ReceiveMode::Delete) = (&self.session_id, self.mode) {
+                store.set_session_awaited(session, credit > 0);
+            }
         }
     }
 }

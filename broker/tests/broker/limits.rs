@@ -135,3 +135,23 @@ fn what_the_broker_does_not_do_is_refused_clearly() {
     assert_eq!(&older.exchange_headers(b"AMQP\x00\x00\x09\x01"), SASL);
     assert!(older.read().is_none());
 }
+
+#[test]
+fn a_jms_browser_or_selector_is_refused_and_takes_no_message() {
+    let (broker, queue) = with_queue("q");
+    queue.send("a").unwrap();
+    let mut peer = Peer::connect(&broker);
+    let deleting = |mode: &str, filter: servicebus_broker::Value| Attach {
+        source: composite![SOURCE, "q", NULL, NULL, NULL, NULL, NULL, symbol(mode), filter],
+        settle_modes: [1_u8.into(), 0_u8.into()],
+        ..Attach::receiver("q")
+    };
+    let selector = map![symbol("jms-selector") => described(0x468c_0000_0004, "n > 1".into())];
+    for attach in [deleting("copy", NULL), deleting("move", selector)] {
+        let handle = peer.start_attach(attach);
+        peer.flow(&Link { handle, answer: NULL, count: 0 }, 10, false);
+        assert_eq!(peer.finish_attach(handle).unwrap_err(), "amqp:not-implemented");
+    }
+    let mut link = peer.attach(deleting("move", map![])).unwrap();
+    assert_eq!(peer.receive(&mut link).label(), "a#1");
+}

@@ -1,7 +1,7 @@
 use std::time::{Duration, SystemTime};
 
 use servicebus_broker::{Broker, ErrorKind, Message, Queue, Status, Value};
-use servicebus_message::MessageState;
+use servicebus_message::{MessageState, codec};
 
 use crate::peer::*;
 use crate::wire::*;
@@ -88,6 +88,27 @@ fn a_sender_cannot_forge_the_brokers_annotations_and_gets_an_id() {
     let stored = &queue.messages()[0];
     assert_eq!((stored.sequence_number(), stored.partition_key()), (1, Some("key")));
     assert_eq!(stored.message_id().unwrap().len(), 32);
+}
+
+#[test]
+fn a_senders_delivery_annotations_reach_the_receiver_but_for_a_lock_token() {
+    let (broker, _queue) = with_queue("q");
+    let mut peer = Peer::connect(&broker);
+    let (sender, token) = (peer.sender("q"), symbol("x-opt-lock-token"));
+    let annotations = described(0x71, map![symbol("hop") => 1, token.clone() => "forged"]);
+    let message = [encode(&annotations), encode(&described(0x77, "a".into()))].concat();
+    let mut annotations_from = |attach| {
+        peer.transfer(&sender, 0, &message).unwrap();
+        let mut link = peer.attach(attach).unwrap();
+        let delivery = peer.receive(&mut link);
+        let mut sections = &delivery.bytes[..];
+        let [_header, annotations] = [(); 2].map(|()| codec::decode(&mut sections).unwrap());
+        (annotations, delivery.token())
+    };
+    let (locked, lock) = annotations_from(Attach::receiver("q"));
+    assert_eq!(locked, described(0x71, map![symbol("hop") => 1, token => lock]));
+    let deleting = Attach { settle_modes: [1_u8.into(), NULL], ..Attach::receiver("q") };
+    assert_eq!(annotations_from(deleting).0, described(0x71, map![symbol("hop") => 1]));
 }
 
 #[test]

@@ -83,6 +83,27 @@ fn closing_the_link_returns_messages_uncharged_and_expiry_charges_them() {
 }
 
 #[test]
+fn a_holder_that_deletes_as_it_receives_keeps_its_session_while_it_has_credit() {
+    let (broker, queue) = with_messages(&[]);
+    let mut peer = Peer::connect(&broker);
+    let [mut waiting, idle, voided] = [("a", 1), ("b", 0), ("c", 1)].map(|(id, credit)| {
+        let deleting = Attach { settle_modes: [1_u8.into(), NULL], ..Attach::session("q", id) };
+        let link = peer.attach(deleting).unwrap();
+        peer.flow(&link, credit, false);
+        link
+    });
+    peer.catch_up();
+    broker.fast_forward(3 * LOCK);
+    assert_eq!((peer.detached(&idle), queue.ledger().sessions_held), (LOCK_LOST.to_owned(), 2));
+    queue.send(Message::new("a1").with_session_id("a")).unwrap();
+    assert_eq!(peer.delivery(&mut waiting).label(), "a1#1");
+    broker.fast_forward(LOCK);
+    assert_eq!((peer.detached(&waiting), queue.ledger().sessions_held), (LOCK_LOST.to_owned(), 1));
+    queue.expire_locks();
+    assert_eq!(peer.detached(&voided), LOCK_LOST);
+}
+
+#[test]
 fn renewing_the_session_keeps_its_messages_which_have_no_locks_to_renew() {
     let (broker, _queue) = with_messages(&["a1"]);
     let mut peer = Peer::connect(&broker);
