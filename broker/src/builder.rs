@@ -137,7 +137,8 @@ impl BrokerBuilder {
         self.shared_access_key(name, key, Rights::Manage)
     }
 
-    /// Keeps the limits of one of Azure's tiers, throttling among them. Default: none.
+    /// Keeps the limits of one of Azure's tiers, throttling among them, and does some odd things
+    /// that Azure is reported to do. Default: none.
     pub fn tier(mut self, tier: Tier) -> Self {
         self.settings.tier = Some(tier);
         self

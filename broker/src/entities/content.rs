@@ -62,7 +62,7 @@ pub(crate) struct Content {
     delivery_annotations: Bytes,
     annotations: Bytes,
     properties: Bytes,
-    application_properties: Bytes,
+    pub(super) application_properties: Bytes,
     pub body: Bytes,
 }
 
@@ -107,7 +107,7 @@ impl Content {
         let mut content = Self {
             id: id_text(properties[slot::MESSAGE_ID]),
             session_id: properties[slot::SESSION_ID].as_str().map(Arc::from),
-            time_to_live: ttl.integer::<u32>().filter(|&ttl| ttl > 0).map(Millis::from),
+            time_to_live: ttl.integer::<u32>().map(Millis::from),
             scheduled_at: scheduled_at.as_timestamp(),
             durable: durable.is_true(),
             priority: priority.integer(),
@@ -174,7 +174,7 @@ impl Content {
         self.scheduled_at = self.annotations().at(SCHEDULED_ENQUEUE_TIME).as_timestamp();
     }
 
-    fn application_properties(&self) -> Item<'_> {
+    pub(super) fn application_properties(&self) -> Item<'_> {
         Item::first(&self.application_properties)
     }
 
@@ -390,6 +390,7 @@ impl Stored {
             State::Deferred => 1,
             State::Locked(lock) if lock.was_deferred => 1,
             State::Scheduled(_) => 2,
+            State::Available | State::Locked(_) if self.looks_scheduled => 2,
             State::Available | State::Locked(_) => 0,
         };
         map.symbol(ENQUEUED_TIME).timestamp(shown(self.enqueued_at, skew));

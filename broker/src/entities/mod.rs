@@ -9,6 +9,7 @@ mod enlisted;
 mod idle;
 mod keys;
 mod limits;
+mod measured;
 pub(crate) mod namespace;
 mod ranges;
 pub(crate) mod routing;
@@ -56,6 +57,4 @@ enum Move {
     DeadLetter(Stored),
     /// Its scheduled time has come.
     Due(Stored),
-    /// It was waiting in an entity that has since been given a target to forward to.
-    Forward(Stored),
 }

@@ -7,7 +7,7 @@ use super::duplicates::SeenIds;
 use super::idle::Times;
 use super::rules::Rules;
 use super::store::Store;
-use super::{Effects, EntityId, Move, ranges};
+use super::{Effects, EntityId, ranges};
 use crate::clock::{Clock, Millis};
 use crate::condition::{Condition, Refusal};
 use crate::description::{Queue, Settings, Subscription, Tier, Topic};
@@ -52,6 +52,10 @@ pub(crate) enum Kind {
 }
 
 impl Entity {
+    pub(super) fn has_issued(&self, sequence: i64) -> bool {
+        (1..=self.last_sequence).contains(&sequence)
+    }
+
     pub(super) fn children(&self) -> impl Iterator<Item = EntityId> {
         let subscriptions = match &self.kind {
             Kind::Topic { subscriptions } => &subscriptions[..],
@@ -129,7 +133,9 @@ impl Namespace {
 
     pub fn add_queue(&mut self, queue: Queue) -> Result<EntityId, Refusal> {
         check_name("queue", &queue.name, true).map_err(invalid)?;
-        self.add(queue.name, Kind::Queue, queue.settings, None)
+        let id = self.add(queue.name, Kind::Queue, queue.settings, None)?;
+        self.resume_forwarding();
+        Ok(id)
     }
 
     pub fn add_topic(&mut self, topic: Topic) -> Result<EntityId, Refusal> {
@@ -142,6 +148,7 @@ impl Namespace {
                 return Err(refusal);
             }
         }
+        self.resume_forwarding();
         Ok(id)
     }
 
@@ -283,9 +290,8 @@ impl Namespace {
     ) -> Result<T, Refusal> {
         let entity = self.entities.get_mut(&id).ok_or_else(deleted)?;
         let result = change(&mut entity.store, &mut self.effects);
-        if entity.store.forward_target().is_some() {
-            self.effects.moves.extend(entity.store.take_available().into_iter().map(Move::Forward));
-        }
+        let may_forward =
+            entity.store.counts.available > 0 && entity.store.forward_target().is_some();
         if let Some(at) = entity.store.next_deadline()
             && entity.alarm.is_none_or(|alarm| at < alarm)
         {
@@ -301,6 +307,9 @@ impl Namespace {
             for departure in std::mem::take(&mut self.effects.moves) {
                 self.carry(id, departure);
             }
+        }
+        if may_forward {
+            self.forward_available(id);
         }
         result
     }
@@ -374,9 +383,12 @@ impl Namespace {
     ) -> EntityId {
         self.last_id += 1;
         let id = EntityId(self.last_id);
+        let is_dead_letter_queue = matches!(kind, Kind::DeadLetterQueue);
+        let mut store = Store::new(path.into(), options, is_dead_letter_queue);
+        store.counts_abandons = !is_dead_letter_queue || self.tier.is_none();
         let entity = Entity {
             times: Times::new(self.effects.now),
-            store: Store::new(path.into(), options, matches!(kind, Kind::DeadLetterQueue)),
+            store,
             kind,
             parent,
             dead_letters: None,

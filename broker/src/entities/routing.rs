@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::address::path_of;
 use super::content::Content;
 use super::namespace::{Kind, Namespace};
-use super::store::{State, Stored};
+use super::store::{State, Store, Stored};
 use super::{EntityId, Move};
 use crate::clock::{END_OF_TIME, Millis, millis};
 use crate::condition::{Condition, Refusal};
@@ -38,12 +38,15 @@ impl Namespace {
                 store.path
             )));
         }
-        let stored = |content: Content| {
+        let stored = |content: Content| -> Result<Stored, Refusal> {
+            let content = self.screen(content)?;
             let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
             let due = due.filter(|&at| at > self.effects.now);
-            Stored { state: due.map_or(State::Available, State::Scheduled), ..Stored::new(content) }
+            let state = due.map_or(State::Available, State::Scheduled);
+            Ok(Stored { state, ..Stored::new(content) })
         };
-        Ok(Shipment { to, via, messages: messages.into_iter().map(stored).collect() })
+        let messages = messages.into_iter().map(stored).collect::<Result<_, _>>()?;
+        Ok(Shipment { to, via, messages })
     }
 
     /// Gives messages their sequence numbers ahead of a commit. Those that are scheduled keep them.
@@ -115,13 +118,29 @@ impl Namespace {
         // These fail only for a deleted entity, and `from` has just been in use.
         let _ = match departure {
             Move::DeadLetter(message) => self.bury(from, message, 0),
-            Move::Forward(message) => self.place(from, message, 0),
             Move::Due(mut message) => {
                 self.touch(from);
-                message.state = State::Available;
+                self.activate(&mut message);
                 self.number(from, &mut message).and_then(|()| self.place(from, message, 0))
             }
         };
+    }
+
+    /// Passes on the messages that are in an entity which forwards: they came before it did, or
+    /// while its target was gone.
+    pub(super) fn forward_available(&mut self, id: EntityId) {
+        if self.get(id).is_ok_and(|entity| self.open_target(&entity.store).is_some())
+            && let Ok(entity) = self.get_mut(id)
+        {
+            for message in entity.store.take_available() {
+                // It fails only for a deleted entity.
+                let _ = self.place(id, message, 0);
+            }
+        }
+    }
+
+    fn open_target(&self, store: &Store) -> Option<String> {
+        store.forward_target().filter(|target| self.forwards_to(target)).map(str::to_owned)
     }
 
     /// The door of a queue or topic, for sent and forwarded messages alike.
@@ -169,7 +188,7 @@ impl Namespace {
                 self.offer(subscription, &message, latest_expiry, hops)?;
             }
             self.get_mut(id)?.store.ledger.enqueued += 1;
-        } else if let Some(target) = entity.store.forward_target().map(str::to_owned) {
+        } else if let Some(target) = self.open_target(&entity.store) {
             self.forward(id, &target, message, hops)?;
         } else if options.requires_session && message.content.session_id.is_none() {
             message.blame(
@@ -228,11 +247,20 @@ impl Namespace {
         hops: u8,
     ) -> Result<(), Refusal> {
         let target = self.find(&path_of(target));
+        let mut queue = self.get(from)?.transfer_dead_letters;
         match target.and_then(|id| self.check_room(id).map(|()| id)) {
-            _ if hops >= MAX_HOPS => message.blame(
-                "MaxTransferHopCountExceeded",
-                &format!("A message may be forwarded at most {MAX_HOPS} times."),
-            ),
+            _ if hops >= MAX_HOPS => {
+                let mut reason = "MaxTransferHopCountExceeded";
+                // That is Azure's documented reason, and this is what it was seen to do.
+                if self.tier.is_some() {
+                    reason = "Maximum transfer hop count is exceeded.";
+                    queue = self.get(from)?.dead_letters;
+                }
+                message.blame(
+                    reason,
+                    &format!("A message may be forwarded at most {MAX_HOPS} times."),
+                );
+            }
             Ok(target) => {
                 message.original_sequence.get_or_insert(message.sequence);
                 message.deliveries = 0;
@@ -240,7 +268,6 @@ impl Namespace {
             }
             Err(refusal) => message.blame(refusal.condition.as_str(), &refusal.description),
         }
-        let queue = self.get(from)?.transfer_dead_letters;
         self.keep_dead_letter(queue, message);
         Ok(())
     }
@@ -252,7 +279,8 @@ impl Namespace {
         hops: u8,
     ) -> Result<(), Refusal> {
         let entity = self.get(from)?;
-        let Some(target) = entity.store.options.forward_dead_letters_to.clone() else {
+        let target = entity.store.options.forward_dead_letters_to.clone();
+        let Some(target) = target.filter(|target| self.forwards_to(target)) else {
             self.keep_dead_letter(entity.dead_letters, message);
             return Ok(());
         };

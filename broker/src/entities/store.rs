@@ -30,6 +30,8 @@ pub(crate) struct Stored {
     pub deliveries: u32,
     pub dead_letter_source: Option<Arc<str>>,
     pub state: State,
+    /// It has come due, and clients are told that it is still scheduled.
+    pub looks_scheduled: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,7 +107,12 @@ impl Stored {
             deliveries: 0,
             dead_letter_source: None,
             state: State::Available,
+            looks_scheduled: false,
         }
+    }
+
+    pub fn is_scheduled(&self) -> bool {
+        matches!(self.state, State::Scheduled(_))
     }
 
     pub fn lock(&self) -> Option<Lock> {
@@ -151,6 +158,8 @@ pub(crate) struct Store {
     pub(super) sessions: Sessions,
     pub(super) enlisted: BTreeMap<i64, Enlistment>,
     is_dead_letter_queue: bool,
+    /// Whether an abandon raises the delivery count. In Azure's dead-letter queues it does not.
+    pub(super) counts_abandons: bool,
     /// Available messages of an entity without sessions.
     available: BTreeSet<i64>,
     deadlines: BTreeSet<(Millis, i64)>,
@@ -168,6 +177,7 @@ impl Store {
             sessions: Sessions::default(),
             enlisted: BTreeMap::new(),
             is_dead_letter_queue,
+            counts_abandons: true,
             available: BTreeSet::new(),
             deadlines: BTreeSet::new(),
         }
@@ -376,7 +386,7 @@ impl Store {
         }
         self.record(why, &message, effects);
         let limit = self.options.max_delivery_count;
-        if why != EventKind::Released {
+        if why != EventKind::Released && (why != EventKind::Abandoned || self.counts_abandons) {
             if message.deliveries >= limit - 1 && !self.is_dead_letter_queue {
                 message.blame(
                     "MaxDeliveryCountExceeded",

@@ -144,6 +144,7 @@ impl Server {
             return Err(unauthorized(text));
         }
         let expiry = seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000;
+        let expiry = expiry + self.namespace.signature_grace();
         // The signer's clock took no part in the jumps, so its tokens would all be born expired.
         Ok(Grant { expiry: expiry + self.clock.skipped(), ..grant })
     }

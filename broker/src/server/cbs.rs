@@ -36,6 +36,7 @@ impl Server {
         };
         let audience = key_of(&audience);
         let grant = self.check_put_token(kind, token, &audience)?;
+        self.namespace.check_audience(&audience)?;
         let connection = self.connection(request.connection)?;
         connection.grants.add(audience, grant)?;
         connection.activity.has_authorized = true;

@@ -277,7 +277,8 @@ impl Server {
             has_room
         };
         let found = self.namespace.get(entity)?.store.browse(from, session.as_deref());
-        let found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
+        let mut found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
+        self.namespace.cut_peek(&mut found);
         Ok(match found.is_empty() {
             true => Response::no_content(),
             false => self.message_list(&found, View::Peek { with_body }),
@@ -352,12 +353,7 @@ impl Server {
 
     fn cancel_scheduled(&mut self, entity: EntityId, request: &Request) -> Answer {
         let numbers = sequence_numbers(request.body())?;
-        let store = &self.namespace.get(entity)?.store;
-        let is_scheduled = |message: &Stored| matches!(message.state, State::Scheduled(_));
-        if let Some(number) = numbers.iter().find(|&&n| !store.get(n).is_some_and(is_scheduled)) {
-            let text = format!("There is no scheduled message with sequence number {number}.");
-            return Err(Condition::MessageNotFound.because(text));
-        }
+        numbers.iter().try_for_each(|&number| self.namespace.check_cancellation(entity, number))?;
         self.perform(Work::CancelScheduled { entity, numbers }, request.transaction)?;
         Ok(Response::done())
     }

@@ -8,6 +8,7 @@ mod dotnet;
 mod faults;
 mod idle;
 mod limits;
+mod measured;
 mod messages;
 mod model;
 mod network;
