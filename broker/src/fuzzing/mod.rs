@@ -1,36 +1,16 @@
 //! The parsers of this crate, for a fuzzer. None may panic, hang or exhaust memory on any input.
 
+mod peer;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
-use std::time::Duration;
+use servicebus_amqp_proto::codec::encoded;
+use servicebus_amqp_proto::frame::code;
 
-use servicebus_amqp_proto::codec::{Item, encoded};
-use servicebus_amqp_proto::frame::{
-    self, AMQP_HEADER, Attach, Begin, Composite, Flow, Open, Role, SASL_HEADER, SaslInit, Source,
-    Symbol, Target, Transfer, code,
-};
-
-use crate::clock::Clock;
-use crate::entities::content::View;
-use crate::entities::sections::Sections;
-use crate::server::auth::Credentials;
-use crate::server::{ConnectionId, Server, Settings};
-use crate::{Message, Queue, Rights, Rule, Subscription, Topic};
-
-/// The address of each link that is attached before the input, by handle, and whether it receives.
-const LINKS: [(&str, bool); 10] = [
-    ("q", false),
-    ("q", true),
-    ("t", false),
-    ("s", true),
-    ("q/$management", false),
-    ("s/$management", false),
-    ("t/Subscriptions/a/$management", false),
-    ("$cbs", false),
-    ("q/$management", true),
-    ("$cbs", true),
-];
+use crate::{Rule, Subscription, Tier, Topic};
+use peer::{CBS, COORDINATOR, MANAGEMENT, Peer, TO_QUEUE, TO_TOPIC, check_messages, seed, server};
+pub use transactions::transactions;
 
 const OPERATIONS: [&str; 14] = [
     "renew-lock",
@@ -51,7 +31,7 @@ const OPERATIONS: [&str; 14] = [
 
 /// What a client sends from its first byte on.
 pub fn connection(bytes: &[u8]) {
-    let mut peer = Peer::connect();
+    let mut peer = Peer::connect(None);
     peer.server.receive(peer.id, bytes);
     peer.finish();
 }
@@ -68,16 +48,20 @@ pub fn frames(mut bytes: &[u8]) {
     peer.finish();
 }
 
-/// An encoded message, sent alone and as a batch, and then filtered and delivered.
+/// An encoded message, sent alone and as a batch, and then filtered and delivered. It is also given
+/// to the nodes that read tokens, requests, and the declares and discharges of transactions.
 pub fn message(bytes: &[u8]) {
-    let mut peer = Peer::attached();
-    for (handle, format) in [(0, 0), (2, 0), (0, 0x8001_3700)] {
-        peer.transfer(handle, format, bytes);
+    for tier in [None, Some(Tier::Standard)] {
+        let mut peer = Peer::connect(tier).with_links(false);
+        for handle in [TO_QUEUE, TO_TOPIC, CBS, MANAGEMENT[0], COORDINATOR] {
+            peer.transfer(handle, 0, bytes);
+        }
+        peer.transfer(TO_QUEUE, 0x8001_3700, bytes);
+        peer.finish();
     }
-    peer.finish();
 }
 
-/// A byte that picks a `$management` operation and its entity, and then the request's body.
+/// A byte that picks a `$management` operation, its entity and the tier, and then the request's body.
 pub fn request(bytes: &[u8]) {
     let Some((&choice, body)) = bytes.split_first() else {
         return;
@@ -89,15 +73,15 @@ pub fn request(bytes: &[u8]) {
         });
         writer.descriptor(code::VALUE).raw(body);
     });
-    let mut peer = Peer::attached();
-    peer.transfer(4 + u32::from(choice / 16 % 3), 0, &request);
+    let mut peer = Peer::connect((choice >= 128).then_some(Tier::Standard)).with_links(false);
+    peer.transfer(MANAGEMENT[usize::from(choice / 16 % 3)], 0, &request);
     peer.finish();
 }
 
 /// A SQL filter or action, which is also run on a message.
 pub fn sql(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let mut server = server();
+    let mut server = server(None);
     let rules = [Rule::sql("r", &*text), Rule::sql("r", "1=1").action(&*text)];
     for (name, rule) in ["filter", "action"].into_iter().zip(rules) {
         let topic = Topic::new(name).subscription(Subscription::new("a").rule(rule));
@@ -116,7 +100,7 @@ pub fn config(bytes: &[u8]) {
 /// A shared access signature, or a SASL PLAIN response.
 pub fn token(bytes: &[u8]) {
     let token = format!("SharedAccessSignature {}", String::from_utf8_lossy(bytes));
-    let server = server();
+    let server = server(None);
     let _ = server.check_token(&token, Some("q"));
     let _ = server.check_plain(bytes);
 }
@@ -147,113 +131,4 @@ pub fn administration(bytes: &[u8]) {
         head.headers.insert("if-match", hyper::header::HeaderValue::from_static("*"));
     }
     peer.finish();
-}
-
-fn credentials() -> Credentials {
-    let mut credentials = Credentials::default();
-    credentials.keys.insert("n".to_owned(), ("k".to_owned(), Rights::Manage));
-    credentials
-}
-
-fn server() -> Server {
-    let rule = Rule::sql("r", "n > 0 OR t LIKE 'a%' OR sys.Label = 'l'").action("SET n = n + 1");
-    let topic = Topic::new("t").subscription(Subscription::new("a").rule(rule));
-    let mut server = Server::new(Settings::default(), credentials(), Clock::real());
-    let namespace = &mut server.namespace;
-    namespace.add_queue(Queue::new("q").max_delivery_count(2)).expect("a valid queue");
-    namespace.add_queue(Queue::new("s").requires_session()).expect("a valid queue");
-    namespace.add_topic(topic).expect("a valid topic");
-    for path in ["q", "q", "s", "s", "t"] {
-        seed(&mut server, path);
-    }
-    server
-}
-
-fn seed(server: &mut Server, path: &str) {
-    let message = Message::new("body").with_session_id("a").with_subject("l");
-    let message = message.with_property("n", 1).with_property("t", "text").with_property("f", 0.5);
-    let entity = server.namespace.find(path).expect("the entity was added");
-    server.seed(entity, message.encode().expect("a valid message")).expect("a valid message");
-}
-
-/// Whatever the broker has taken in, it can hand out as a sound message.
-fn check_messages(server: &Server) {
-    let namespace = &server.namespace;
-    for path in namespace.paths() {
-        let entity = namespace.find(&path).and_then(|id| namespace.get(id));
-        for message in entity.expect("a listed entity").store.browse(0, None) {
-            let mut bytes = Vec::new();
-            message.encode(View::Delivery, 0, &mut bytes);
-            assert!(Sections::read(&bytes).is_ok());
-        }
-    }
-}
-
-struct Peer {
-    server: Server,
-    id: ConnectionId,
-}
-
-impl Peer {
-    fn connect() -> Self {
-        let mut server = server();
-        let id = server.connect().id;
-        Self { server, id }
-    }
-
-    fn attached() -> Self {
-        let mut peer = Self::connect();
-        peer.server.receive(peer.id, SASL_HEADER);
-        let initial_response = Some(&b"\0n\0k"[..]);
-        peer.frame(SaslInit { mechanism: Symbol("PLAIN"), initial_response, hostname: None }, &[]);
-        peer.server.receive(peer.id, AMQP_HEADER);
-        peer.frame(Open { max_frame_size: Some(512), ..Open::default() }, &[]);
-        peer.frame(Begin { incoming_window: 100, ..Begin::default() }, &[]);
-        for (handle, (address, receives)) in (0..).zip(LINKS) {
-            peer.attach(handle, address, receives);
-        }
-        assert_eq!(peer.server.traffic().open_links, LINKS.len() as u64);
-        peer
-    }
-
-    fn attach(&mut self, handle: u32, address: &str, receives: bool) {
-        let session = encoded(|writer| {
-            writer.map(|map| _ = map.symbol("com.microsoft:session-filter").string("a"));
-        });
-        let filter = if address == "s" { Item::first(&session) } else { Item::NULL };
-        let source = Source { address: Some(address), filter, ..Source::default() }.to_bytes();
-        let target = Target { address: Some(address), ..Target::default() }.to_bytes();
-        let (source, target) = (Item::first(&source), Item::first(&target));
-        let role = if receives { Role::Receiver } else { Role::Sender };
-        let name = &handle.to_string();
-        self.frame(Attach { name, handle, role, source, target, ..Attach::default() }, &[]);
-        if receives {
-            let (handle, link_credit) = (Some(handle), Some(3));
-            self.frame(Flow { incoming_window: 100, handle, link_credit, ..Flow::default() }, &[]);
-        }
-    }
-
-    fn transfer(&mut self, handle: u32, format: u32, payload: &[u8]) {
-        let (delivery_id, message_format) = (Some(0), Some(format));
-        self.frame(
-            Transfer { handle, delivery_id, message_format, ..Transfer::default() },
-            payload,
-        );
-    }
-
-    fn frame<'a>(&mut self, performative: impl Composite<'a>, payload: &[u8]) {
-        let mut bytes = Vec::new();
-        frame::write_with(&mut bytes, 0, &performative, |bytes| bytes.extend(payload));
-        self.server.receive(self.id, &bytes);
-    }
-
-    /// Runs every timer, and checks that the connection leaves nothing behind.
-    fn finish(mut self) {
-        self.server.dispatch();
-        check_messages(&self.server);
-        self.server.fast_forward(Duration::from_secs(3600));
-        self.server.disconnect(self.id);
-        let traffic = self.server.traffic();
-        assert_eq!((traffic.open_connections, traffic.open_links), (0, 0));
-    }
 }

@@ -44,7 +44,7 @@ fn value() -> impl Strategy<Value = Value> {
             items.clone().prop_map(Value::List),
             items.prop_map(Value::Array),
             map(inner.clone()),
-            composite(0x1d..0x31, inner),
+            composite(0x1d..0x35, inner),
         ]
     })
 }
@@ -90,6 +90,7 @@ fn performative() -> impl Strategy<Value = Vec<u8>> {
 fn message() -> impl Strategy<Value = Vec<u8>> {
     let sections = [
         composite(0x70..0x71, value()).boxed(),
+        map(value()).prop_map(|map| describe(0x71, map)).boxed(),
         map(value()).prop_map(|map| describe(0x72, map)).boxed(),
         composite(0x73..0x74, value()).boxed(),
         map(value()).prop_map(|map| describe(0x74, map)).boxed(),
@@ -119,6 +120,11 @@ proptest! {
     #[test]
     fn any_request_leaves_the_broker_sound(choice: u8, body in map(value())) {
         super::request(&[&[choice][..], &encode(&body)].concat());
+    }
+
+    #[test]
+    fn transactions_in_any_order_are_all_or_nothing(steps in prop::collection::vec(any::<u8>(), 80)) {
+        super::transactions(&steps);
     }
 
     #[test]
