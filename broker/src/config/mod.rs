@@ -111,6 +111,7 @@ impl<'a> Reader<'a> {
             let mut subscription = Subscription::new(name.text()?);
             subscription.settings = self.settings(&properties)?;
             subscription.settings.detects_duplicates = false;
+            subscription.settings.partitioned = false;
             self.trial.add_subscription(id, subscription.clone()).map_err(refused(&name))?;
             subscription.rules = read_rules(&rules)?;
             topic.subscriptions.push(subscription);
@@ -143,9 +144,6 @@ impl<'a> Reader<'a> {
             "ForwardDeadLetteredMessagesTo",
             "EnablePartitioning",
         ])?;
-        if partitions.or(false, Node::boolean)? {
-            return Err(partitions.error("the embedded broker has no partitions"));
-        }
         let mut settings = Settings::default();
         settings.max_delivery_count = DEFAULT_MAX_DELIVERY_COUNT;
         settings.time_to_live = Some(DEFAULT_TIME_TO_LIVE);
@@ -163,6 +161,7 @@ impl<'a> Reader<'a> {
             (Setting::DefaultMessageTimeToLive, lifetime, limit),
             (Setting::DeadLetteringOnMessageExpiration, on_expiry, flag),
             (Setting::RequiresDuplicateDetection, detects, flag),
+            (Setting::EnablePartitioning, partitions, flag),
         ] {
             if node.required().is_ok() {
                 settings.set(setting, read(&node)?);

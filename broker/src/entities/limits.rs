@@ -2,10 +2,10 @@
 
 use super::EntityId;
 use super::namespace::{Entity, Kind, Namespace};
+use super::partitions::PARTITIONS;
 use crate::condition::{Condition, Refusal};
 use crate::description::{Settings, Tier};
 
-const PARTITIONS: u64 = 16;
 const MAX_ENTITIES: usize = 10_000;
 /// With the one messaging unit that the broker claims to have.
 const MAX_PREMIUM_ENTITIES: usize = 1000;
@@ -16,7 +16,7 @@ impl Namespace {
     /// The bytes that an entity holds when it is full. Below Premium, each partition has the size.
     pub fn capacity(&self, settings: &Settings) -> u64 {
         match settings.partitioned && self.tier != Some(Tier::Premium) {
-            true => settings.max_size.saturating_mul(PARTITIONS),
+            true => settings.max_size.saturating_mul(PARTITIONS.into()),
             false => settings.max_size,
         }
     }

@@ -61,7 +61,7 @@ impl Namespace {
         let entity = self.get(id)?;
         let message = entity.store.get(number);
         let may_have_been = message.map_or_else(
-            || entity.has_issued(number),
+            || entity.numbering.has_issued(number),
             |message| message.content.scheduled_at.is_some(),
         );
         let condition = match self.tier {

@@ -11,6 +11,7 @@ mod keys;
 mod limits;
 mod measured;
 pub(crate) mod namespace;
+pub(crate) mod partitions;
 mod ranges;
 pub(crate) mod routing;
 pub(crate) mod rules;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS, check_name, key_of, path_of};
 use super::duplicates::SeenIds;
 use super::idle::Times;
+use super::partitions::Numbering;
 use super::rules::Rules;
 use super::store::Store;
 use super::{Effects, EntityId, ranges};
@@ -39,7 +40,7 @@ pub(crate) struct Entity {
     pub parent: Option<EntityId>,
     pub dead_letters: Option<EntityId>,
     pub transfer_dead_letters: Option<EntityId>,
-    pub(super) last_sequence: i64,
+    pub(super) numbering: Numbering,
     pub(super) seen_ids: SeenIds,
     alarm: Option<Millis>,
 }
@@ -52,10 +53,6 @@ pub(crate) enum Kind {
 }
 
 impl Entity {
-    pub(super) fn has_issued(&self, sequence: i64) -> bool {
-        (1..=self.last_sequence).contains(&sequence)
-    }
-
     pub(super) fn children(&self) -> impl Iterator<Item = EntityId> {
         let subscriptions = match &self.kind {
             Kind::Topic { subscriptions } => &subscriptions[..],
@@ -393,7 +390,7 @@ impl Namespace {
             parent,
             dead_letters: None,
             transfer_dead_letters: None,
-            last_sequence: 0,
+            numbering: Numbering::default(),
             seen_ids: SeenIds::default(),
             alarm: None,
         };

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::address::path_of;
 use super::content::Content;
-use super::namespace::{Kind, Namespace};
+use super::namespace::{Entity, Kind, Namespace};
+use super::partitions::{self, Partition};
 use super::store::{State, Store, Stored};
 use super::{EntityId, Move};
 use crate::clock::{END_OF_TIME, Millis, millis};
@@ -38,6 +39,7 @@ impl Namespace {
                 store.path
             )));
         }
+        partitions::check_keys(&messages, &store.options)?;
         let stored = |content: Content| -> Result<Stored, Refusal> {
             let content = self.screen(content)?;
             let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
@@ -62,7 +64,9 @@ impl Namespace {
             Some(via) => self.transfer(via, shipment.to, message),
             None => self.admit(shipment.to, message, 0),
         };
-        shipment.messages.into_iter().map(take_in).collect()
+        let numbers = shipment.messages.into_iter().map(take_in).collect();
+        self.pass_turn(shipment.to);
+        numbers
     }
 
     pub fn send_one(
@@ -121,7 +125,7 @@ impl Namespace {
             Move::Due(mut message) => {
                 self.touch(from);
                 self.activate(&mut message);
-                self.number(from, &mut message).and_then(|()| self.place(from, message, 0))
+                self.renumber(from, &mut message).and_then(|()| self.place(from, message, 0))
             }
         };
     }
@@ -152,8 +156,9 @@ impl Namespace {
         let entity = self.get_mut(id)?;
         entity.times.note_access(now);
         let options = &entity.store.options;
+        let identity = || partitions::identity(&message.content, options);
         if options.detects_duplicates
-            && !entity.seen_ids.admit(&message.content.id, now, millis(options.duplicate_window))
+            && !entity.seen_ids.admit(&identity(), now, millis(options.duplicate_window))
         {
             entity.store.ledger.duplicates += 1;
         } else if message.state == State::Available {
@@ -164,12 +169,26 @@ impl Namespace {
         Ok(sequence)
     }
 
+    /// Numbers a message that is new to a queue or topic, which chooses its partition.
     fn number(&mut self, id: EntityId, message: &mut Stored) -> Result<(), Refusal> {
         message.enqueued_at = self.effects.now;
-        let entity = self.get_mut(id)?;
-        entity.last_sequence += 1;
-        message.sequence = entity.last_sequence;
+        let Entity { numbering, store, .. } = self.get_mut(id)?;
+        let partition = numbering.partition_for(&message.content, &store.options);
+        message.sequence = numbering.next_in(partition);
         Ok(())
+    }
+
+    /// Numbers a message that has come due or reached a subscription. It keeps its partition.
+    fn renumber(&mut self, id: EntityId, message: &mut Stored) -> Result<(), Refusal> {
+        message.enqueued_at = self.effects.now;
+        message.sequence = self.get_mut(id)?.numbering.next_in(Partition::of(message.sequence));
+        Ok(())
+    }
+
+    fn pass_turn(&mut self, id: EntityId) {
+        if let Ok(entity) = self.get_mut(id) {
+            entity.numbering.pass_turn();
+        }
     }
 
     /// Stores a numbered message, or passes it on if the entity is a topic or forwards.
@@ -228,7 +247,7 @@ impl Namespace {
             let (Ok(mut copy) | Err(mut copy)) = selected;
             copy.original_sequence.get_or_insert(message.sequence);
             copy.expires_at = copy.expires_at.or(latest_expiry);
-            self.number(id, &mut copy)?;
+            self.renumber(id, &mut copy)?;
             if has_failed {
                 self.get_mut(id)?.store.ledger.dead_lettered += 1;
                 self.bury(id, copy, hops)?;
@@ -264,7 +283,9 @@ impl Namespace {
             Ok(target) => {
                 message.original_sequence.get_or_insert(message.sequence);
                 message.deliveries = 0;
-                return self.admit(target, message, hops + 1).map(drop);
+                self.admit(target, message, hops + 1)?;
+                self.pass_turn(target);
+                return Ok(());
             }
             Err(refusal) => message.blame(refusal.condition.as_str(), &refusal.description),
         }

@@ -3,6 +3,7 @@
 //! Every operation costs a few tree look-ups; none walks the backlog.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 use std::sync::Arc;
 
 use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
@@ -10,6 +11,7 @@ use uuid::Uuid;
 
 use super::content::{Content, PropertyChange};
 use super::enlisted::Enlistment;
+use super::partitions::Partition;
 use super::sessions::Sessions;
 use super::{Effects, Move};
 use crate::clock::{Millis, millis};
@@ -162,6 +164,8 @@ pub(crate) struct Store {
     pub(super) counts_abandons: bool,
     /// Available messages of an entity without sessions.
     available: BTreeSet<i64>,
+    /// Where the last delivery came from. Partitions take turns, so that none starves.
+    last_served: Partition,
     deadlines: BTreeSet<(Millis, i64)>,
 }
 
@@ -179,6 +183,7 @@ impl Store {
             is_dead_letter_queue,
             counts_abandons: true,
             available: BTreeSet::new(),
+            last_served: Partition::default(),
             deadlines: BTreeSet::new(),
         }
     }
@@ -195,8 +200,22 @@ impl Store {
     pub fn next_available(&self, session: Option<&str>) -> Option<i64> {
         match session {
             Some(id) => self.sessions.next_available(id),
-            None => self.available.first().copied(),
+            None => self.first_after(self.last_served).or(self.available.first().copied()),
         }
+    }
+
+    /// The available message of `session`, or of no session, that was enqueued first.
+    pub fn oldest_available(&self, session: Option<&str>) -> Option<&Stored> {
+        if session.is_some() {
+            return self.get(self.next_available(session)?);
+        }
+        let first = self.available.first().copied();
+        let heads = successors(first, |&head| self.first_after(Partition::of(head)));
+        heads.filter_map(|head| self.get(head)).min_by_key(|message| message.enqueued_at)
+    }
+
+    fn first_after(&self, partition: Partition) -> Option<i64> {
+        self.available.range(partition.end()..).next().copied()
     }
 
     /// Hands out an available or deferred message, locking it or removing it.
@@ -207,6 +226,7 @@ impl Store {
         effects: &mut Effects,
     ) -> Option<Stored> {
         let mut message = self.pull(sequence)?;
+        self.last_served = Partition::of(sequence);
         self.record(EventKind::Delivered, &message, effects);
         if mode == ReceiveMode::PeekLock {
             message.state = State::Locked(Lock {

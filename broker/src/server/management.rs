@@ -20,6 +20,7 @@ use crate::clock::{Millis, shown};
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::{PropertyChange, View};
+use crate::entities::partitions::Partition;
 use crate::entities::store::{Outcome, ReceiveMode, Settlement, State, Stored, Token};
 use crate::entities::work::Work;
 use crate::fault::Operation;
@@ -270,11 +271,12 @@ impl Server {
         let limit = count(body, "message-count")?.min(MAX_PEEK_COUNT);
         let with_body = !body.at("omit-message-body").is_true();
         let session = self.named_session(request);
-        let mut size = 0;
+        let (mut size, mut partition) = (0, None);
         let fits = |message: &&Stored| {
             let has_room = size < MAX_PEEK_SIZE;
             size += message.content.size();
-            has_room
+            let own = Partition::of(message.sequence);
+            has_room && *partition.get_or_insert(own) == own
         };
         let found = self.namespace.get(entity)?.store.browse(from, session.as_deref());
         let mut found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
@@ -296,6 +298,14 @@ impl Server {
         let mut numbers = sequence_numbers(body)?;
         let mut seen = HashSet::new();
         numbers.retain(|&number| seen.insert(number));
+        if self.namespace.get(self.namespace.top_level(entity)?)?.store.options.partitioned
+            && numbers.iter().any(|&number| Partition::of(number) != Partition::of(numbers[0]))
+        {
+            return Err(Condition::NotAllowed.because(
+                "ReceiveBatch of sequence numbers from different partitions is not supported for \
+                 an entity with partitioning enabled.",
+            ));
+        }
         let session = self.held_session(entity, request)?;
         let is_receivable = |message: &Stored| {
             message.state == State::Deferred
@@ -367,10 +377,10 @@ impl Server {
         self.namespace.update(entity, |store, _| {
             let mut deleted = 0;
             while deleted < limit
-                && let Some(number) = store.next_available(session.as_deref())
-                && store.get(number).is_some_and(|message| message.enqueued_at <= before)
+                && let Some(oldest) = store.oldest_available(session.as_deref())
+                && oldest.enqueued_at <= before
             {
-                store.remove(number);
+                store.remove(oldest.sequence);
                 deleted += 1;
             }
             Ok(match deleted {

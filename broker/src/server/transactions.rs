@@ -6,6 +6,7 @@ use super::settle::Receipt;
 use super::{Action, ConnectionId, LinkId, Server, TimerKey};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
+use crate::entities::partitions::Partition;
 use crate::entities::store::Token;
 use crate::entities::work::Work;
 use crate::entities::{EntityId, TransactionId};
@@ -30,6 +31,7 @@ struct Transaction {
     coordinator: LinkId,
     /// The queue or topic that its first work was in.
     entity: Option<EntityId>,
+    partition: Option<Partition>,
     status: Status,
     pending: Pending,
 }
@@ -73,9 +75,10 @@ fn undeclared() -> Refusal {
 }
 
 impl Transaction {
-    /// Holds the transaction to the first queue or topic that it works in.
-    fn enter(&mut self, entity: EntityId) -> Result<(), Refusal> {
-        match *self.entity.get_or_insert(entity) == entity {
+    /// Holds the transaction to the first queue or topic that it works in, and to one partition.
+    fn enter(&mut self, entity: EntityId, partitions: &[Partition]) -> Result<(), Refusal> {
+        let is_own = |&partition: &Partition| *self.partition.get_or_insert(partition) == partition;
+        match *self.entity.get_or_insert(entity) == entity && partitions.iter().all(is_own) {
             true => Ok(()),
             false => Err(Condition::NotAllowed
                 .because("Local transactions cannot span multiple entities or partitions.")),
@@ -95,7 +98,10 @@ impl Server {
             return Err(over_limit(format!("A connection may have {MAX_OPEN} open transactions.")));
         }
         let (status, pending) = (Status::Active, Pending::default());
-        open.insert(number, Transaction { coordinator, entity: None, status, pending });
+        open.insert(
+            number,
+            Transaction { coordinator, entity: None, partition: None, status, pending },
+        );
         self.traffic.open_transactions += 1;
         Ok(TransactionId { connection, number })
     }
@@ -120,7 +126,8 @@ impl Server {
         if matches!(transaction.status, Status::TimedOut) {
             return Err(timed_out(Condition::NotAllowed, id));
         }
-        transaction.enter(self.namespace.top_level(work.entity())?)?;
+        let partitions = self.namespace.partitions_of(&work)?;
+        transaction.enter(self.namespace.top_level(work.entity())?, &partitions)?;
         let (pending, size) = (&mut transaction.pending, work.size());
         if pending.messages_sent + work.messages_sent() > MAX_MESSAGES {
             return Err(over_limit(format!(

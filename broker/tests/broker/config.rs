@@ -111,7 +111,6 @@ fn an_error_names_the_line_and_the_member() {
         (": 2,", ": -2,", 17, "MaxDeliveryCount: has to be a whole number"),
         ("Session\": true", "Session\": 1", 23, "RequiresSession: has to be true or false"),
         ("Session\": true", "Sessions\": true", 23, "did you mean RequiresSession?"),
-        ("RequiresSession\": true", "EnablePartitioning\": true", 23, "has no partitions"),
         ("\"Name\": \"plain\"", "", 22, "Queues[1].Name: is missing"),
         ("\"Name\": \"plain\"", "\"Name\": \"a\", \"name\": \"b\"", 22, "name: is given twice"),
         (

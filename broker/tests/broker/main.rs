@@ -12,6 +12,7 @@ mod measured;
 mod messages;
 mod model;
 mod network;
+mod partitions;
 mod paused;
 mod peer;
 mod sessions;

@@ -2,6 +2,7 @@
 
 mod across;
 mod endings;
+mod partitions;
 mod sending;
 mod settling;
 
