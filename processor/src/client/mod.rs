@@ -4,9 +4,11 @@
 pub(crate) mod admin;
 mod batch;
 mod builder;
+mod deferred;
 #[cfg(feature = "entra")]
 mod entra;
 mod intake;
+mod partitions;
 mod receiver;
 mod retry;
 pub(crate) mod rules;

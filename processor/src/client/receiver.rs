@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ServiceBusClient;
 use super::intake::{GRACE, Intake};
+use super::partitions::PeekCursor;
 use super::settle::Held;
 use super::wiring::{self, AmqpSource, Management};
 
@@ -48,7 +48,7 @@ pub struct Receiver(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     pub(super) client: ServiceBusClient,
     entity: Entity,
-    mode: ReceiveMode,
+    pub(super) mode: ReceiveMode,
     /// Why nothing can be received from this entity, if that is known without asking the broker.
     source: Result<Arc<AmqpSource>, Error>,
     pub(super) telemetry: EntityTelemetry,
@@ -57,7 +57,7 @@ pub(super) struct Inner {
     /// Makes requests in the name of the latest link.
     management: Mutex<Option<Arc<Management>>>,
     pub(super) held: Mutex<Held>,
-    next_to_peek: AtomicI64,
+    peeked: Mutex<PeekCursor>,
     closed: CancellationToken,
 }
 
@@ -198,44 +198,35 @@ impl Receiver {
     ///
     /// It shows locked, deferred and scheduled messages too. The broker may give fewer than there
     /// are (250 at most), so only an empty list marks the end. A message whose encoding is invalid
-    /// is skipped with a warning.
+    /// is skipped with a warning. A partitioned entity shows one partition after another, and at the
+    /// end those that were passed are checked for new messages, at a request for each.
     pub async fn peek(&self, max_messages: usize) -> Result<Vec<ReceivedMessage>, Error> {
-        self.peek_from(self.0.next_to_peek.load(Ordering::Relaxed), max_messages).await
+        let cursor = self.0.peeked.lock().clone();
+        let peek = |from, count| self.peek_page(from, count);
+        let messages = cursor.unseen(max_messages, peek).await?;
+        self.0.peeked.lock().pass(&messages);
+        Ok(messages)
     }
 
-    /// Peeks from `sequence_number` on.
+    /// Peeks from `sequence_number` on. If that finds any, [`peek`](Self::peek) goes on after them.
     pub async fn peek_from(
         &self,
         sequence_number: i64,
         max_messages: usize,
     ) -> Result<Vec<ReceivedMessage>, Error> {
-        let (max, management) = (at_least_one(max_messages)?, self.management()?);
-        let peeking = self.0.client.retry.run(|| management.peek(sequence_number, max));
-        let messages = self.0.telemetry.observe_fetch(Operation::Peek, peeking).await?;
-        if let Some(last) = messages.last() {
-            self.0.next_to_peek.store(last.sequence_number().saturating_add(1), Ordering::Relaxed);
+        let messages = self.peek_page(sequence_number, max_messages).await?;
+        if !messages.is_empty() {
+            let mut cursor = self.0.peeked.lock();
+            *cursor = PeekCursor::at(sequence_number);
+            cursor.pass(&messages);
         }
         Ok(messages)
     }
 
-    /// Receives deferred messages by their sequence numbers. They are settled like any other.
-    pub async fn receive_deferred(
-        &self,
-        sequence_numbers: &[i64],
-    ) -> Result<Vec<ReceivedMessage>, Error> {
-        let management = self.management()?;
-        if sequence_numbers.is_empty() {
-            return Ok(Vec::new());
-        }
-        let fetch = || management.receive_deferred(sequence_numbers, self.0.mode);
-        let fetching = self.0.client.retry.run_until_sent(fetch);
-        let fetching = self.0.telemetry.observe_fetch(Operation::ReceiveDeferred, fetching);
-        let messages = fetching.await?;
-        if self.0.holds_session {
-            let tokens = messages.iter().filter_map(ReceivedMessage::lock_token);
-            self.0.held.lock().fetched.extend(tokens);
-        }
-        Ok(messages)
+    async fn peek_page(&self, from: i64, count: usize) -> Result<Vec<ReceivedMessage>, Error> {
+        let (max, management) = (at_least_one(count)?, self.management()?);
+        let peeking = self.0.client.retry.run(|| management.peek(from, max));
+        self.0.telemetry.observe_fetch(Operation::Peek, peeking).await
     }
 
     /// Detaches the link, and gives up the session if it holds one. Later calls fail.
@@ -287,7 +278,7 @@ impl Inner {
             intake: None.into(),
             management: None.into(),
             held: Mutex::default(),
-            next_to_peek: AtomicI64::new(1),
+            peeked: PeekCursor::at(1).into(),
             closed: CancellationToken::new(),
         }
     }

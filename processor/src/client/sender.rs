@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use servicebus_message::{Entity, Error, ErrorKind, Message, clock};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceContext};
 
+use super::partitions::by_partition;
 use super::retry::Retry;
 use super::wiring::{self, AmqpSender, Batch, Encoded, Limits, Stored};
 use super::{MessageBatch, ServiceBusClient};
@@ -150,7 +151,8 @@ impl Sender {
     pub async fn cancel_all_scheduled(&self, sequence_numbers: &[i64]) -> Result<(), Error> {
         let amqp = self.amqp()?;
         let cancelling = async {
-            for numbers in sequence_numbers.chunks(CANCELS_PER_REQUEST) {
+            let partitions = by_partition(sequence_numbers);
+            for numbers in partitions.iter().flat_map(|all| all.chunks(CANCELS_PER_REQUEST)) {
                 self.0.retry.run(|| amqp.cancel_scheduled(numbers)).await?;
             }
             Ok(())

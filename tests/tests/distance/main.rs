@@ -1,6 +1,7 @@
 //! The whole stack on the test bus: in virtual time, on default timeouts, and far from its broker.
 
 mod bus;
+mod partitions;
 mod receiving;
 mod renewal;
 mod rig;
