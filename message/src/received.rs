@@ -144,6 +144,12 @@ impl ReceivedMessage {
         self.0.sections.get(Section::ApplicationProperties)
     }
 
+    /// How many bytes it came in.
+    #[doc(hidden)]
+    pub fn encoded_size(&self) -> usize {
+        self.0.sections.bytes().len()
+    }
+
     /// The number that identifies the message in its entity, or 0 from a broker that gives none.
     pub fn sequence_number(&self) -> i64 {
         self.0.sequence_number

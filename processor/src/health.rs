@@ -67,6 +67,8 @@ pub struct Health {
     pub stalled: Option<Error>,
     /// How many handlers may run at once.
     pub concurrency: usize,
+    /// How many more messages it asks for: `prefetch_count`, or what `auto_prefetch` has come to.
+    pub prefetch: usize,
     /// How many messages are in a handler, in the error handler, or waiting for a retry in place.
     pub in_handlers: usize,
     /// How many messages wait for the broker to answer their settlement.
@@ -79,7 +81,7 @@ pub struct Health {
     pub oldest_parked: Option<ParkedMessage>,
     /// How many sessions are held, those of parked messages included.
     pub sessions: usize,
-    /// How long the oldest handler has held its slot, which it keeps until its settlement is answered.
+    /// How long ago the oldest handler started, of those that run or whose settlement is unanswered.
     pub oldest_handler: Option<Duration>,
     /// Deliveries that arrived.
     pub received: u64,
@@ -131,6 +133,7 @@ impl Health {
             cause: vitals.cause.clone(),
             stalled: vitals.stalled.clone(),
             concurrency,
+            prefetch: vitals.prefetch,
             in_handlers: vitals.in_handlers,
             settling: vitals.settling,
             parked: vitals.parked,
@@ -174,6 +177,7 @@ pub(crate) struct Vitals {
     pub(crate) paused: bool,
     /// Whether no drain and no release waits for its answer.
     pub(crate) quiet: bool,
+    pub(crate) prefetch: usize,
     pub(crate) stalled: Option<Error>,
     pub(crate) parked: usize,
     pub(crate) parking_full: bool,

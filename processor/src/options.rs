@@ -17,6 +17,8 @@ pub(crate) struct BatchOptions {
 pub(crate) struct Options {
     pub(crate) max_concurrent_calls: Option<usize>,
     pub(crate) prefetch_count: usize,
+    pub(crate) auto_prefetch: bool,
+    pub(crate) max_prefetch_bytes: Option<usize>,
     pub(crate) receive_mode: ReceiveMode,
     pub(crate) auto_complete: bool,
     pub(crate) max_auto_lock_renew_duration: Duration,
@@ -45,6 +47,8 @@ impl Options {
         Self {
             max_concurrent_calls: None,
             prefetch_count: 0,
+            auto_prefetch: false,
+            max_prefetch_bytes: None,
             receive_mode: ReceiveMode::PeekLock,
             auto_complete: true,
             max_auto_lock_renew_duration: Duration::from_secs(300),
@@ -83,6 +87,15 @@ impl Options {
 
     pub(crate) fn max_messages_per_session_turn(&self) -> usize {
         self.max_messages_per_session_turn.unwrap_or(100)
+    }
+
+    pub(crate) fn max_prefetch_bytes(&self) -> usize {
+        self.max_prefetch_bytes.unwrap_or(64 << 20)
+    }
+
+    /// With `auto_prefetch` a job outlives its slot, and the lifecycle bounds how many do.
+    pub(crate) fn max_jobs(&self) -> usize {
+        if self.auto_prefetch { usize::MAX } else { self.max_concurrent_calls() }
     }
 
     pub(crate) fn max_parked(&self) -> usize {

@@ -17,6 +17,7 @@ pages! {
     health: "docs/health.md",
     lifecycle: "docs/lifecycle.md",
     locks_and_settlement: "docs/locks-and-settlement.md",
+    prefetch: "docs/prefetch.md",
     retries: "docs/retries.md",
     rules: "docs/rules.md",
     services: "docs/services.md",

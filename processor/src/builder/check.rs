@@ -26,6 +26,7 @@ pub(super) fn one_handler(mut handlers: Vec<Handler>) -> Result<Handler, Error> 
 pub(super) fn options(options: &Options, entity: &Entity) -> Result<(), Error> {
     counts(options)?;
     durations(options)?;
+    prefetch(options)?;
     sessions(options, entity)?;
     retry(options, entity)?;
     refuse(options.circuit_breaker.as_ref().and_then(CircuitBreaker::fault))?;
@@ -46,6 +47,9 @@ pub(super) fn layers(handler: &Handler, layers: &Layers) -> Result<(), Error> {
 pub(super) fn broker(options: &Options, source: &dyn Source) -> Result<(), Error> {
     let what = match options.retry {
         _ if source.is_service_bus() => return Ok(()),
+        _ if options.auto_prefetch => {
+            "auto_prefetch: a plain AMQP broker confirms no settlement to time; use prefetch_count"
+        }
         _ if options.sessions => "session_processor: a plain AMQP broker has no sessions",
         Some(policy) if policy.is_rescheduled() => {
             "retry: a plain AMQP broker cannot schedule; use RetryPolicy::in_place() or RetryPolicy::parked()"
@@ -94,6 +98,23 @@ fn durations(options: &Options) -> Result<(), Error> {
         "process_batch: max_wait must be shorter than max_auto_lock_renew_duration, \
          after which a waiting message is released",
     ))
+}
+
+fn prefetch(options: &Options) -> Result<(), Error> {
+    if !options.auto_prefetch {
+        return refuse(
+            options.max_prefetch_bytes.map(|_| "max_prefetch_bytes needs auto_prefetch"),
+        );
+    }
+    refuse_zero([("max_prefetch_bytes", options.max_prefetch_bytes() == 0)])?;
+    refuse(first([
+        ("auto_prefetch cannot go with prefetch_count; choose one", options.prefetch_count > 0),
+        (
+            "auto_prefetch times settlements, and ReceiveMode::ReceiveAndDelete has none; \
+             use prefetch_count",
+            !options.is_peek_lock(),
+        ),
+    ]))
 }
 
 fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {

@@ -66,9 +66,27 @@ impl ProcessorBuilder {
 
     /// How many messages may wait for a free slot, in each session if there are any. The default is 0.
     ///
-    /// Their locks are renewed while they wait, and other consumers cannot have them.
+    /// Their locks are renewed while they wait, and other consumers cannot have them. Each slot still
+    /// waits for its settlement's answer, so for throughput use [`auto_prefetch`](Self::auto_prefetch).
     pub fn prefetch_count(mut self, messages: usize) -> Self {
         self.options.prefetch_count = messages;
+        self
+    }
+
+    /// Keeps handlers from waiting for the network. By default each message costs its slot a round trip.
+    ///
+    /// A slot is free as soon as user code ends, and the processor fetches as many messages ahead as
+    /// its handlers finish in a round trip: none if they are slow. Settlements are still confirmed,
+    /// and a session still waits for each answer. It needs peek-lock.
+    pub fn auto_prefetch(mut self) -> Self {
+        self.options.auto_prefetch = true;
+        self
+    }
+
+    /// How many bytes of messages [`auto_prefetch`](Self::auto_prefetch) may hold beyond those in
+    /// handlers. The default is 64 MiB.
+    pub fn max_prefetch_bytes(mut self, bytes: usize) -> Self {
+        self.options.max_prefetch_bytes = Some(bytes);
         self
     }
 

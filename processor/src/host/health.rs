@@ -64,7 +64,7 @@ impl Serialize for Health {
         macro_rules! counts {
             ($($field:ident),*) => { $(map.serialize_entry(stringify!($field), &self.$field)?;)* };
         }
-        counts!(concurrency, in_handlers, settling, parked, parking_full, sessions);
+        counts!(concurrency, prefetch, in_handlers, settling, parked, parking_full, sessions);
         counts!(
             received,
             failed,

@@ -21,10 +21,10 @@ impl<M: Delivered> Lifecycle<M> {
         let admitting = self.is_admitting();
         let probing = matches!(self.circuit(), Circuit::Probing { .. });
         let batch_size = self.options.batch_size();
-        let bound = self.concurrency * batch_size + self.options.prefetch_count;
+        let (tolerated, wanted) = self.bounds();
         let held = self.jobs.messages_withholding_credit() + self.parking.messages_in_place();
+        let (mut room, wanted) = (tolerated.saturating_sub(held), wanted.saturating_sub(held));
         let mut free_slots = self.free_slots();
-        let mut room = if self.options.sessions { usize::MAX } else { bound.saturating_sub(held) };
         if probing {
             free_slots = free_slots.min(usize::from(!self.jobs.has_fresh_probe()));
             room = free_slots;
@@ -40,10 +40,42 @@ impl<M: Delivered> Lifecycle<M> {
             slots_kept: self.parking.slots_kept(),
             job_size: if probing { 1 } else { batch_size.min(self.allowance.max(1)) },
             room,
-            appetite: if self.throttled_until.is_some() { 0 } else { room.min(lookahead) },
+            appetite: if self.throttled_until.is_some() {
+                0
+            } else {
+                room.min(wanted).min(lookahead)
+            },
             flush: self.flush,
             cut_off: self.cut_off,
         }
+    }
+
+    /// The most that credit, waiting messages and those in user code may add up to, and how far
+    /// credit is raised towards that.
+    fn bounds(&self) -> (usize, usize) {
+        let in_handlers = self.concurrency * self.options.batch_size();
+        let Some(prefetch) = &self.prefetch else {
+            let bound = if self.options.sessions {
+                usize::MAX
+            } else {
+                in_handlers + self.options.prefetch_count
+            };
+            return (bound, bound);
+        };
+        let in_all = in_handlers + prefetch.most_beyond(in_handlers);
+        let unsettled = in_all.saturating_sub(self.jobs.messages_settling());
+        (in_handlers + prefetch.tolerated(), unsettled.min(in_handlers + prefetch.window()))
+    }
+
+    /// Notices handlers that have turned slow before they end, and tells when to look again.
+    pub(super) fn watch_prefetched(&mut self, now: Instant) -> Option<Instant> {
+        let prefetch = self.prefetch.as_mut()?;
+        let filling = self.options.batch.map_or(Duration::ZERO, |batch| batch.max_wait);
+        let due = self.intake.waited_by(prefetch.longest_wait()?.saturating_add(filling))?;
+        if due <= now {
+            prefetch.give_up_window();
+        }
+        (now < due).then_some(due)
     }
 
     /// Fills the free slots, with fresh and parked messages by turns, and tells when a parked one
@@ -71,6 +103,21 @@ impl<M: Delivered> Lifecycle<M> {
         }
         while let Some(link) = self.parking.admit_overflow() {
             self.intake.parked(link);
+        }
+    }
+
+    /// Credit follows all of a job's messages but those that are `parking`, which may find no room.
+    pub(super) fn let_credit_follow(&mut self, job: JobId, removing: bool, parking: usize) {
+        if let Some(link) = self.jobs.withhold_at_most(job, parking) {
+            self.intake.user_code_ended(link, removing);
+        }
+    }
+
+    pub(super) fn user_code_ended(&mut self, job: JobId, progress: Progress, now: Instant) {
+        let was_running =
+            self.jobs.reach(job, progress).filter(|before| before.progress.is_user_code());
+        if let (Some(slot), Some(prefetch)) = (was_running, &mut self.prefetch) {
+            prefetch.finished(slot.messages, now - slot.started, self.concurrency, now);
         }
     }
 
@@ -115,7 +162,11 @@ impl<M: Delivered> Lifecycle<M> {
     }
 
     fn free_slots(&self) -> usize {
-        self.slots().saturating_sub(self.jobs.count() + self.parking.slots_kept())
+        self.slots().saturating_sub(self.slots_in_use() + self.parking.slots_kept())
+    }
+
+    fn slots_in_use(&self) -> usize {
+        if self.options.auto_prefetch { self.jobs.in_user_code() } else { self.jobs.count() }
     }
 
     fn start_fresh(&mut self, now: Instant) -> bool {
@@ -144,7 +195,7 @@ impl<M: Delivered> Lifecycle<M> {
         let has_its_share = self.fresh_precedence_until.is_some_and(|until| now < until)
             && self.jobs.retries() >= self.slots().div_ceil(2);
         let may_start = [
-            (true, self.jobs.count() < self.slots()),
+            (true, self.slots_in_use() < self.slots()),
             (false, self.free_slots() > 0 && !has_its_share),
         ];
         let mut lines = may_start.into_iter().filter(|(_, may_start)| *may_start);

@@ -11,6 +11,9 @@ use crate::ParkedMessage;
 pub(crate) trait Delivered: Send + 'static {
     /// Whether its lock is known to be lost.
     fn is_lost(&self) -> bool;
+
+    /// Its size in bytes, as it came.
+    fn size(&self) -> usize;
 }
 
 /// Ids only rise and are never used twice, so an event from an old link cannot reach a new one.
@@ -42,6 +45,8 @@ pub(crate) enum Event<M> {
     HandedBack {
         released: bool,
     },
+    /// The broker confirmed a settlement, so long after it was sent. Only `auto_prefetch` is told.
+    Confirmed(Duration),
     /// The broker said that it is busy.
     Throttled,
     /// The tower service was not ready when a job asked.
@@ -60,6 +65,13 @@ pub(crate) enum Event<M> {
     },
     /// An error went to the error handler or the log.
     Reported(Error),
+    /// The handler has succeeded, and its sends or its commit are on their way. Credit follows them,
+    /// but the slot is kept if the handler `may_run_again` in it.
+    #[allow(dead_code)]
+    Sending {
+        job: JobId,
+        may_run_again: bool,
+    },
     /// `removing` says that every message of the job is on its way out of the entity, and `parking`
     /// how many it will park.
     UserCodeEnded {

@@ -1,5 +1,7 @@
 //! What the two sources of deliveries, a plain entity and its sessions, have in common.
 
+use std::time::Duration;
+
 use servicebus_message::Error;
 use tokio::time::Instant;
 
@@ -83,6 +85,11 @@ pub(super) trait Intake<M>: Send {
 
     /// Takes the messages for the next job, if any are ready, and names the link that they hold up.
     fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)>;
+
+    /// When the first message that was fetched ahead will have waited for `wait`.
+    fn waited_by(&self, _wait: Duration) -> Option<Instant> {
+        None
+    }
 
     /// Brings links and credit in line with `demand`, and gives the time of the next step due.
     fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant>;

@@ -1,4 +1,4 @@
-//! The jobs that hold a slot: from dispatch until the broker has answered their settlements.
+//! The jobs, from dispatch until the broker has answered their settlements.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,12 @@ pub(super) enum Progress {
     Settling,
     /// Its user code was cut off, and its messages are being abandoned.
     CutOff,
+}
+
+impl Progress {
+    pub(super) fn is_user_code(self) -> bool {
+        self < Self::Settling
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +52,7 @@ pub(super) struct Jobs {
     last_id: JobId,
     /// How many messages are at each step of [`Progress`].
     messages: [usize; 4],
+    in_user_code: usize,
     withholding: usize,
     fresh_probes: usize,
     retries: usize,
@@ -56,6 +63,7 @@ impl Jobs {
         self.last_id += 1;
         self.slots.insert(self.last_id, slot);
         self.messages[slot.progress as usize] += slot.messages;
+        self.in_user_code += 1;
         self.withholding += slot.withholding;
         self.fresh_probes += usize::from(slot.is_fresh_probe());
         self.retries += usize::from(slot.retries.is_some());
@@ -66,31 +74,30 @@ impl Jobs {
         self.slots.get(&job)
     }
 
-    pub(super) fn reach(&mut self, job: JobId, progress: Progress) -> Option<&mut Slot> {
+    /// Gives the slot as it was before.
+    pub(super) fn reach(&mut self, job: JobId, progress: Progress) -> Option<Slot> {
         let slot = self.slots.get_mut(&job)?;
-        self.messages[slot.progress as usize] -= slot.messages;
-        slot.progress = slot.progress.max(progress);
+        let before = *slot;
+        slot.progress = before.progress.max(progress);
+        self.messages[before.progress as usize] -= slot.messages;
         self.messages[slot.progress as usize] += slot.messages;
-        Some(slot)
+        self.in_user_code -=
+            usize::from(before.progress.is_user_code() && !progress.is_user_code());
+        Some(before)
     }
 
-    /// Lets credit follow all but the messages that are `parking`, which may find no room.
-    pub(super) fn user_code_ended(
-        &mut self,
-        job: JobId,
-        cut_off: bool,
-        parking: usize,
-    ) -> Option<LinkId> {
-        let slot = self.reach(job, if cut_off { Progress::CutOff } else { Progress::Settling })?;
-        let (link, freed) = (slot.link, slot.withholding.saturating_sub(parking));
+    pub(super) fn withhold_at_most(&mut self, job: JobId, messages: usize) -> Option<LinkId> {
+        let slot = self.slots.get_mut(&job)?;
+        let freed = slot.withholding.saturating_sub(messages);
         slot.withholding -= freed;
         self.withholding -= freed;
-        Some(link)
+        Some(slot.link)
     }
 
     pub(super) fn end(&mut self, job: JobId) -> Option<Slot> {
         let slot = self.slots.remove(&job)?;
         self.messages[slot.progress as usize] -= slot.messages;
+        self.in_user_code -= usize::from(slot.progress.is_user_code());
         self.withholding -= slot.withholding;
         self.fresh_probes -= usize::from(slot.is_fresh_probe());
         self.retries -= usize::from(slot.retries.is_some());
@@ -99,6 +106,10 @@ impl Jobs {
 
     pub(super) fn count(&self) -> usize {
         self.slots.len()
+    }
+
+    pub(super) fn in_user_code(&self) -> usize {
+        self.in_user_code
     }
 
     pub(super) fn retries(&self) -> usize {

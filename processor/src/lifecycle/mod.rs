@@ -27,6 +27,7 @@ mod intake;
 mod jobs;
 mod parking;
 mod plain;
+mod prefetch;
 mod recovery;
 mod sessions;
 mod stall;
@@ -54,6 +55,7 @@ use intake::{Intake, Step, earliest};
 use jobs::{Jobs, Progress};
 use parking::Parking;
 use plain::PlainIntake;
+use prefetch::Prefetch;
 use recovery::{Recovery, Status};
 use sessions::SessionIntake;
 use stall::{Load, Stall};
@@ -73,6 +75,8 @@ pub(crate) struct Lifecycle<M> {
     parking: Parking<M>,
     fresh_had_last_turn: bool,
     fresh_precedence_until: Option<Instant>,
+    /// Sessions have none: a session's next message comes with the answer that it must wait for.
+    prefetch: Option<Prefetch>,
     stall: Stall,
     breaker: Option<Breaker>,
     failed_probes: Vec<M>,
@@ -107,6 +111,8 @@ impl<M: Delivered> Lifecycle<M> {
             parking: Parking::new(options.max_parked(), now),
             fresh_had_last_turn: false,
             fresh_precedence_until: None,
+            prefetch: (options.auto_prefetch && !options.sessions)
+                .then(|| Prefetch::new(options.max_prefetch_bytes(), options.batch_size(), now)),
             stall: Stall::default(),
             breaker: options.circuit_breaker.map(|settings| Breaker::new(settings, sets_aside)),
             failed_probes: Vec::new(),
@@ -138,8 +144,11 @@ impl<M: Delivered> Lifecycle<M> {
             Event::AwaitingSession(link) => step!(self, now).link_works(link),
             Event::NoSessionFree(link) => self.intake.no_session_free(link, step!(self, now)),
             Event::Link(link, news) => {
-                match news {
-                    LinkNews::Delivered(_) => self.stall.activity(false, now),
+                match &news {
+                    LinkNews::Delivered(message) => {
+                        self.stall.activity(false, now);
+                        self.prefetch.iter_mut().for_each(|it| it.delivered(message.size()));
+                    }
                     LinkNews::Failed(_) => self.parking.sweep_soon(now),
                     _ => {}
                 }
@@ -152,7 +161,13 @@ impl<M: Delivered> Lifecycle<M> {
                     false => report.unconfirmed += 1,
                 });
             }
-            Event::Throttled => self.throttled_until = Some(now + THROTTLE_PAUSE),
+            Event::Confirmed(took) => {
+                self.prefetch.iter_mut().for_each(|it| it.confirmed(took, now))
+            }
+            Event::Throttled => {
+                self.throttled_until = Some(now + THROTTLE_PAUSE);
+                self.prefetch.iter_mut().for_each(|it| it.close_until(now + THROTTLE_PAUSE));
+            }
             Event::ServiceBusy => self.lookahead = 1,
             Event::ServiceCalled { job, at_once } => {
                 self.jobs.reach(job, Progress::Called);
@@ -167,10 +182,19 @@ impl<M: Delivered> Lifecycle<M> {
                 }
             }
             Event::Reported(error) => self.stall.reported(error),
-            Event::UserCodeEnded { job, removing, parking, cut_off } => {
-                if let Some(link) = self.jobs.user_code_ended(job, cut_off, parking) {
-                    self.intake.user_code_ended(link, removing);
+            Event::Sending { job, may_run_again } => {
+                self.let_credit_follow(job, true, 0);
+                if !may_run_again {
+                    self.user_code_ended(job, Progress::Settling, now);
                 }
+            }
+            Event::UserCodeEnded { job, removing, parking, cut_off } => {
+                self.let_credit_follow(job, removing, parking);
+                self.user_code_ended(
+                    job,
+                    if cut_off { Progress::CutOff } else { Progress::Settling },
+                    now,
+                );
             }
             Event::JobEnded(job, summary) => self.job_ended(job, summary, now),
         }
@@ -197,6 +221,7 @@ impl<M: Delivered> Lifecycle<M> {
         }
         self.tidy_parking(now);
         let parking_due = self.dispatch(now);
+        let prefetch_due = self.watch_prefetched(now);
         let demand = self.demand();
         let intake_due = self.intake.steer(&demand, step!(self, now));
         if !(demand.admitting && demand.probing) {
@@ -222,6 +247,7 @@ impl<M: Delivered> Lifecycle<M> {
         earliest([
             intake_due,
             parking_due,
+            prefetch_due,
             stall_due,
             breaker_due,
             idle_due,
@@ -266,6 +292,7 @@ impl<M: Delivered> Lifecycle<M> {
             cause,
             paused: self.wish != Wish::Run || self.is_paused(),
             quiet: self.is_quiet(),
+            prefetch: self.prefetch.as_ref().map_or(self.options.prefetch_count, Prefetch::window),
             stalled: self.stall.cause().cloned(),
             parked: self.parking.parked(),
             parking_full: self.parking.slots_kept() > 0,

@@ -1,5 +1,7 @@
 //! The intake of an entity without sessions: one retained link, and the messages that wait for a slot.
 
+use std::time::Duration;
+
 use servicebus_message::Error;
 use servicebus_settlement::Target;
 use tokio::time::Instant;
@@ -146,6 +148,10 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
             demand.admitting || already_deleted && !demand.flush && self.has_credit();
         self.waiting.ready(more_may_come, demand, step)?;
         Some((LinkId::default(), self.waiting.take_first(demand.job_size).collect()))
+    }
+
+    fn waited_by(&self, wait: Duration) -> Option<Instant> {
+        self.waiting.waited_by(wait)
     }
 
     fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {

@@ -26,7 +26,10 @@ use parking_lot::Mutex;
 use servicebus_message::Entity;
 use servicebus_settlement::{Holder, Rules, Source};
 use servicebus_tracing_glue::{EntityTelemetry, KeepOpen};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::Instant,
+};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use channel::Channel;
@@ -212,6 +215,13 @@ impl Pipeline {
 
     fn tell(&self, event: Event<Held>) {
         let _ = self.inbox.send(event);
+    }
+
+    /// The broker has just confirmed what was `sent` at that time.
+    fn confirmed(&self, sent: Instant) {
+        if self.options.auto_prefetch {
+            self.tell(Event::Confirmed(sent.elapsed()));
+        }
     }
 
     /// Queues an error for the error handler, without ever waiting.

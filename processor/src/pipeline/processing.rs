@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
-use servicebus_message::{BoxError, Error};
+use servicebus_message::{BoxError, Error, ReceivedMessage};
 use servicebus_settlement::{Decision, Ending};
 use servicebus_tracing_glue::ProcessSpan;
 
@@ -35,6 +35,10 @@ impl Held {
 impl Delivered for Held {
     fn is_lost(&self) -> bool {
         self.loss().is_some()
+    }
+
+    fn size(&self) -> usize {
+        self.message.as_ref().map_or(0, ReceivedMessage::encoded_size)
     }
 }
 

@@ -6,7 +6,11 @@ use futures::future::{Either, ready};
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{Holder, Lock, Outcome, Retries, Settlement, was_never_sent};
 use servicebus_tracing_glue::{Operation, Subject, in_current_trace};
-use tokio::{sync::oneshot, task::JoinHandle, time::sleep};
+use tokio::{
+    sync::oneshot,
+    task::JoinHandle,
+    time::{Instant, sleep},
+};
 
 use super::Held;
 use crate::{ErrorSource, context::SharedError, lifecycle::Event};
@@ -114,10 +118,16 @@ impl Held {
                 Either::Right(self.channel.link.settle(self.id, &outcome))
             }
         };
-        let held = self.clone();
+        let (held, sent) = (self.clone(), Instant::now());
         async move {
             let operation = operation_of(&outcome);
-            let confirmed = async { held.confirm(outcome, on_link.await).await };
+            let confirmed = async {
+                let answer = on_link.await;
+                if answer.is_ok() {
+                    held.pipeline().confirmed(sent);
+                }
+                held.confirm(outcome, answer).await
+            };
             let subject = held.message.as_ref().map_or(Subject::Entity, Subject::Message);
             let result = held.pipeline().telemetry.observe(operation, subject, confirmed).await;
             held.account(&result);

@@ -92,7 +92,7 @@ impl Supervisor {
         let for_jobs = Arc::clone(user_code);
         let ended_jobs = jobs
             .map(move |job| run_as_task(Arc::clone(&for_jobs), job))
-            .buffer_unordered(pipeline.options.max_concurrent_calls());
+            .buffer_unordered(pipeline.options.max_jobs());
         Self {
             user_code: Arc::clone(user_code),
             lifecycle: Lifecycle::new(pipeline.options.clone(), Instant::now()),

@@ -1,9 +1,11 @@
-//! Handlers that fail, on the test bus: parking, the circuit breaker, batches and stalls.
+//! What keeps handlers working, on the test bus: parking, the circuit breaker, batches, stalls and
+//! prefetch.
 
 mod batches;
 mod breaker;
 mod layers;
 mod parking;
+mod prefetch;
 mod rig;
 mod session_batches;
 mod stalls;

@@ -112,7 +112,9 @@ impl<M> Session<M> {
         self.retiring |= match fate {
             Fate::Removed => false,
             // The messages fetched ahead would now run before the one that came back.
-            Fate::Returned => most_held(step) > 1,
+            Fate::Returned => {
+                most_held(step) > 1 || self.waiting.len() + self.credit.outstanding() > 0
+            }
             Fate::Unsettled | Fate::Unconfirmed => true,
         };
         if fate == Fate::Unconfirmed && self.link == Link::Attached {
