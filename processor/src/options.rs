@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use servicebus_message::Entity;
 use servicebus_settlement::{ReceiveMode, RetryPolicy};
 
 use crate::CircuitBreaker;
@@ -29,6 +30,7 @@ pub(crate) struct Options {
     pub(crate) cancel_on_lock_loss: bool,
     pub(crate) max_messages: Option<usize>,
     pub(crate) retry: Option<RetryPolicy>,
+    pub(crate) retry_queue: Option<Entity>,
     pub(crate) max_parked: Option<usize>,
     pub(crate) circuit_breaker: Option<CircuitBreaker>,
     pub(crate) batch: Option<BatchOptions>,
@@ -59,6 +61,7 @@ impl Options {
             cancel_on_lock_loss: false,
             max_messages: None,
             retry: None,
+            retry_queue: None,
             max_parked: None,
             circuit_breaker: None,
             batch: None,

@@ -5,11 +5,13 @@ use std::{collections::VecDeque, time::Duration};
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
+use super::intake::earliest;
+
 const MAX_WINDOW: usize = 10_000;
 /// The longest run of bad messages at the head of an entity that a round of probes gets past.
 const MAX_PROBES_PER_ROUND: usize = 16;
 /// How long a round waits for a fresh message, on top of what the network has been seen to take.
-const PROBE_PATIENCE: Duration = Duration::from_secs(1);
+const PROBE_WAIT: Duration = Duration::from_secs(1);
 
 /// Pauses intake while handlers keep failing, so that an outage does not use up delivery counts.
 ///
@@ -73,7 +75,7 @@ pub(super) enum Circuit {
         until: Instant,
     },
     /// A round tries up to `left` more messages, one after another.
-    Probing {
+    HalfOpen {
         left: usize,
         until: Option<Instant>,
     },
@@ -119,7 +121,7 @@ impl Breaker {
     pub(super) fn probe_started(&mut self, parked: bool, now: Instant) {
         match (&mut self.circuit, &mut self.round) {
             (_, Some(round)) if parked => round.parked_probe_due = None,
-            (Circuit::Probing { until, .. }, Some(round)) => {
+            (Circuit::HalfOpen { until, .. }, Some(round)) => {
                 *until = None;
                 round.first_wait.get_or_insert(now - round.started);
             }
@@ -132,9 +134,9 @@ impl Breaker {
         let pause = self.settings.pause;
         match (&mut self.circuit, &mut self.round) {
             (_, Some(round)) if parked => round.parked_probe_due = Some(later(now, pause)),
-            (Circuit::Probing { until, .. }, Some(round)) => {
+            (Circuit::HalfOpen { until, .. }, Some(round)) => {
                 let network = round.first_wait.unwrap_or_default().saturating_mul(2).min(pause);
-                *until = Some(later(now + PROBE_PATIENCE, network));
+                *until = Some(later(now + PROBE_WAIT, network));
             }
             _ => {}
         }
@@ -145,11 +147,21 @@ impl Breaker {
         self.round.filter(|round| round.first_wait.is_none())?.parked_probe_due
     }
 
-    /// From when a round counts as having nothing to try, so that nothing is held back.
-    pub(super) fn idle_from(&self) -> Option<Instant> {
+    /// Whether it keeps messages from handlers. Once a pause is over and none comes, it does not.
+    pub(super) fn is_holding_back(&self, now: Instant) -> bool {
+        self.circuit != Circuit::Closed && self.idle_from().is_none_or(|idle| now < idle)
+    }
+
+    /// When its state next changes, if nothing happens.
+    pub(super) fn next_change(&self, now: Instant) -> Option<Instant> {
+        earliest([self.deadline(), self.idle_from().filter(|idle| now < *idle)])
+    }
+
+    /// From when a round counts as having nothing to try.
+    fn idle_from(&self) -> Option<Instant> {
         let round =
             self.round.filter(|round| round.first_wait.is_none() && !round.parked_probe_failed)?;
-        Some(round.started + PROBE_PATIENCE)
+        Some(round.started + PROBE_WAIT)
     }
 
     /// A `parked` message may well be a poison message, so its failure neither opens the circuit nor
@@ -157,16 +169,16 @@ impl Breaker {
     pub(super) fn attempted(&mut self, healthy: bool, probe: bool, parked: bool, now: Instant) {
         match self.circuit {
             _ if parked && !probe => {}
-            Circuit::Probing { .. } if healthy => {
+            Circuit::HalfOpen { .. } if healthy => {
                 (self.circuit, self.round) = (Circuit::Closed, None)
             }
             _ if parked => self.round.iter_mut().for_each(|round| round.parked_probe_failed = true),
             Circuit::Closed => self.record(healthy, now),
-            Circuit::Probing { left: 1, .. } if probe => self.open(now),
-            Circuit::Probing { left, .. } if probe => {
-                self.circuit = Circuit::Probing { left: left - 1, until: None };
+            Circuit::HalfOpen { left: 1, .. } if probe => self.open(now),
+            Circuit::HalfOpen { left, .. } if probe => {
+                self.circuit = Circuit::HalfOpen { left: left - 1, until: None };
             }
-            Circuit::Probing { .. } | Circuit::Open { .. } => {}
+            Circuit::HalfOpen { .. } | Circuit::Open { .. } => {}
         }
     }
 
@@ -176,8 +188,8 @@ impl Breaker {
         }
         if let Circuit::Open { .. } = self.circuit {
             self.rounds = self.max_probes_per_round.min(self.rounds + 1);
-            self.circuit = Circuit::Probing { left: self.rounds, until: None };
-            let parked_probe_due = Some(now + PROBE_PATIENCE);
+            self.circuit = Circuit::HalfOpen { left: self.rounds, until: None };
+            let parked_probe_due = Some(now + PROBE_WAIT);
             self.round = Some(Round {
                 started: now,
                 first_wait: None,
@@ -189,11 +201,11 @@ impl Breaker {
         }
     }
 
-    pub(super) fn deadline(&self) -> Option<Instant> {
+    fn deadline(&self) -> Option<Instant> {
         match self.circuit {
             Circuit::Closed => None,
             Circuit::Open { until } => Some(until),
-            Circuit::Probing { until, .. } => until,
+            Circuit::HalfOpen { until, .. } => until,
         }
     }
 

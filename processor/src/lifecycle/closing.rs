@@ -5,6 +5,8 @@ use std::{fmt, time::Duration};
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
+use super::{Action, Delivered, Lifecycle, Summary, jobs::Progress};
+
 /// With the time for the last errors to be reported, these make up the 5 s after the drain timeout.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 const DETACHING_TIME: Duration = Duration::from_secs(1);
@@ -52,7 +54,7 @@ impl fmt::Display for CloseReport {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+enum CloseStage {
     /// Accepted handlers run on.
     Draining,
     /// User code is cut off, and settlements may still be answered.
@@ -64,35 +66,98 @@ pub(super) enum Stage {
 
 #[derive(Debug)]
 pub(super) struct Closing {
-    pub(super) report: CloseReport,
+    report: CloseReport,
     cut_off_at: Instant,
+    is_cut_off: bool,
     finished: bool,
 }
 
 impl Closing {
     pub(super) fn new(drain_timeout: Duration, now: Instant) -> Self {
         let cut_off_at = later(now, drain_timeout);
-        Self { report: CloseReport::default(), cut_off_at, finished: false }
+        Self { report: CloseReport::default(), cut_off_at, is_cut_off: false, finished: false }
     }
 
     pub(super) fn hurry(&mut self, now: Instant) {
         self.cut_off_at = self.cut_off_at.min(now);
     }
 
-    pub(super) fn finish(&mut self) {
-        self.finished = true;
+    pub(super) fn count_job<M>(&mut self, summary: &Summary<M>) {
+        self.report.finished += summary.finished;
+        self.report.released += summary.released;
+        self.report.cut_off += summary.cut_off;
+        self.report.unconfirmed += summary.unconfirmed;
+    }
+
+    fn count_let_go<M>(&mut self, actions: &[Action<M>], peek_lock: bool) {
+        for action in actions {
+            match action {
+                Action::Discard(_) if peek_lock => self.report.released += 1,
+                Action::Discard(_) => self.report.lost += 1,
+                Action::PossiblyLost { messages, .. } => self.report.possibly_lost += messages,
+                _ => {}
+            }
+        }
     }
 
     /// The stage at `now`, and when it ends.
-    pub(super) fn stage(&self, now: Instant) -> (Stage, Option<Instant>) {
+    fn stage(&self, now: Instant) -> (CloseStage, Option<Instant>) {
         let stages = [
-            (Stage::Draining, self.cut_off_at),
-            (Stage::Settling, self.cut_off_at + SETTLING_TIME),
-            (Stage::Detaching, self.cut_off_at + SETTLING_TIME + DETACHING_TIME),
+            (CloseStage::Draining, self.cut_off_at),
+            (CloseStage::Settling, self.cut_off_at + SETTLING_TIME),
+            (CloseStage::Detaching, self.cut_off_at + SETTLING_TIME + DETACHING_TIME),
         ];
         match stages.into_iter().find(|(_, end)| now < *end) {
             Some((stage, end)) if !self.finished => (stage, Some(end)),
-            _ => (Stage::Closed, None),
+            _ => (CloseStage::Closed, None),
         }
+    }
+}
+
+impl<M: Delivered> Lifecycle<M> {
+    /// The report, once closing is over.
+    pub(crate) fn report(&self, now: Instant) -> Option<CloseReport> {
+        let is_over = |closing: &&Closing| closing.stage(now).0 == CloseStage::Closed;
+        let mut report = self.closing.as_ref().filter(is_over)?.report;
+        report.finished += self.jobs.messages(Progress::Settling);
+        report.unconfirmed += self.jobs.messages_settling() + self.unanswered_releases;
+        report.cut_off += self.jobs.messages_in_user_code() + self.jobs.messages(Progress::CutOff);
+        if !self.options().is_peek_lock() {
+            report.lost += report.cut_off;
+        }
+        Some(report)
+    }
+
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.closing.as_ref().is_some_and(|closing| closing.is_cut_off)
+    }
+
+    pub(super) fn cut_off_if_due(&mut self, now: Instant) {
+        let is_due = |closing: &&mut Closing| !closing.is_cut_off && closing.cut_off_at <= now;
+        if let Some(closing) = self.closing.as_mut().filter(is_due) {
+            closing.is_cut_off = true;
+            self.shared.actions.push(Action::CutOff);
+        }
+    }
+
+    pub(super) fn handed_back(&mut self, released: bool) {
+        self.unanswered_releases -= 1;
+        if let Some(Closing { report, .. }) = &mut self.closing {
+            report.released += usize::from(released);
+            report.unconfirmed += usize::from(!released);
+        }
+    }
+
+    /// Closes the links once all is settled or time is up, and tells when the stage ends.
+    pub(super) fn advance_closing(&mut self, now: Instant) -> Option<Instant> {
+        let (stage, end) = self.closing.as_ref()?.stage(now);
+        let all_settled = self.jobs.count() == 0 && self.intake.is_idle() && self.is_quiet();
+        if all_settled || stage >= CloseStage::Detaching {
+            self.intake.close_links(&mut self.shared);
+        }
+        let closing = self.closing.as_mut()?;
+        closing.count_let_go(&self.shared.actions, self.shared.options.is_peek_lock());
+        closing.finished |= all_settled && self.intake.links() == 0;
+        end
     }
 }

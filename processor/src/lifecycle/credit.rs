@@ -6,13 +6,13 @@ use servicebus_message::Error;
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
-use super::{Action, LinkId, intake::Step};
+use super::{Action, LinkId, intake::Shared};
 
 /// How long a drain may go without an answer or a delivery before it is late.
 pub(crate) const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Status {
+enum Flow {
     Flowing,
     Draining,
     /// The network is slow, a large message is on its way, or the broker is throttling.
@@ -28,20 +28,20 @@ pub(super) struct Credit {
     outstanding: usize,
     /// Whether the broker deletes each message as it sends it.
     deletes: bool,
-    status: Status,
+    flow: Flow,
     silent_since: Instant,
     /// When the probe that is still unanswered was sent.
     probed: Option<Instant>,
 }
 
 impl Credit {
-    pub(super) fn new<M>(link: LinkId, step: &Step<M>) -> Self {
+    pub(super) fn new<M>(link: LinkId, shared: &Shared<M>) -> Self {
         Self {
             link,
             outstanding: 0,
-            deletes: !step.options.is_peek_lock(),
-            status: Status::Flowing,
-            silent_since: step.now,
+            deletes: !shared.options.is_peek_lock(),
+            flow: Flow::Flowing,
+            silent_since: shared.now,
             probed: None,
         }
     }
@@ -50,43 +50,52 @@ impl Credit {
         self.outstanding
     }
 
+    /// Since when it has had credit and no delivery.
+    pub(super) fn silent_since(&self) -> Instant {
+        self.silent_since
+    }
+
+    pub(super) fn may_deliver(&self) -> bool {
+        self.outstanding > 0 && !self.is_drain_ignored()
+    }
+
     pub(super) fn is_flowing(&self) -> bool {
-        self.status == Status::Flowing
+        self.flow == Flow::Flowing
     }
 
     /// Whether a drain is still worth waiting for. A late one is not for locked messages, which
     /// come again.
     pub(super) fn is_draining(&self) -> bool {
-        self.status == Status::Draining || self.awaits_deleted()
+        self.flow == Flow::Draining || self.awaits_deleted()
     }
 
     /// Whether a drain may still bring messages that the broker has deleted.
     pub(super) fn awaits_deleted(&self) -> bool {
-        let unanswered = matches!(self.status, Status::Draining | Status::DrainLate);
+        let unanswered = matches!(self.flow, Flow::Draining | Flow::DrainLate);
         unanswered && self.deletes && self.outstanding > 0
     }
 
     pub(super) fn is_drain_ignored(&self) -> bool {
-        self.status == Status::DrainIgnored
+        self.flow == Flow::DrainIgnored
     }
 
-    pub(super) fn raise_to<M>(&mut self, target: usize, step: &mut Step<M>) {
+    pub(super) fn raise_to<M>(&mut self, target: usize, shared: &mut Shared<M>) {
         if target <= self.outstanding || !self.is_flowing() {
             return;
         }
         if self.outstanding == 0 {
-            self.silent_since = step.now;
+            self.silent_since = shared.now;
         }
         let more = u32::try_from(target - self.outstanding).unwrap_or(u32::MAX);
         self.outstanding += more as usize;
-        step.actions.push(Action::Grant(self.link, more));
+        shared.actions.push(Action::Grant(self.link, more));
     }
 
-    pub(super) fn withdraw<M>(&mut self, step: &mut Step<M>) {
+    pub(super) fn withdraw<M>(&mut self, shared: &mut Shared<M>) {
         if self.outstanding > 0 && self.is_flowing() {
-            self.status = Status::Draining;
-            self.silent_since = step.now;
-            step.actions.push(Action::Drain(self.link));
+            self.flow = Flow::Draining;
+            self.silent_since = shared.now;
+            shared.actions.push(Action::Drain(self.link));
         }
     }
 
@@ -94,13 +103,13 @@ impl Credit {
     ///
     /// A broker that ends a link names a condition, and has sent its last message before that. After
     /// any other end, unused credit may have gone to deleted messages that never arrived.
-    pub(super) fn close<M>(&self, cause: Option<&Error>, step: &mut Step<M>) {
+    pub(super) fn close<M>(&self, cause: Option<&Error>, shared: &mut Shared<M>) {
         let orderly = cause.is_some_and(|cause| cause.condition().is_some());
         if self.deletes && self.outstanding > 0 && !orderly {
             let (messages, cause) = (self.outstanding, cause.cloned());
-            step.actions.push(Action::PossiblyLost { messages, cause });
+            shared.actions.push(Action::PossiblyLost { messages, cause });
         }
-        step.actions.push(Action::Close(self.link));
+        shared.actions.push(Action::Close(self.link));
     }
 
     pub(super) fn delivered(&mut self, now: Instant) {
@@ -110,37 +119,37 @@ impl Credit {
 
     pub(super) fn drained(&mut self) {
         self.outstanding = 0;
-        self.status = Status::Flowing;
+        self.flow = Flow::Flowing;
     }
 
     pub(super) fn probe_answered(&mut self, now: Instant) {
         let silent_throughout = self.probed.take().is_some_and(|sent| self.silent_since < sent);
-        match self.status {
-            Status::Flowing => self.silent_since = now,
-            Status::DrainLate if silent_throughout => self.status = Status::DrainIgnored,
+        match self.flow {
+            Flow::Flowing => self.silent_since = now,
+            Flow::DrainLate if silent_throughout => self.flow = Flow::DrainIgnored,
             _ => {}
         }
     }
 
     /// Acts on a silence that has lasted too long, and tells when to look again.
-    pub(super) fn watch<M>(&mut self, step: &mut Step<M>) -> Option<Instant> {
-        let patience = match self.status {
-            Status::Draining => DRAIN_PATIENCE,
+    pub(super) fn watch<M>(&mut self, shared: &mut Shared<M>) -> Option<Instant> {
+        let timeout = match self.flow {
+            Flow::Draining => DRAIN_PATIENCE,
             _ if self.probed.is_some() => return None,
-            Status::DrainLate => step.options.drain_timeout.max(DRAIN_PATIENCE),
-            Status::Flowing if self.outstanding > 0 => step.options.idle_probe_interval,
-            Status::Flowing | Status::DrainIgnored => return None,
+            Flow::DrainLate => shared.options.drain_timeout.max(DRAIN_PATIENCE),
+            Flow::Flowing if self.outstanding > 0 => shared.options.idle_probe_interval,
+            Flow::Flowing | Flow::DrainIgnored => return None,
         };
-        let deadline = later(self.silent_since, patience);
-        if step.now < deadline {
+        let deadline = later(self.silent_since, timeout);
+        if shared.now < deadline {
             return Some(deadline);
         }
-        if self.status == Status::Draining {
-            self.status = Status::DrainLate;
-            return self.watch(step);
+        if self.flow == Flow::Draining {
+            self.flow = Flow::DrainLate;
+            return self.watch(shared);
         }
-        self.probed = Some(step.now);
-        step.actions.push(Action::Probe(self.link));
+        self.probed = Some(shared.now);
+        shared.actions.push(Action::Probe(self.link));
         None
     }
 }

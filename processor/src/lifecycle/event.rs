@@ -103,6 +103,8 @@ pub(crate) enum Hook {
 
 pub(crate) enum Action<M> {
     Open(LinkId, Target),
+    /// Attach a link to the retry queue.
+    OpenCompanion(LinkId),
     Grant(LinkId, u32),
     Drain(LinkId),
     Probe(LinkId),

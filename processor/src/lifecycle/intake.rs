@@ -5,36 +5,11 @@ use std::time::Duration;
 use servicebus_message::Error;
 use tokio::time::Instant;
 
-use super::{Action, Fate, LinkId, LinkNews, recovery::Recovery};
+use super::{Action, Fate, LinkId, LinkNews, demand::Demand, recovery::Connectivity};
 use crate::options::Options;
 
-/// What the rest of the lifecycle wants of the intake at this moment.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Demand {
-    /// Whether to keep a link open.
-    pub(super) running: bool,
-    /// Whether to take new work: running, and not paused by the circuit breaker.
-    pub(super) admitting: bool,
-    /// Whether the circuit breaker wants one message at a time.
-    pub(super) probing: bool,
-    /// How many more jobs may start.
-    pub(super) free_slots: usize,
-    /// How many slots are kept by messages that found no room to park.
-    pub(super) slots_kept: usize,
-    /// The most messages for one job.
-    pub(super) job_size: usize,
-    /// Credit and waiting messages beyond this are given back.
-    pub(super) room: usize,
-    /// Credit is added only up to this, which is lower while the broker or the service is busy.
-    pub(super) appetite: usize,
-    /// Whether a batch goes out as it is, however small.
-    pub(super) flush: bool,
-    /// Whether the drain deadline has passed, so that nothing more may start.
-    pub(super) cut_off: bool,
-}
-
 /// How a job ended, as far as its link is concerned.
-pub(super) struct Ended<M> {
+pub(super) struct JobEnd<M> {
     pub(super) fate: Fate,
     /// They are to run again, before all others of the link.
     pub(super) behind: Vec<M>,
@@ -42,49 +17,55 @@ pub(super) struct Ended<M> {
     pub(super) parked: usize,
 }
 
-/// What an intake works with during one step.
-pub(super) struct Step<'a, M> {
+/// The part of the lifecycle that its intake works with too.
+pub(super) struct Shared<M> {
+    /// The time that the lifecycle was last given.
     pub(super) now: Instant,
-    pub(super) options: &'a Options,
-    pub(super) recovery: &'a mut Recovery,
-    /// How many messages have joined a line.
-    pub(super) arrivals: &'a mut u64,
-    pub(super) actions: &'a mut Vec<Action<M>>,
+    pub(super) options: Options,
+    pub(super) next_link: LinkId,
+    /// How many messages have joined a line, which orders them across links.
+    pub(super) arrivals: u64,
+    /// What the supervisor has yet to be told to do.
+    pub(super) actions: Vec<Action<M>>,
 }
 
-impl<M> Step<'_, M> {
-    pub(super) fn link_works(&mut self, link: LinkId) {
-        if self.recovery.link_works(link, self.now) {
-            self.actions.push(Action::Recovered);
-        }
+impl<M> Shared<M> {
+    pub(super) fn new(options: Options, now: Instant) -> Self {
+        Self { now, options, next_link: 0, arrivals: 0, actions: Vec::new() }
     }
 
-    pub(super) fn link_failed(&mut self, link: LinkId, error: Error) {
-        if let Some(routine) = self.recovery.link_failed(link, &error, self.now) {
-            self.actions.push(Action::Fault { error, routine });
-        }
+    pub(super) fn new_link(&mut self) -> LinkId {
+        self.next_link += 1;
+        self.next_link - 1
     }
 }
 
 pub(super) trait Intake<M>: Send {
-    fn opened(&mut self, link: LinkId, result: Result<Option<String>, Error>, step: &mut Step<M>);
+    fn opened(
+        &mut self,
+        link: LinkId,
+        result: Result<Option<String>, Error>,
+        shared: &mut Shared<M>,
+    );
 
-    fn no_session_free(&mut self, _link: LinkId, _step: &mut Step<M>) {}
+    fn awaiting_session(&mut self, _link: LinkId, _shared: &mut Shared<M>) {}
 
-    fn hear(&mut self, link: LinkId, news: LinkNews<M>, step: &mut Step<M>);
+    fn no_session_free(&mut self, _link: LinkId, _shared: &mut Shared<M>) {}
+
+    fn link_news(&mut self, link: LinkId, news: LinkNews<M>, shared: &mut Shared<M>);
 
     fn user_code_ended(&mut self, _link: LinkId, _removing: bool) {}
 
-    fn job_ended(&mut self, _link: LinkId, _ended: Ended<M>, _step: &mut Step<M>) {}
+    fn job_ended(&mut self, _link: LinkId, _ended: JobEnd<M>, _shared: &mut Shared<M>) {}
 
     /// The link's failed messages have found room to park, so it needs no slot.
     fn parked(&mut self, _link: LinkId) {}
 
     /// Takes parked messages that will have no other attempt, to let go of them as of any that wait.
-    fn take_back(&mut self, link: LinkId, messages: Vec<M>, step: &mut Step<M>);
+    fn take_back(&mut self, link: LinkId, messages: Vec<M>, shared: &mut Shared<M>);
 
     /// Takes the messages for the next job, if any are ready, and names the link that they hold up.
-    fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)>;
+    fn next_job(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<(LinkId, Vec<M>)>;
 
     /// When the first message that was fetched ahead will have waited for `wait`.
     fn waited_by(&self, _wait: Duration) -> Option<Instant> {
@@ -92,7 +73,12 @@ pub(super) trait Intake<M>: Send {
     }
 
     /// Brings links and credit in line with `demand`, and gives the time of the next step due.
-    fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant>;
+    fn advance(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant>;
+
+    /// Lets the next attach go ahead without waiting out its back-off.
+    fn restart(&mut self, now: Instant);
+
+    fn connectivity(&self) -> &Connectivity;
 
     /// Whether what a pause must withdraw has been withdrawn.
     fn is_quiet(&self) -> bool;
@@ -100,7 +86,7 @@ pub(super) trait Intake<M>: Send {
     /// Whether no message waits and no hook runs, so that closing links would disturb nothing.
     fn is_idle(&self) -> bool;
 
-    fn close_links(&mut self, step: &mut Step<M>);
+    fn close_links(&mut self, shared: &mut Shared<M>);
 
     /// How many links are attached or still closing.
     fn links(&self) -> usize;

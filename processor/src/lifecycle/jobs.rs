@@ -23,7 +23,8 @@ impl Progress {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slot {
+pub(super) struct ActiveJob {
+    /// The link of the session that it holds up. It means nothing without sessions.
     pub(super) link: LinkId,
     pub(super) messages: usize,
     /// How many of them stand in the way of more credit.
@@ -35,7 +36,7 @@ pub(super) struct Slot {
     pub(super) started: Instant,
 }
 
-impl Slot {
+impl ActiveJob {
     pub(super) fn new(link: LinkId, messages: usize, probe: bool, now: Instant) -> Self {
         let progress = Progress::Dispatched;
         Self { link, messages, withholding: messages, probe, retries: None, progress, started: now }
@@ -48,7 +49,7 @@ impl Slot {
 
 #[derive(Debug, Default)]
 pub(super) struct Jobs {
-    slots: BTreeMap<JobId, Slot>,
+    active: BTreeMap<JobId, ActiveJob>,
     last_id: JobId,
     /// How many messages are at each step of [`Progress`].
     messages: [usize; 4],
@@ -59,53 +60,53 @@ pub(super) struct Jobs {
 }
 
 impl Jobs {
-    pub(super) fn start(&mut self, slot: Slot) -> JobId {
+    pub(super) fn start(&mut self, job: ActiveJob) -> JobId {
         self.last_id += 1;
-        self.slots.insert(self.last_id, slot);
-        self.messages[slot.progress as usize] += slot.messages;
+        self.active.insert(self.last_id, job);
+        self.messages[job.progress as usize] += job.messages;
         self.in_user_code += 1;
-        self.withholding += slot.withholding;
-        self.fresh_probes += usize::from(slot.is_fresh_probe());
-        self.retries += usize::from(slot.retries.is_some());
+        self.withholding += job.withholding;
+        self.fresh_probes += usize::from(job.is_fresh_probe());
+        self.retries += usize::from(job.retries.is_some());
         self.last_id
     }
 
-    pub(super) fn get(&self, job: JobId) -> Option<&Slot> {
-        self.slots.get(&job)
+    pub(super) fn get(&self, id: JobId) -> Option<&ActiveJob> {
+        self.active.get(&id)
     }
 
-    /// Gives the slot as it was before.
-    pub(super) fn reach(&mut self, job: JobId, progress: Progress) -> Option<Slot> {
-        let slot = self.slots.get_mut(&job)?;
-        let before = *slot;
-        slot.progress = before.progress.max(progress);
-        self.messages[before.progress as usize] -= slot.messages;
-        self.messages[slot.progress as usize] += slot.messages;
+    /// Moves a job on, and gives it as it was before.
+    pub(super) fn reach(&mut self, id: JobId, progress: Progress) -> Option<ActiveJob> {
+        let job = self.active.get_mut(&id)?;
+        let before = *job;
+        job.progress = before.progress.max(progress);
+        self.messages[before.progress as usize] -= job.messages;
+        self.messages[job.progress as usize] += job.messages;
         self.in_user_code -=
             usize::from(before.progress.is_user_code() && !progress.is_user_code());
         Some(before)
     }
 
-    pub(super) fn withhold_at_most(&mut self, job: JobId, messages: usize) -> Option<LinkId> {
-        let slot = self.slots.get_mut(&job)?;
-        let freed = slot.withholding.saturating_sub(messages);
-        slot.withholding -= freed;
+    pub(super) fn withhold_at_most(&mut self, id: JobId, messages: usize) -> Option<LinkId> {
+        let job = self.active.get_mut(&id)?;
+        let freed = job.withholding.saturating_sub(messages);
+        job.withholding -= freed;
         self.withholding -= freed;
-        Some(slot.link)
+        Some(job.link)
     }
 
-    pub(super) fn end(&mut self, job: JobId) -> Option<Slot> {
-        let slot = self.slots.remove(&job)?;
-        self.messages[slot.progress as usize] -= slot.messages;
-        self.in_user_code -= usize::from(slot.progress.is_user_code());
-        self.withholding -= slot.withholding;
-        self.fresh_probes -= usize::from(slot.is_fresh_probe());
-        self.retries -= usize::from(slot.retries.is_some());
-        Some(slot)
+    pub(super) fn end(&mut self, id: JobId) -> Option<ActiveJob> {
+        let job = self.active.remove(&id)?;
+        self.messages[job.progress as usize] -= job.messages;
+        self.in_user_code -= usize::from(job.progress.is_user_code());
+        self.withholding -= job.withholding;
+        self.fresh_probes -= usize::from(job.is_fresh_probe());
+        self.retries -= usize::from(job.retries.is_some());
+        Some(job)
     }
 
     pub(super) fn count(&self) -> usize {
-        self.slots.len()
+        self.active.len()
     }
 
     pub(super) fn in_user_code(&self) -> usize {
@@ -137,6 +138,6 @@ impl Jobs {
     }
 
     pub(super) fn oldest_start(&self) -> Option<Instant> {
-        self.slots.values().next().map(|slot| slot.started)
+        self.active.values().next().map(|job| job.started)
     }
 }

@@ -4,25 +4,19 @@
 //! [`handle`](Lifecycle::handle), which only takes note, and then calls
 //! [`advance`](Lifecycle::advance), which compares how things are with how they should be. So the
 //! order in which events arrive cannot leave it waiting for one that has already come.
-
-/// What an intake works with, borrowed field by field so that the intake itself stays free.
-macro_rules! step {
-    ($lifecycle:ident, $now:ident) => {
-        &mut Step {
-            now: $now,
-            options: &$lifecycle.options,
-            recovery: &mut $lifecycle.recovery,
-            arrivals: &mut $lifecycle.arrivals,
-            actions: &mut $lifecycle.actions,
-        }
-    };
-}
+//!
+//! [`demand`] works out how many messages are wanted, within what [`prefetch`] and the [`breaker`]
+//! allow. An [`intake`], [`plain`] or of [`sessions`], turns that into links and [`credit`], and
+//! keeps the messages [`waiting`]. [`dispatch`] makes [`jobs`] of them, and of the failed ones in
+//! [`parking`].
 
 mod breaker;
 mod closing;
 mod credit;
+mod demand;
 mod dispatch;
 mod event;
+mod feed;
 mod intake;
 mod jobs;
 mod parking;
@@ -31,6 +25,7 @@ mod prefetch;
 mod recovery;
 mod sessions;
 mod stall;
+mod vitals;
 mod waiting;
 
 use std::time::Duration;
@@ -45,40 +40,36 @@ pub(crate) use event::{
     Action, Delivered, Event, Fate, Hook, Job, JobId, LinkId, LinkNews, Parked, Summary, Wish,
 };
 
-use crate::{
-    health::{HealthState, Vitals},
-    options::Options,
-};
+use crate::options::Options;
 use breaker::{Breaker, Circuit};
-use closing::{Closing, Stage};
-use intake::{Intake, Step, earliest};
+use closing::Closing;
+use intake::{Intake, Shared, earliest};
 use jobs::{Jobs, Progress};
 use parking::Parking;
 use plain::PlainIntake;
 use prefetch::Prefetch;
-use recovery::{Recovery, Status};
 use sessions::SessionIntake;
-use stall::{Load, Stall};
+use stall::Stall;
 
 /// How long no credit is given after the broker last said that it is busy. It outlasts the longest
 /// pause between two tries of a settlement.
 const THROTTLE_PAUSE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Lifecycle<M> {
-    options: Options,
+    shared: Shared<M>,
     wish: Wish,
     concurrency: usize,
     intake: Box<dyn Intake<M>>,
-    recovery: Recovery,
-    arrivals: u64,
     jobs: Jobs,
     parking: Parking<M>,
+    /// When a job last started on fresh messages, as opposed to parked ones.
+    last_fresh_start: Option<Instant>,
     fresh_had_last_turn: bool,
-    fresh_precedence_until: Option<Instant>,
     /// Sessions have none: a session's next message comes with the answer that it must wait for.
     prefetch: Option<Prefetch>,
     stall: Stall,
     breaker: Option<Breaker>,
+    /// They stay locked until the breaker's round ends, so that each probe is another message.
     failed_probes: Vec<M>,
     unanswered_releases: usize,
     throttled_until: Option<Instant>,
@@ -86,49 +77,44 @@ pub(crate) struct Lifecycle<M> {
     /// time the service is ready at once, and falls to one when it is not.
     lookahead: usize,
     /// How many more messages may be dispatched before the processor closes itself.
-    allowance: usize,
+    messages_left: usize,
     /// Whether closing has just begun, and a batch that was filling has yet to go out.
     flush: bool,
     closing: Option<Closing>,
-    cut_off: bool,
-    actions: Vec<Action<M>>,
 }
 
 impl<M: Delivered> Lifecycle<M> {
     pub(crate) fn new(options: Options, now: Instant) -> Self {
         let intake: Box<dyn Intake<M>> = match options.sessions {
             true => Box::new(SessionIntake::new(options.session_ids.as_deref(), now)),
-            false => Box::new(PlainIntake::new()),
+            false => Box::new(PlainIntake::new(options.retry_queue.is_some())),
         };
         let sets_aside = options.sets_probes_aside();
+        let prefetch = || Prefetch::new(options.max_prefetch_bytes(), options.batch_size(), now);
         Self {
             wish: Wish::Stop,
             concurrency: options.max_concurrent_calls(),
             intake,
-            recovery: Recovery::new(options.monitor_interval),
-            arrivals: 0,
             jobs: Jobs::default(),
             parking: Parking::new(options.max_parked(), now),
+            last_fresh_start: None,
             fresh_had_last_turn: false,
-            fresh_precedence_until: None,
-            prefetch: (options.auto_prefetch && !options.sessions)
-                .then(|| Prefetch::new(options.max_prefetch_bytes(), options.batch_size(), now)),
+            prefetch: (options.auto_prefetch && !options.sessions).then(prefetch),
             stall: Stall::default(),
             breaker: options.circuit_breaker.map(|settings| Breaker::new(settings, sets_aside)),
             failed_probes: Vec::new(),
             unanswered_releases: 0,
             throttled_until: None,
             lookahead: if options.has_service { 1 } else { usize::MAX },
-            allowance: options.max_messages.unwrap_or(usize::MAX),
+            messages_left: options.max_messages.unwrap_or(usize::MAX),
             flush: false,
             closing: None,
-            cut_off: false,
-            actions: Vec::new(),
-            options,
+            shared: Shared::new(options, now),
         }
     }
 
     pub(crate) fn handle(&mut self, event: Event<M>, now: Instant) {
+        self.shared.now = now;
         match event {
             Event::Wished { wish, concurrency } => {
                 self.concurrency = concurrency;
@@ -136,37 +122,21 @@ impl<M: Delivered> Lifecycle<M> {
             }
             Event::Opened(link, result) => {
                 // A named session is granted whether it has messages or not.
-                if matches!(result, Ok(Some(_))) && self.options.session_ids.is_none() {
+                if matches!(result, Ok(Some(_))) && self.options().session_ids.is_none() {
                     self.stall.activity(false, now);
                 }
-                self.intake.opened(link, result, step!(self, now));
+                self.intake.opened(link, result, &mut self.shared);
             }
-            Event::AwaitingSession(link) => step!(self, now).link_works(link),
-            Event::NoSessionFree(link) => self.intake.no_session_free(link, step!(self, now)),
-            Event::Link(link, news) => {
-                match &news {
-                    LinkNews::Delivered(message) => {
-                        self.stall.activity(false, now);
-                        self.prefetch.iter_mut().for_each(|it| it.delivered(message.size()));
-                    }
-                    LinkNews::Failed(_) => self.parking.sweep_soon(now),
-                    _ => {}
-                }
-                self.intake.hear(link, news, step!(self, now));
-            }
-            Event::HandedBack { released } => {
-                self.unanswered_releases -= 1;
-                self.tally(|report| match released {
-                    true => report.released += 1,
-                    false => report.unconfirmed += 1,
-                });
-            }
+            Event::AwaitingSession(link) => self.intake.awaiting_session(link, &mut self.shared),
+            Event::NoSessionFree(link) => self.intake.no_session_free(link, &mut self.shared),
+            Event::Link(link, news) => self.link_news(link, news, now),
+            Event::HandedBack { released } => self.handed_back(released),
             Event::Confirmed(took) => {
-                self.prefetch.iter_mut().for_each(|it| it.confirmed(took, now))
+                self.prefetch.iter_mut().for_each(|prefetch| prefetch.confirmed(took, now));
             }
             Event::Throttled => {
-                self.throttled_until = Some(now + THROTTLE_PAUSE);
-                self.prefetch.iter_mut().for_each(|it| it.close_until(now + THROTTLE_PAUSE));
+                let until = *self.throttled_until.insert(now + THROTTLE_PAUSE);
+                self.prefetch.iter_mut().for_each(|prefetch| prefetch.close_until(until));
             }
             Event::ServiceBusy => self.lookahead = 1,
             Event::ServiceCalled { job, at_once } => {
@@ -177,8 +147,8 @@ impl<M: Delivered> Lifecycle<M> {
                 if failed {
                     self.stall.activity(true, now);
                 }
-                if let (Some(breaker), Some(slot)) = (&mut self.breaker, self.jobs.get(job)) {
-                    breaker.attempted(healthy, slot.probe, slot.retries.is_some(), now);
+                if let (Some(breaker), Some(job)) = (&mut self.breaker, self.jobs.get(job)) {
+                    breaker.attempted(healthy, job.probe, job.retries.is_some(), now);
                 }
             }
             Event::Reported(error) => self.stall.reported(error),
@@ -189,12 +159,9 @@ impl<M: Delivered> Lifecycle<M> {
                 }
             }
             Event::UserCodeEnded { job, removing, parking, cut_off } => {
+                let progress = if cut_off { Progress::CutOff } else { Progress::Settling };
                 self.let_credit_follow(job, removing, parking);
-                self.user_code_ended(
-                    job,
-                    if cut_off { Progress::CutOff } else { Progress::Settling },
-                    now,
-                );
+                self.user_code_ended(job, progress, now);
             }
             Event::JobEnded(job, summary) => self.job_ended(job, summary, now),
         }
@@ -206,111 +173,39 @@ impl<M: Delivered> Lifecycle<M> {
         now: Instant,
         actions: &mut Vec<Action<M>>,
     ) -> Option<Instant> {
-        self.throttled_until = self.throttled_until.filter(|until| now < *until);
-        if let Some(breaker) = &mut self.breaker {
-            breaker.advance(now);
-        }
-        let stage = self.closing.as_ref().map(|closing| closing.stage(now));
-        if !self.cut_off && stage.is_some_and(|(stage, _)| stage > Stage::Draining) {
-            self.cut_off = true;
-            self.actions.push(Action::CutOff);
-        }
-        if self.flush {
-            // A batch that was filling goes out, and the parked messages must not join it.
-            self.dispatch(now);
-        }
-        self.tidy_parking(now);
-        let parking_due = self.dispatch(now);
+        self.shared.now = now;
+        self.throttled_until.take_if(|until| *until <= now);
+        self.breaker.iter_mut().for_each(|breaker| breaker.advance(now));
+        self.cut_off_if_due(now);
+
+        let dispatch_due = self.dispatch(now);
         let prefetch_due = self.watch_prefetched(now);
         let demand = self.demand();
-        let intake_due = self.intake.steer(&demand, step!(self, now));
+        let intake_due = self.intake.advance(&demand, &mut self.shared);
         if !(demand.admitting && demand.probing) {
-            self.actions.extend(self.failed_probes.drain(..).map(Action::HandBack));
+            self.shared.actions.extend(self.failed_probes.drain(..).map(Action::HandBack));
         }
-        self.count_given_back();
-        if self.allowance == 0
-            && self.jobs.count() == 0
-            && self.parking.is_empty()
-            && self.closing.is_none()
-        {
-            self.actions.push(Action::Exhausted);
+        let releases = self.shared.actions.iter().filter(|it| matches!(it, Action::HandBack(_)));
+        self.unanswered_releases += releases.count();
+        if self.messages_left == 0 && self.has_no_work() && self.closing.is_none() {
+            self.shared.actions.push(Action::Exhausted);
         }
-        if let Some((stage, _)) = stage {
-            self.close(stage, now);
-        }
-        self.count_possibly_lost();
+
+        let closing_due = self.advance_closing(now);
         let stall_due = self.watch_for_stall(now);
-        actions.append(&mut self.actions);
-        let breaker_due = self.breaker.as_ref().and_then(Breaker::deadline);
-        let idle_due = self.breaker.as_ref().and_then(Breaker::idle_from).filter(|due| now < *due);
-        let stage_due = stage.and_then(|(_, end)| end);
-        earliest([
-            intake_due,
-            parking_due,
-            prefetch_due,
-            stall_due,
-            breaker_due,
-            idle_due,
-            stage_due,
-            self.throttled_until,
-        ])
-    }
-
-    /// Whether all credit is withdrawn and all releases are answered, as far as a pause asks that.
-    fn is_quiet(&self) -> bool {
-        self.intake.is_quiet() && self.unanswered_releases == 0
-    }
-
-    /// The report, once closing is over.
-    pub(crate) fn report(&self, now: Instant) -> Option<CloseReport> {
-        let closing =
-            self.closing.as_ref().filter(|closing| closing.stage(now).0 == Stage::Closed)?;
-        let mut report = closing.report;
-        report.finished += self.jobs.messages(Progress::Settling);
-        report.unconfirmed += self.jobs.messages_settling() + self.unanswered_releases;
-        report.cut_off += self.jobs.messages_in_user_code() + self.jobs.messages(Progress::CutOff);
-        if !self.options.is_peek_lock() {
-            report.lost += report.cut_off;
-        }
-        Some(report)
-    }
-
-    pub(crate) fn vitals(&self, now: Instant) -> Vitals {
-        let (state, cause) = match (self.wish, &self.recovery.status) {
-            (Wish::Stop, _) => (HealthState::Stopped, None),
-            (Wish::Close | Wish::CloseNow, _) => (HealthState::Closing, None),
-            // With sessions nothing is attempted during a pause, so its fault could not clear.
-            _ if self.options.sessions && self.is_paused() => (HealthState::CircuitOpen, None),
-            (_, Status::Connecting) => (HealthState::Connecting, None),
-            (_, Status::Down { cause, .. }) => (HealthState::Recovering, Some(cause.clone())),
-            _ if self.is_holding_back(now) => (HealthState::CircuitOpen, None),
-            _ if self.throttled_until.is_some() => (HealthState::Throttled, None),
-            _ => (HealthState::Running, None),
-        };
-        Vitals {
-            state,
-            cause,
-            paused: self.wish != Wish::Run || self.is_paused(),
-            quiet: self.is_quiet(),
-            prefetch: self.prefetch.as_ref().map_or(self.options.prefetch_count, Prefetch::window),
-            stalled: self.stall.cause().cloned(),
-            parked: self.parking.parked(),
-            parking_full: self.parking.slots_kept() > 0,
-            oldest_parked: self.parking.oldest(),
-            in_handlers: self.jobs.messages_in_user_code() + self.parking.messages_in_place(),
-            settling: self.jobs.messages_settling(),
-            sessions: if self.options.sessions { self.intake.links() } else { 0 },
-            oldest_start: self.jobs.oldest_start(),
-        }
+        let breaker_due = self.breaker.as_ref().and_then(|breaker| breaker.next_change(now));
+        actions.append(&mut self.shared.actions);
+        let own_due = earliest([closing_due, stall_due, breaker_due, self.throttled_until]);
+        earliest([dispatch_due, prefetch_due, intake_due, own_due])
     }
 
     fn follow(&mut self, wish: Wish, now: Instant) {
         if wish == Wish::Run && self.wish == Wish::Stop {
-            self.recovery.restart(now);
+            self.intake.restart(now);
         }
         if wish >= Wish::Close && self.closing.is_none() {
-            self.flush = self.options.batch.is_some() && self.is_admitting();
-            self.closing = Some(Closing::new(self.options.drain_timeout, now));
+            self.flush = self.options().batch.is_some() && self.is_admitting();
+            self.closing = Some(Closing::new(self.options().drain_timeout, now));
         }
         if let (Wish::CloseNow, Some(closing)) = (wish, &mut self.closing) {
             closing.hurry(now);
@@ -318,79 +213,40 @@ impl<M: Delivered> Lifecycle<M> {
         self.wish = wish;
     }
 
+    fn link_news(&mut self, link: LinkId, news: LinkNews<M>, now: Instant) {
+        match &news {
+            LinkNews::Delivered(message) => {
+                self.stall.activity(false, now);
+                self.prefetch.iter_mut().for_each(|prefetch| prefetch.delivered(message.size()));
+            }
+            LinkNews::Failed(_) => self.parking.sweep_soon(now),
+            _ => {}
+        }
+        self.intake.link_news(link, news, &mut self.shared);
+    }
+
+    fn options(&self) -> &Options {
+        &self.shared.options
+    }
+
     fn circuit(&self) -> Circuit {
         self.breaker.as_ref().map_or(Circuit::Closed, |breaker| breaker.circuit)
     }
 
-    fn is_paused(&self) -> bool {
+    fn is_circuit_open(&self) -> bool {
         matches!(self.circuit(), Circuit::Open { .. })
     }
 
-    /// Whether the circuit breaker keeps messages from handlers. Once a pause is over and no message
-    /// comes, it does not.
-    fn is_holding_back(&self, now: Instant) -> bool {
-        let idle_from = self.breaker.as_ref().and_then(Breaker::idle_from);
-        self.circuit() != Circuit::Closed && idle_from.is_none_or(|idle| now < idle)
-    }
-
     fn is_admitting(&self) -> bool {
-        self.wish == Wish::Run && !self.is_paused() && self.allowance > 0
+        self.wish == Wish::Run && !self.is_circuit_open() && self.messages_left > 0
     }
 
-    fn watch_for_stall(&mut self, now: Instant) -> Option<Instant> {
-        if self.wish != Wish::Run {
-            self.stall.end();
-        }
-        let load = match self.jobs.count() {
-            0 if self.parking.is_empty() && !self.is_holding_back(now) => Load::None,
-            0 => Load::Waiting,
-            _ => Load::Handlers,
-        };
-        let was_stalled = self.stall.cause().is_some();
-        let due = self.stall.advance(load, now);
-        if let (false, Some(cause)) = (was_stalled, self.stall.cause()) {
-            self.actions.push(Action::Stalled(cause.clone()));
-        }
-        due
+    fn has_no_work(&self) -> bool {
+        self.jobs.count() == 0 && self.parking.is_empty()
     }
 
-    fn count_given_back(&mut self) {
-        let mut discarded = 0;
-        for action in &self.actions {
-            self.unanswered_releases += usize::from(matches!(action, Action::HandBack(_)));
-            discarded += usize::from(matches!(action, Action::Discard(_)));
-        }
-        let peek_lock = self.options.is_peek_lock();
-        self.tally(|report| match peek_lock {
-            true => report.released += discarded,
-            false => report.lost += discarded,
-        });
-    }
-
-    fn count_possibly_lost(&mut self) {
-        let Some(closing) = &mut self.closing else {
-            return;
-        };
-        for action in &self.actions {
-            if let Action::PossiblyLost { messages, .. } = action {
-                closing.report.possibly_lost += messages;
-            }
-        }
-    }
-
-    fn tally(&mut self, count: impl FnOnce(&mut CloseReport)) {
-        if let Some(closing) = &mut self.closing {
-            count(&mut closing.report);
-        }
-    }
-
-    fn close(&mut self, stage: Stage, now: Instant) {
-        let all_settled = self.jobs.count() == 0 && self.intake.is_idle() && self.is_quiet();
-        if all_settled || stage >= Stage::Detaching {
-            self.intake.close_links(step!(self, now));
-        }
-        if let (true, 0, Some(closing)) = (all_settled, self.intake.links(), &mut self.closing) {
-            closing.finish();
-        }
+    /// Whether all credit is withdrawn and all releases are answered, as far as a pause asks that.
+    fn is_quiet(&self) -> bool {
+        self.intake.is_quiet() && self.unanswered_releases == 0
     }
 }

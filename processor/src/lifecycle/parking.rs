@@ -34,7 +34,7 @@ struct Group<M> {
 }
 
 /// A group on its way to a job.
-pub(super) struct Retry<M> {
+pub(super) struct DueGroup<M> {
     pub(super) group: GroupId,
     pub(super) link: LinkId,
     pub(super) messages: Vec<M>,
@@ -102,17 +102,19 @@ impl<M: Delivered> Parking<M> {
         Some(link)
     }
 
-    /// Takes the group that is due first, of those that `wait in place` or of the others.
-    pub(super) fn take_due(&mut self, in_place: bool, now: Instant) -> Option<Retry<M>> {
-        let line = if in_place { &mut self.overflow } else { &mut self.schedule };
-        let &(due, id) = line.first().filter(|(due, _)| *due <= now)?;
-        line.remove(&(due, id));
+    /// Takes the group that has been due for longest, of all or of those that wait in place.
+    pub(super) fn take_due(&mut self, only_in_place: bool, now: Instant) -> Option<DueGroup<M>> {
+        let firsts = [self.overflow.first(), self.schedule.first().filter(|_| !only_in_place)];
+        let &(due, id) = firsts.into_iter().flatten().min().filter(|(due, _)| *due <= now)?;
         let group = self.groups.get_mut(&id)?;
-        if in_place {
+        if group.in_place {
+            self.overflow.remove(&(due, id));
             self.overflow_messages -= group.size;
+        } else {
+            self.schedule.remove(&(due, id));
         }
         let messages = mem::take(&mut group.messages);
-        Some(Retry { group: id, link: group.link, messages, in_place })
+        Some(DueGroup { group: id, link: group.link, messages, in_place: group.in_place })
     }
 
     pub(super) fn sweep_soon(&mut self, now: Instant) {

@@ -1,152 +1,150 @@
-//! The intake of an entity without sessions: one retained link, and the messages that wait for a slot.
+//! The intake of an entity without sessions: its link, that of its retry queue if it has one, and
+//! the messages of both that wait for a slot.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use servicebus_message::Error;
-use servicebus_settlement::Target;
 use tokio::time::Instant;
 
 use super::{
     Action, LinkId, LinkNews,
     credit::Credit,
-    intake::{Demand, Intake, Step, earliest},
-    waiting::Waiting,
+    demand::Demand,
+    feed::{Feed, Role},
+    intake::{Intake, Shared, earliest},
+    recovery::Connectivity,
+    waiting::WaitingLine,
 };
 
-enum Link {
-    Absent,
-    Opening,
-    Open(Credit),
-}
+/// Credit that the main link has not used for so long makes way for the retry queue.
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct PlainIntake<M> {
-    link: Link,
-    /// The open link, and the old ones that are still closing.
+    main: Feed,
+    /// It has one credit at a time, beyond the demand, so an empty retry queue takes no capacity.
+    companion: Option<Feed>,
+    /// Whether the main link has made way, and so has only one credit until it delivers.
+    main_is_idle: bool,
+    /// The open links, and the old ones that are still closing.
     links: usize,
     /// Messages outlive their link, since their locks do.
-    waiting: Waiting<M>,
+    waiting: WaitingLine<M>,
 }
 
 impl<M> PlainIntake<M> {
-    pub(super) fn new() -> Self {
-        Self { link: Link::Absent, links: 0, waiting: Waiting::new() }
-    }
-
-    fn close_link(&mut self, cause: Option<&Error>, step: &mut Step<M>) {
-        if let Link::Open(credit) = &self.link {
-            credit.close(cause, step);
-            self.link = Link::Absent;
+    pub(super) fn new(has_retry_queue: bool) -> Self {
+        Self {
+            main: Feed::new(Role::Main),
+            companion: has_retry_queue.then(|| Feed::new(Role::Companion)),
+            main_is_idle: false,
+            links: 0,
+            waiting: WaitingLine::new(),
         }
     }
 
+    fn feeds(&mut self) -> impl Iterator<Item = &mut Feed> {
+        iter::once(&mut self.main).chain(&mut self.companion)
+    }
+
+    fn credits(&self) -> impl Iterator<Item = &Credit> {
+        iter::once(&self.main).chain(&self.companion).filter_map(Feed::credit)
+    }
+
+    fn capacity(&self, demand: &Demand) -> usize {
+        demand.capacity + usize::from(self.companion.is_some() && demand.admitting)
+    }
+
     /// Gives back what has waited out the renewal cap, and tells when that is next the case.
-    fn shed_stale(&mut self, step: &mut Step<M>) -> Option<Instant> {
-        let cap = step.options.renewal_cap().filter(|_| step.options.is_peek_lock())?;
-        while self.waiting.waited_by(cap)? <= step.now {
-            step.actions.extend(self.waiting.take_first(1).map(Action::HandBack));
+    fn shed_stale(&mut self, shared: &mut Shared<M>) -> Option<Instant> {
+        let cap = shared.options.renewal_cap().filter(|_| shared.options.is_peek_lock())?;
+        while self.waiting.waited_by(cap)? <= shared.now {
+            shared.actions.extend(self.waiting.take_first(1).map(Action::HandBack));
         }
         self.waiting.waited_by(cap)
     }
 
-    fn shed_surplus(&mut self, demand: &Demand, step: &mut Step<M>) {
-        if !step.options.is_peek_lock() {
-            if demand.cut_off {
-                step.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
-            }
-        // Released while the broker still has credit, they would come straight back.
-        } else if !self.is_draining() || demand.cut_off {
-            step.actions.extend(self.waiting.take_beyond(demand.room).map(Action::HandBack));
+    fn shed_surplus(&mut self, demand: &Demand, shared: &mut Shared<M>) {
+        if shared.options.is_peek_lock() {
+            // A message that is released while the broker still has credit can come straight back.
+            let awaits_drain = self.credits().any(Credit::is_draining) && !demand.cut_off;
+            let kept = if awaits_drain { demand.memory_limit } else { self.capacity(demand) };
+            shared.actions.extend(self.waiting.take_beyond(kept).map(Action::HandBack));
+        } else if demand.cut_off {
+            shared.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
         }
     }
 
-    fn has_credit(&self) -> bool {
-        matches!(&self.link, Link::Open(credit) if credit.outstanding() > 0 && !credit.is_drain_ignored())
-    }
-
-    fn is_draining(&self) -> bool {
-        matches!(&self.link, Link::Open(credit) if credit.is_draining())
-    }
-
-    fn steer_link(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
-        if let Link::Open(credit) = &mut self.link {
-            let waiting = self.waiting.len();
-            if credit.outstanding() + waiting > demand.room {
-                credit.withdraw(step);
-            }
-            credit.raise_to(demand.appetite.saturating_sub(waiting), step);
-            let next = credit.watch(step);
-            // Until credit is wanted again, the link is still the best way to settle and release.
-            if credit.is_flowing() || credit.is_draining() || demand.room <= waiting {
-                return next;
-            }
-            self.close_link(None, step);
+    /// Brings the credit in line with `demand`, and tells when to look again.
+    fn adjust_credit(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {
+        let outstanding: usize = self.credits().map(Credit::outstanding).sum();
+        if outstanding + self.waiting.len() > self.capacity(demand) {
+            self.feeds().filter_map(Feed::credit_mut).for_each(|credit| credit.withdraw(shared));
         }
-        if !demand.running || matches!(self.link, Link::Opening) {
+        let wanted = demand.credit_target.saturating_sub(self.waiting.len());
+        if let Some(main) = self.main.credit_mut() {
+            main.raise_to(if self.main_is_idle { wanted.min(1) } else { wanted }, shared);
+        }
+        // The retry queue gets credit only when the main link does, so under load they take turns.
+        let companion = self.companion.as_mut()?.credit_mut()?;
+        if wanted == 0 || companion.outstanding() > 0 {
             return None;
         }
-        let wait = step.recovery.wait(step.now);
-        if wait.is_none() {
-            self.link = Link::Opening;
-            step.actions.push(Action::Open(step.recovery.attempt(), Target::Messages));
+        if self.main.outstanding() <= wanted {
+            companion.raise_to(1, shared);
+            return None;
         }
-        wait
+        let main = self.main.credit_mut()?;
+        let idle_from = main.silent_since() + IDLE_AFTER;
+        if idle_from <= shared.now {
+            self.main_is_idle = true;
+            main.withdraw(shared);
+        }
+        (shared.now < idle_from).then_some(idle_from)
     }
 }
 
 impl<M: Send> Intake<M> for PlainIntake<M> {
-    fn opened(&mut self, link: LinkId, result: Result<Option<String>, Error>, step: &mut Step<M>) {
-        match result {
-            Ok(_) => {
-                self.link = Link::Open(Credit::new(link, step));
-                self.links += 1;
-                step.link_works(link);
-            }
-            Err(error) => {
-                self.link = Link::Absent;
-                step.link_failed(link, error);
-            }
+    fn opened(
+        &mut self,
+        link: LinkId,
+        result: Result<Option<String>, Error>,
+        shared: &mut Shared<M>,
+    ) {
+        self.links += usize::from(result.is_ok());
+        if let Some(feed) = self.feeds().find(|feed| feed.has(link)) {
+            feed.opened(link, result.err(), shared);
         }
     }
 
-    fn hear(&mut self, link: LinkId, news: LinkNews<M>, step: &mut Step<M>) {
-        let current = match &mut self.link {
-            Link::Open(credit) if credit.link == link => Some(credit),
-            _ => None,
-        };
-        match (news, current) {
-            (LinkNews::Delivered(message), credit) => {
-                if let Some(credit) = credit {
-                    credit.delivered(step.now);
-                    step.recovery.delivered(link);
-                }
-                self.waiting.push(message, step);
+    fn link_news(&mut self, link: LinkId, news: LinkNews<M>, shared: &mut Shared<M>) {
+        if let Some(feed) = self.feeds().find(|feed| feed.has(link)) {
+            feed.link_news(&news, shared);
+        }
+        match news {
+            LinkNews::Delivered(message) => {
+                self.main_is_idle &= !self.main.has(link);
+                self.waiting.push(message, shared);
             }
-            (LinkNews::Drained, Some(credit)) => credit.drained(),
-            (LinkNews::ProbeAnswered, Some(credit)) => credit.probe_answered(step.now),
-            (LinkNews::Failed(error), Some(_)) => {
-                self.close_link(Some(&error), step);
-                step.link_failed(link, error);
-            }
-            (LinkNews::Closed, _) => {
+            LinkNews::Closed => {
                 self.links -= 1;
-                step.actions.push(Action::Forget(link));
+                shared.actions.push(Action::Forget(link));
             }
             _ => {}
         }
     }
 
-    fn take_back(&mut self, _: LinkId, messages: Vec<M>, step: &mut Step<M>) {
-        messages.into_iter().for_each(|message| self.waiting.push(message, step));
+    fn take_back(&mut self, _: LinkId, messages: Vec<M>, shared: &mut Shared<M>) {
+        messages.into_iter().for_each(|message| self.waiting.push(message, shared));
     }
 
-    fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)> {
-        let already_deleted = !step.options.is_peek_lock();
+    fn next_job(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<(LinkId, Vec<M>)> {
+        let already_deleted = !shared.options.is_peek_lock();
         if !(demand.admitting || demand.flush || already_deleted) {
             return None;
         }
-        let more_may_come =
-            demand.admitting || already_deleted && !demand.flush && self.has_credit();
-        self.waiting.ready(more_may_come, demand, step)?;
+        let more_may_come = demand.admitting
+            || already_deleted && !demand.flush && self.credits().any(Credit::may_deliver);
+        self.waiting.ready(more_may_come, demand, shared)?;
         Some((LinkId::default(), self.waiting.take_first(demand.job_size).collect()))
     }
 
@@ -154,23 +152,37 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         self.waiting.waited_by(wait)
     }
 
-    fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
-        let stale = self.shed_stale(step);
-        let link = self.steer_link(demand, step);
-        self.shed_surplus(demand, step);
-        earliest([stale, link, self.waiting.batch_due(step)])
+    fn advance(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {
+        let stale_due = self.shed_stale(shared);
+        let credit_due = self.adjust_credit(demand, shared);
+        let wants_credit = demand.capacity > self.waiting.len();
+        let advance = |feed: &mut Feed| feed.advance(demand.running, wants_credit, shared);
+        let link_due = self.feeds().filter_map(advance).min();
+        self.shed_surplus(demand, shared);
+        earliest([stale_due, credit_due, link_due, self.waiting.batch_due(shared)])
+    }
+
+    fn restart(&mut self, now: Instant) {
+        self.feeds().for_each(|feed| feed.recovery.restart(now));
+    }
+
+    fn connectivity(&self) -> &Connectivity {
+        match (&self.main.recovery.connectivity, &self.companion) {
+            (Connectivity::Up { .. }, Some(companion)) => &companion.recovery.connectivity,
+            (main, _) => main,
+        }
     }
 
     fn is_quiet(&self) -> bool {
-        !self.is_draining()
+        !self.credits().any(Credit::is_draining)
     }
 
     fn is_idle(&self) -> bool {
         self.waiting.is_empty()
     }
 
-    fn close_links(&mut self, step: &mut Step<M>) {
-        self.close_link(None, step);
+    fn close_links(&mut self, shared: &mut Shared<M>) {
+        self.feeds().for_each(|feed| feed.close(None, shared));
     }
 
     fn links(&self) -> usize {

@@ -142,7 +142,8 @@ impl Prefetch {
         (self.widest > 0).then(|| 2 * expected + GRACE)
     }
 
-    fn affordable(&self) -> usize {
+    /// How many messages fit the limit in bytes, if all are as large as the largest recent one.
+    pub(super) fn affordable(&self) -> usize {
         self.max_bytes / self.sizes.largest().max(1)
     }
 }

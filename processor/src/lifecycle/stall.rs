@@ -12,7 +12,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(90);
 
 /// What the processor has in hand.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Load {
+pub(super) enum Workload {
     None,
     /// Parked messages, or a pause of the circuit breaker.
     Waiting,
@@ -61,18 +61,19 @@ impl Stall {
     }
 
     /// Tells when to look again.
-    pub(super) fn advance(&mut self, load: Load, now: Instant) -> Option<Instant> {
-        self.0.take_if(|streak| load == Load::None && now >= streak.last + IDLE_AFTER);
+    pub(super) fn advance(&mut self, workload: Workload, now: Instant) -> Option<Instant> {
+        self.0.take_if(|streak| workload == Workload::None && now >= streak.last + IDLE_AFTER);
         let streak = self.0.as_mut()?;
         let due = streak.first + STALL_AFTER;
         // Handlers that are only slow are no stall. The age of the oldest one tells of them.
-        let spins = streak.last >= due && (streak.last_error.is_some() || load != Load::Handlers);
-        let is_held_up = streak.has_failed_attempt && load != Load::None;
+        let spins =
+            streak.last >= due && (streak.last_error.is_some() || workload != Workload::Handlers);
+        let is_held_up = streak.has_failed_attempt && workload != Workload::None;
         if streak.cause.is_none() && (spins || is_held_up && now >= due) {
             streak.cause = Some(streak.explain());
         }
-        match load {
-            Load::None => Some(streak.last + IDLE_AFTER),
+        match workload {
+            Workload::None => Some(streak.last + IDLE_AFTER),
             _ => (is_held_up && now < due).then_some(due),
         }
     }

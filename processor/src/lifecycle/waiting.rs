@@ -5,18 +5,18 @@ use std::{collections::VecDeque, time::Duration};
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
-use super::intake::{Demand, Step};
+use super::{demand::Demand, intake::Shared};
 
-struct Entry<M> {
-    arrived: Instant,
+struct Arrival<M> {
+    time: Instant,
     /// Its place in the order of arrival, across all links.
     place: u64,
     message: M,
 }
 
-pub(super) struct Waiting<M>(VecDeque<Entry<M>>);
+pub(super) struct WaitingLine<M>(VecDeque<Arrival<M>>);
 
-impl<M> Waiting<M> {
+impl<M> WaitingLine<M> {
     pub(super) fn new() -> Self {
         Self(VecDeque::new())
     }
@@ -29,19 +29,19 @@ impl<M> Waiting<M> {
         self.0.is_empty()
     }
 
-    pub(super) fn push(&mut self, message: M, step: &mut Step<M>) {
-        *step.arrivals += 1;
-        self.0.push_back(Entry { arrived: step.now, place: *step.arrivals, message });
+    pub(super) fn push(&mut self, message: M, shared: &mut Shared<M>) {
+        shared.arrivals += 1;
+        self.0.push_back(Arrival { time: shared.now, place: shared.arrivals, message });
     }
 
     /// Puts messages that were dispatched before all those that wait. They have waited for a batch
     /// once, and do not do so again.
-    pub(super) fn put_back(&mut self, messages: Vec<M>, step: &mut Step<M>) {
-        let max_wait = step.options.batch.map_or(Duration::ZERO, |batch| batch.max_wait);
-        let arrived = step.now.checked_sub(max_wait).unwrap_or(step.now);
-        *step.arrivals += 1;
+    pub(super) fn put_back(&mut self, messages: Vec<M>, shared: &mut Shared<M>) {
+        let max_wait = shared.options.batch.map_or(Duration::ZERO, |batch| batch.max_wait);
+        let time = shared.now.checked_sub(max_wait).unwrap_or(shared.now);
+        shared.arrivals += 1;
         for message in messages.into_iter().rev() {
-            self.0.push_front(Entry { arrived, place: *step.arrivals, message });
+            self.0.push_front(Arrival { time, place: shared.arrivals, message });
         }
     }
 
@@ -51,28 +51,28 @@ impl<M> Waiting<M> {
         &self,
         more_may_come: bool,
         demand: &Demand,
-        step: &Step<M>,
+        shared: &Shared<M>,
     ) -> Option<u64> {
         let is_filling =
-            self.len() < demand.job_size && more_may_come && self.batch_due(step).is_some();
-        self.0.front().filter(|_| !is_filling).map(|entry| entry.place)
+            self.len() < demand.job_size && more_may_come && self.batch_due(shared).is_some();
+        self.0.front().filter(|_| !is_filling).map(|arrival| arrival.place)
     }
 
     /// When a batch that is not full goes out anyway, if that is still ahead.
-    pub(super) fn batch_due(&self, step: &Step<M>) -> Option<Instant> {
-        self.waited_by(step.options.batch?.max_wait).filter(|due| step.now < *due)
+    pub(super) fn batch_due(&self, shared: &Shared<M>) -> Option<Instant> {
+        self.waited_by(shared.options.batch?.max_wait).filter(|due| shared.now < *due)
     }
 
     /// When the first message will have waited for `wait`.
     pub(super) fn waited_by(&self, wait: Duration) -> Option<Instant> {
-        self.0.front().map(|entry| later(entry.arrived, wait))
+        self.0.front().map(|arrival| later(arrival.time, wait))
     }
 
     pub(super) fn take_first(&mut self, count: usize) -> impl Iterator<Item = M> {
-        self.0.drain(..count.min(self.len())).map(|entry| entry.message)
+        self.0.drain(..count.min(self.len())).map(|arrival| arrival.message)
     }
 
     pub(super) fn take_beyond(&mut self, count: usize) -> impl Iterator<Item = M> {
-        self.0.drain(count.min(self.len())..).map(|entry| entry.message)
+        self.0.drain(count.min(self.len())..).map(|arrival| arrival.message)
     }
 }

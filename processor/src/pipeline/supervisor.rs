@@ -13,6 +13,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 use servicebus_message::{Error, ErrorKind};
+use servicebus_settlement::Target;
 use tokio::{
     sync::mpsc,
     time::{Instant, Sleep, sleep_until, timeout},
@@ -162,6 +163,7 @@ impl Supervisor {
     fn perform(&mut self, action: Action<Held>) {
         match action {
             Action::Open(link, target) => self.links.open(link, target),
+            Action::OpenCompanion(link) => self.links.open(link, Target::Messages),
             Action::Grant(link, credit) => self.links.grant(link, credit),
             Action::Drain(link) => self.links.drain(link),
             Action::Probe(link) => self.links.probe(link),

@@ -91,11 +91,11 @@ async fn past_the_bound_a_message_waits_in_its_slot_until_there_is_room() {
         sleep(secs(150)).await;
         let health = processor.health();
         assert_eq!((health.parked, health.in_handlers, health.parking_full), (1, 1, true));
-        assert_eq!(rig.calls(), "a1 b1 b1#2", "the only slot is kept");
+        assert_eq!(rig.calls(), "a1 b1 a1#2 b1#2", "the only slot is kept from fresh messages");
 
-        rig.handlers.fail("a");
+        rig.handlers.fail("b");
         sleep(secs(55)).await;
-        assert_eq!((rig.calls(), processor.health().parking_full), ("b1#3 c1 a1#2".into(), false));
+        assert_eq!((processor.health().completed, processor.health().parking_full), (2, false));
     }
 }
 

@@ -168,6 +168,20 @@ async fn credit_that_was_given_for_small_messages_is_taken_back_when_large_ones_
 }
 
 #[tokio::test(start_paused = true)]
+async fn large_messages_that_come_on_credit_meant_for_small_ones_go_back_as_they_arrive() {
+    let (rig, work) = (backlog(1000, 1, ms(100)).await, Work::of(10));
+    let processor = work.start(rig.builder().max_prefetch_bytes(200 * KIB), 8).await;
+    rig.queue.drained().await;
+    work.millis.store(1000, Relaxed);
+    rig.bus.broker().set_bandwidth(2500 * KIB as u64);
+    rig.queue.send_all(vec![Message::new(vec![b'x'; 50 * KIB]); 100]).unwrap();
+    // A release's answer queues behind what the broker has written already.
+    let most = most_in_memory(&processor, 1030).await;
+    assert!(most <= 50, "{most} of 100");
+    assert_eq!(rig.charged(), 0);
+}
+
+#[tokio::test(start_paused = true)]
 async fn where_bandwidth_is_the_limit_the_window_does_not_creep() {
     let rig = backlog(6500, KIB, ms(100)).await;
     rig.bus.broker().set_bandwidth(100 * KIB as u64);

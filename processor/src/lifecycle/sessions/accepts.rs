@@ -8,7 +8,7 @@ use std::{
 use servicebus_settlement::{Target, back_off, later};
 use tokio::time::Instant;
 
-use crate::lifecycle::{Action, LinkId, intake::Step};
+use crate::lifecycle::{Action, LinkId, intake::Shared, recovery::Recovery};
 
 /// How many accepts may wait at once while free sessions are scarce.
 const MIN_WINDOW: usize = 16;
@@ -30,7 +30,7 @@ pub(super) enum Holding {
     Ordinary,
     /// It ran dry without a single message.
     Empty,
-    /// A settlement failed on a sound link, and so may well fail again.
+    /// A settlement failed on a working link, and so may well fail again.
     Refused,
 }
 
@@ -71,32 +71,37 @@ impl Accepts {
     }
 
     /// Asks for up to `free` sessions, and tells when more can be asked for.
-    pub(super) fn ask<M>(&mut self, free: usize, step: &mut Step<M>) -> Option<Instant> {
-        while self.pending.len() < free && self.has_room(step) {
+    pub(super) fn ask<M>(
+        &mut self,
+        free: usize,
+        recovery: &Recovery,
+        shared: &mut Shared<M>,
+    ) -> Option<Instant> {
+        while self.pending.len() < free && self.has_room(recovery, shared) {
             let not_before = match &self.wanted {
                 Wanted::Any { not_before } => *not_before,
                 Wanted::Named(names, _) => names.keys().next()?.0,
             };
-            let own_wait = (step.now < not_before).then_some(not_before);
-            if let Some(wait) = step.recovery.wait(step.now).max(own_wait) {
+            let own_wait = (shared.now < not_before).then_some(not_before);
+            if let Some(wait) = recovery.wait(shared.now).max(own_wait) {
                 return Some(wait);
             }
             let target = match &mut self.wanted {
                 Wanted::Any { .. } => Target::NextSession,
                 Wanted::Named(names, _) => Target::Session(names.pop_first()?.1),
             };
-            let link = step.recovery.attempt();
-            self.pending.insert(link, (target.clone(), step.now));
-            step.actions.push(Action::Open(link, target));
+            let link = shared.new_link();
+            self.pending.insert(link, (target.clone(), shared.now));
+            shared.actions.push(Action::Open(link, target));
         }
         None
     }
 
     /// After a failure, allow one pending accept. Accepts that began before the failure do not count.
-    fn has_room<M>(&self, step: &Step<M>) -> bool {
-        match step.recovery.is_sound(step.now) {
+    fn has_room<M>(&self, recovery: &Recovery, shared: &Shared<M>) -> bool {
+        match recovery.is_stable(shared) {
             true => self.pending.len() < self.window,
-            false => !self.pending.keys().any(|link| step.recovery.is_current(*link)),
+            false => !self.pending.keys().any(|link| recovery.is_current(*link)),
         }
     }
 
@@ -123,18 +128,18 @@ impl Accepts {
         self.retry(link, |_| now + HELD_ELSEWHERE_PAUSE);
     }
 
-    pub(super) fn given_up<M>(&mut self, name: String, holding: Holding, step: &Step<M>) {
+    pub(super) fn given_up<M>(&mut self, name: String, holding: Holding, shared: &Shared<M>) {
         let empty_before = self.empty_holdings.remove(&name).unwrap_or(0);
         let pause = match (holding, &self.wanted) {
             (Holding::Refused, _) => REFUSAL_PAUSE,
             (Holding::Empty, Wanted::Named(..)) => {
                 let empty = empty_before.saturating_add(1);
                 self.empty_holdings.insert(name.clone(), empty);
-                back_off(FIRST_EMPTY_PAUSE, step.options.monitor_interval, empty)
+                back_off(FIRST_EMPTY_PAUSE, shared.options.monitor_interval, empty)
             }
             _ => Duration::ZERO,
         };
-        self.ask_again(Target::Session(name), later(step.now, pause));
+        self.ask_again(Target::Session(name), later(shared.now, pause));
     }
 
     fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {

@@ -13,14 +13,17 @@ use tokio::time::Instant;
 
 use super::{
     Action, LinkId, LinkNews,
-    intake::{Demand, Ended, Intake, Step, earliest},
+    demand::Demand,
+    intake::{Intake, JobEnd, Shared, earliest},
+    recovery::{Connectivity, Recovery},
 };
 use accepts::Accepts;
-use session::{Session, Standing};
+use session::{HeldSession, Standing};
 
 pub(super) struct SessionIntake<M> {
     accepts: Accepts,
-    held: BTreeMap<LinkId, Entry<M>>,
+    recovery: Recovery,
+    held: BTreeMap<LinkId, Indexed<M>>,
     /// A session that is lost can be granted again while its old handler still runs.
     holdings_by_name: HashMap<String, VecDeque<LinkId>>,
     touched: BTreeSet<LinkId>,
@@ -35,8 +38,8 @@ pub(super) struct SessionIntake<M> {
 }
 
 /// A session, and its keys in the sets above.
-struct Entry<M> {
-    session: Session<M>,
+struct Indexed<M> {
+    session: HeldSession<M>,
     timer: Option<Instant>,
     place: Option<u64>,
 }
@@ -45,6 +48,7 @@ impl<M> SessionIntake<M> {
     pub(super) fn new(names: Option<&[String]>, now: Instant) -> Self {
         Self {
             accepts: Accepts::new(names, now),
+            recovery: Recovery::default(),
             held: BTreeMap::new(),
             holdings_by_name: HashMap::new(),
             touched: BTreeSet::new(),
@@ -57,7 +61,7 @@ impl<M> SessionIntake<M> {
         }
     }
 
-    fn touch(&mut self, link: LinkId) -> Option<&mut Session<M>> {
+    fn touch(&mut self, link: LinkId) -> Option<&mut HeldSession<M>> {
         let entry = self.held.get_mut(&link)?;
         self.touched.insert(link);
         Some(&mut entry.session)
@@ -67,42 +71,42 @@ impl<M> SessionIntake<M> {
         self.held.len() - self.parked.len()
     }
 
-    fn steer_touched(&mut self, demand: &Demand, step: &mut Step<M>) {
+    fn advance_touched(&mut self, demand: &Demand, shared: &mut Shared<M>) {
         let concerns_all = (demand.admitting, demand.flush, demand.cut_off, demand.job_size);
         if std::mem::replace(&mut self.concerns_all, concerns_all) != concerns_all {
             self.touched.extend(self.held.keys());
         }
-        if demand.appetite > 0 && !self.lacking_credit.is_empty() {
+        if demand.credit_target > 0 && !self.lacking_credit.is_empty() {
             self.touched.append(&mut self.lacking_credit);
         }
-        let due = self.timers.range(..=(step.now, LinkId::MAX));
+        let due = self.timers.range(..=(shared.now, LinkId::MAX));
         self.touched.extend(due.map(|(_, link)| link));
         while let Some(link) = self.touched.pop_first() {
-            self.steer_one(link, demand, step);
+            self.advance_one(link, demand, shared);
         }
     }
 
-    fn steer_one(&mut self, link: LinkId, demand: &Demand, step: &mut Step<M>) {
-        let all_slots_taken = self.slots_taken() >= step.options.max_concurrent_sessions();
-        let Some(Entry { session, timer, place }) = self.held.get_mut(&link) else {
+    fn advance_one(&mut self, link: LinkId, demand: &Demand, shared: &mut Shared<M>) {
+        let all_slots_taken = self.slots_taken() >= shared.options.max_concurrent_sessions();
+        let Some(Indexed { session, timer, place }) = self.held.get_mut(&link) else {
             return;
         };
         let holdings = self.holdings_by_name.get(&session.name);
         let first_of_its_name = holdings.and_then(VecDeque::front) == Some(&link);
         let standing = Standing { first_of_its_name, all_slots_taken };
-        let next_timer = session.steer(&standing, demand, step);
+        let next_timer = session.advance(&standing, demand, shared);
         refile(&mut self.timers, link, timer, next_timer);
-        refile(&mut self.line, link, place, session.next_in_line(demand, step));
-        mark(&mut self.lacking_credit, link, session.lacks_credit(step));
+        refile(&mut self.line, link, place, session.next_in_line(demand, shared));
+        mark(&mut self.lacking_credit, link, session.lacks_credit(shared));
         mark(&mut self.withdrawing, link, session.is_withdrawing());
         if session.is_finished() {
-            step.actions.push(Action::Forget(link));
-            self.remove(link, step);
+            shared.actions.push(Action::Forget(link));
+            self.remove(link, shared);
         }
     }
 
-    fn remove(&mut self, link: LinkId, step: &Step<M>) {
-        let Some(Entry { session, .. }) = self.held.remove(&link) else {
+    fn remove(&mut self, link: LinkId, shared: &Shared<M>) {
+        let Some(Indexed { session, .. }) = self.held.remove(&link) else {
             return;
         };
         self.parked.remove(&link);
@@ -113,61 +117,71 @@ impl<M> SessionIntake<M> {
                 self.holdings_by_name.insert(session.name.clone(), holdings);
             }
         }
-        self.accepts.given_up(session.name, session.holding, step);
+        self.accepts.given_up(session.name, session.holding, shared);
     }
 }
 
 impl<M: Send> Intake<M> for SessionIntake<M> {
-    fn opened(&mut self, link: LinkId, result: Result<Option<String>, Error>, step: &mut Step<M>) {
+    fn opened(
+        &mut self,
+        link: LinkId,
+        result: Result<Option<String>, Error>,
+        shared: &mut Shared<M>,
+    ) {
         match result {
             Ok(name) => {
                 let name = name.unwrap_or_default();
-                self.accepts.granted(link, step.now);
+                self.accepts.granted(link, shared.now);
                 self.holdings_by_name.entry(name.clone()).or_default().push_back(link);
-                let session = Session::new(name, link, step);
-                self.held.insert(link, Entry { session, timer: None, place: None });
+                let session = HeldSession::new(name, link, shared);
+                self.held.insert(link, Indexed { session, timer: None, place: None });
                 self.touched.insert(link);
-                step.link_works(link);
+                self.recovery.link_works(link, shared);
             }
             Err(error) if error.kind() == ErrorKind::SessionCannotBeLocked => {
-                self.accepts.held_elsewhere(link, step.now);
-                step.link_works(link);
+                self.accepts.held_elsewhere(link, shared.now);
+                self.recovery.link_works(link, shared);
             }
             Err(error) => {
-                self.accepts.failed(link, step.now);
-                step.link_failed(link, error);
+                self.accepts.failed(link, shared.now);
+                self.recovery.link_failed(link, error, shared);
             }
         }
     }
 
-    fn no_session_free(&mut self, link: LinkId, step: &mut Step<M>) {
-        self.accepts.none_free(link);
-        step.link_works(link);
+    fn awaiting_session(&mut self, link: LinkId, shared: &mut Shared<M>) {
+        self.recovery.link_works(link, shared);
     }
 
-    fn hear(&mut self, link: LinkId, news: LinkNews<M>, step: &mut Step<M>) {
+    fn no_session_free(&mut self, link: LinkId, shared: &mut Shared<M>) {
+        self.accepts.none_free(link);
+        self.recovery.link_works(link, shared);
+    }
+
+    fn link_news(&mut self, link: LinkId, news: LinkNews<M>, shared: &mut Shared<M>) {
         let Some(session) = self.touch(link) else {
             return;
         };
         match news {
             LinkNews::Delivered(message) => {
-                session.credit.delivered(step.now);
-                session.waiting.push(message, step);
-                step.recovery.delivered(link);
+                session.credit.delivered(shared.now);
+                session.waiting.push(message, shared);
+                self.recovery.delivered(link);
             }
             LinkNews::Drained => session.credit.drained(),
-            LinkNews::ProbeAnswered => session.credit.probe_answered(step.now),
+            LinkNews::ProbeAnswered => session.credit.probe_answered(shared.now),
             LinkNews::Failed(error) => {
                 // One session's lost lock says nothing about the entity or the connection.
-                if session.link_failed(&error, step) && error.kind() != ErrorKind::SessionLockLost {
-                    step.link_failed(link, error);
+                if session.link_failed(&error, shared) && error.kind() != ErrorKind::SessionLockLost
+                {
+                    self.recovery.link_failed(link, error, shared);
                 }
             }
             LinkNews::Closed => session.link_closed(),
             LinkNews::HookEnded(result) => {
                 // The hook's failure has been reported. This only paces the next attempt.
                 if let (true, Err(error)) = (session.hook_ended(result.is_ok()), result) {
-                    step.recovery.link_failed(link, &error, step.now);
+                    self.recovery.back_off(link, &error, shared);
                 }
             }
             LinkNews::ReleaseRequested => session.retiring = true,
@@ -181,15 +195,15 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
     }
 
     /// A session whose parked message is settled takes a slot again, or else its turn is over.
-    fn job_ended(&mut self, link: LinkId, ended: Ended<M>, step: &mut Step<M>) {
+    fn job_ended(&mut self, link: LinkId, ended: JobEnd<M>, shared: &mut Shared<M>) {
         let needs_slot = ended.parked == 0 && self.parked.contains(&link);
         let has_slot =
-            self.slots_taken() + self.accepts.pending() < step.options.max_concurrent_sessions();
+            self.slots_taken() + self.accepts.pending() < shared.options.max_concurrent_sessions();
         if needs_slot && has_slot {
             self.parked.remove(&link);
         }
         if let Some(session) = self.touch(link) {
-            session.job_ended(ended, step);
+            session.job_ended(ended, shared);
             session.retiring |= needs_slot && !has_slot;
         }
     }
@@ -200,28 +214,37 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
         }
     }
 
-    fn take_back(&mut self, link: LinkId, messages: Vec<M>, step: &mut Step<M>) {
+    fn take_back(&mut self, link: LinkId, messages: Vec<M>, shared: &mut Shared<M>) {
         if let Some(session) = self.touch(link) {
-            session.take_back(messages, step);
+            session.take_back(messages, shared);
         }
     }
 
-    fn next_job(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<(LinkId, Vec<M>)> {
-        self.steer_touched(demand, step);
+    fn next_job(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<(LinkId, Vec<M>)> {
+        self.advance_touched(demand, shared);
         let (_, link) = *self.line.first()?;
         Some((link, self.touch(link)?.start_job(demand.job_size)))
     }
 
-    fn steer(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
-        self.steer_touched(demand, step);
-        let slots = step.options.max_concurrent_sessions();
+    fn advance(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {
+        self.advance_touched(demand, shared);
+        let slots = shared.options.max_concurrent_sessions();
         let wanted = match demand {
-            Demand { appetite: 0, .. } => 0,
+            Demand { credit_target: 0, .. } => 0,
             Demand { probing: true, .. } => slots.min(demand.slots_kept + 1),
             _ => slots,
         };
-        let accept = self.accepts.ask(wanted.saturating_sub(self.slots_taken()), step);
+        let accept =
+            self.accepts.ask(wanted.saturating_sub(self.slots_taken()), &self.recovery, shared);
         earliest([accept, self.timers.first().map(|(time, _)| *time)])
+    }
+
+    fn restart(&mut self, now: Instant) {
+        self.recovery.restart(now);
+    }
+
+    fn connectivity(&self) -> &Connectivity {
+        &self.recovery.connectivity
     }
 
     fn is_quiet(&self) -> bool {
@@ -232,9 +255,9 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
         self.held.is_empty()
     }
 
-    fn close_links(&mut self, step: &mut Step<M>) {
+    fn close_links(&mut self, shared: &mut Shared<M>) {
         for entry in self.held.values_mut() {
-            entry.session.detach(step);
+            entry.session.detach(shared);
         }
     }
 

@@ -8,12 +8,13 @@ use super::accepts::Holding;
 use crate::lifecycle::{
     Action, Fate, Hook, LinkId,
     credit::Credit,
-    intake::{Demand, Ended, Step, earliest},
-    waiting::Waiting,
+    demand::Demand,
+    intake::{JobEnd, Shared, earliest},
+    waiting::WaitingLine,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+enum Phase {
     /// It waits for the work of an earlier holding of the same session.
     Accepted,
     InHook(Hook),
@@ -32,7 +33,7 @@ enum Work {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Link {
+enum LinkState {
     Attached,
     /// We are giving the session up, and `stop()` waits for that.
     Detaching,
@@ -48,16 +49,16 @@ enum Idle {
     Draining,
 }
 
-pub(super) struct Session<M> {
+pub(super) struct HeldSession<M> {
     pub(super) name: String,
     pub(super) credit: Credit,
-    pub(super) waiting: Waiting<M>,
+    pub(super) waiting: WaitingLine<M>,
     /// Whether it takes no new work, and is given up once its work is settled.
     pub(super) retiring: bool,
     pub(super) holding: Holding,
-    stage: Stage,
+    phase: Phase,
     work: Work,
-    link: Link,
+    link: LinkState,
     turn: usize,
     idle: Idle,
 }
@@ -68,27 +69,27 @@ pub(super) struct Standing {
     pub(super) all_slots_taken: bool,
 }
 
-impl<M> Session<M> {
-    pub(super) fn new(name: String, link: LinkId, step: &Step<M>) -> Self {
+impl<M> HeldSession<M> {
+    pub(super) fn new(name: String, link: LinkId, shared: &Shared<M>) -> Self {
         Self {
             name,
-            credit: Credit::new(link, step),
-            waiting: Waiting::new(),
+            credit: Credit::new(link, shared),
+            waiting: WaitingLine::new(),
             retiring: false,
             holding: Holding::Ordinary,
-            stage: Stage::Accepted,
+            phase: Phase::Accepted,
             work: Work::None,
-            link: Link::Attached,
+            link: LinkState::Attached,
             turn: 0,
             idle: Idle::No,
         }
     }
 
     /// The place of the first message of a job that may start now.
-    pub(super) fn next_in_line(&self, demand: &Demand, step: &Step<M>) -> Option<u64> {
-        let is_draining = self.link == Link::Attached && self.credit.awaits_deleted();
+    pub(super) fn next_in_line(&self, demand: &Demand, shared: &Shared<M>) -> Option<u64> {
+        let is_draining = self.link == LinkState::Attached && self.credit.awaits_deleted();
         let more_may_come = !demand.flush && (!self.retiring || is_draining);
-        self.waiting.ready(more_may_come, demand, step).filter(|_| self.work == Work::None)
+        self.waiting.ready(more_may_come, demand, shared).filter(|_| self.work == Work::None)
     }
 
     pub(super) fn start_job(&mut self, size: usize) -> Vec<M> {
@@ -104,126 +105,127 @@ impl<M> Session<M> {
         }
     }
 
-    pub(super) fn job_ended(&mut self, ended: Ended<M>, step: &mut Step<M>) {
-        let Ended { fate, behind, parked } = ended;
+    pub(super) fn job_ended(&mut self, ended: JobEnd<M>, shared: &mut Shared<M>) {
+        let JobEnd { fate, behind, parked } = ended;
         self.work = if parked > 0 { Work::Running(parked) } else { Work::None };
         self.turn = self.turn.saturating_sub(behind.len());
-        self.waiting.put_back(behind, step);
+        self.waiting.put_back(behind, shared);
         self.retiring |= match fate {
             Fate::Removed => false,
             // The messages fetched ahead would now run before the one that came back.
             Fate::Returned => {
-                most_held(step) > 1 || self.waiting.len() + self.credit.outstanding() > 0
+                most_held(shared) > 1 || self.waiting.len() + self.credit.outstanding() > 0
             }
             Fate::Unsettled | Fate::Unconfirmed => true,
         };
-        if fate == Fate::Unconfirmed && self.link == Link::Attached {
+        if fate == Fate::Unconfirmed && self.link == LinkState::Attached {
             self.holding = Holding::Refused;
         }
     }
 
     /// The messages return with the link, in order and uncharged.
-    pub(super) fn take_back(&mut self, messages: Vec<M>, step: &mut Step<M>) {
-        self.waiting.put_back(messages, step);
+    pub(super) fn take_back(&mut self, messages: Vec<M>, shared: &mut Shared<M>) {
+        self.waiting.put_back(messages, shared);
         (self.work, self.retiring) = (Work::None, true);
     }
 
     /// Tells whether it was the opening hook that ended.
     pub(super) fn hook_ended(&mut self, succeeded: bool) -> bool {
-        let opening = self.stage == Stage::InHook(Hook::SessionOpened);
-        self.stage = if opening && succeeded { Stage::Serving } else { Stage::Leaving };
+        let opening = self.phase == Phase::InHook(Hook::SessionOpened);
+        self.phase = if opening && succeeded { Phase::Serving } else { Phase::Leaving };
         opening
     }
 
     /// Tells whether the failure is news, and not the end of a link that we are closing.
-    pub(super) fn link_failed(&mut self, cause: &Error, step: &mut Step<M>) -> bool {
-        let news = self.link == Link::Attached;
+    pub(super) fn link_failed(&mut self, cause: &Error, shared: &mut Shared<M>) -> bool {
+        let news = self.link == LinkState::Attached;
         if news {
-            self.credit.close(Some(cause), step);
-            (self.link, self.retiring) = (Link::Failed, true);
+            self.credit.close(Some(cause), shared);
+            (self.link, self.retiring) = (LinkState::Failed, true);
         }
         news
     }
 
     pub(super) fn link_closed(&mut self) {
-        self.link = Link::Closed;
+        self.link = LinkState::Closed;
     }
 
-    pub(super) fn detach(&mut self, step: &mut Step<M>) {
+    pub(super) fn detach(&mut self, shared: &mut Shared<M>) {
         self.retiring = true;
-        if self.link == Link::Attached {
-            self.link = Link::Detaching;
-            self.credit.close(None, step);
+        if self.link == LinkState::Attached {
+            self.link = LinkState::Detaching;
+            self.credit.close(None, shared);
         }
     }
 
     pub(super) fn is_withdrawing(&self) -> bool {
-        self.link == Link::Detaching || self.link == Link::Attached && self.credit.awaits_deleted()
+        self.link == LinkState::Detaching
+            || self.link == LinkState::Attached && self.credit.awaits_deleted()
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        self.stage == Stage::Leaving && self.link == Link::Closed && self.has_no_work()
+        self.phase == Phase::Leaving && self.link == LinkState::Closed && self.has_no_work()
     }
 
-    pub(super) fn lacks_credit(&self, step: &Step<M>) -> bool {
-        self.stage == Stage::Serving
+    pub(super) fn lacks_credit(&self, shared: &Shared<M>) -> bool {
+        self.phase == Phase::Serving
             && !self.retiring
-            && self.credit.outstanding() < self.wanted_credit(step)
+            && self.credit.outstanding() < self.wanted_credit(shared)
     }
 
     /// Moves the session on as far as it can go, and tells when to look at it again.
-    pub(super) fn steer(
+    pub(super) fn advance(
         &mut self,
         standing: &Standing,
         demand: &Demand,
-        step: &mut Step<M>,
+        shared: &mut Shared<M>,
     ) -> Option<Instant> {
-        let turn_is_used = self.turn >= step.options.max_messages_per_session_turn();
+        let turn_is_used = self.turn >= shared.options.max_messages_per_session_turn();
         self.retiring |=
             !(demand.admitting || demand.flush) || turn_is_used && standing.all_slots_taken;
-        if self.stage == Stage::Accepted {
+        if self.phase == Phase::Accepted {
             if self.retiring {
-                self.stage = Stage::Leaving;
+                self.phase = Phase::Leaving;
             } else if standing.first_of_its_name {
-                self.enter(Hook::SessionOpened, Stage::Serving, step);
+                self.enter(Hook::SessionOpened, Phase::Serving, shared);
             }
         }
-        let idle_due = (self.stage == Stage::Serving).then(|| self.serve(demand, step)).flatten();
-        if self.retiring && (step.options.is_peek_lock() || demand.cut_off) {
-            step.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
+        let idle_due = (self.phase == Phase::Serving).then(|| self.serve(demand, shared)).flatten();
+        if self.retiring && (shared.options.is_peek_lock() || demand.cut_off) {
+            shared.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
         }
-        let attached = self.link == Link::Attached;
+        let attached = self.link == LinkState::Attached;
         // Deleted messages may be on their way, and only a drain shows that the last has come.
-        if attached && self.retiring && !step.options.is_peek_lock() {
-            self.credit.withdraw(step);
+        if attached && self.retiring && !shared.options.is_peek_lock() {
+            self.credit.withdraw(shared);
         }
-        let silence_due = attached.then(|| self.credit.watch(step)).flatten();
-        if self.stage == Stage::Serving
+        let silence_due = attached.then(|| self.credit.watch(shared)).flatten();
+        if self.phase == Phase::Serving
             && self.retiring
             && self.has_no_work()
             && !self.is_withdrawing()
         {
             match demand.cut_off {
-                true => self.stage = Stage::Leaving,
-                false => self.enter(Hook::SessionClosing, Stage::Leaving, step),
+                true => self.phase = Phase::Leaving,
+                false => self.enter(Hook::SessionClosing, Phase::Leaving, shared),
             }
         }
-        if self.stage == Stage::Leaving {
-            self.detach(step);
+        if self.phase == Phase::Leaving {
+            self.detach(shared);
         }
-        earliest([idle_due, silence_due, self.waiting.batch_due(step)])
+        earliest([idle_due, silence_due, self.waiting.batch_due(shared)])
     }
 
-    fn enter(&mut self, hook: Hook, after: Stage, step: &mut Step<M>) {
-        self.stage = after;
-        if step.options.session_hooks {
-            self.stage = Stage::InHook(hook);
-            step.actions.push(Action::RunHook(self.credit.link, hook));
+    fn enter(&mut self, hook: Hook, after: Phase, shared: &mut Shared<M>) {
+        self.phase = after;
+        if shared.options.session_hooks {
+            self.phase = Phase::InHook(hook);
+            shared.actions.push(Action::RunHook(self.credit.link, hook));
         }
     }
 
     /// Keeps up the credit, and gives the time at which a silent session is drained.
-    fn serve(&mut self, demand: &Demand, step: &mut Step<M>) -> Option<Instant> {
+    fn serve(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {
         if !self.has_no_work() {
             self.idle = Idle::No;
         }
@@ -235,26 +237,26 @@ impl<M> Session<M> {
         if self.retiring || !self.credit.is_flowing() {
             return None;
         }
-        if demand.appetite > 0 {
-            self.credit.raise_to(self.wanted_credit(step), step);
+        if demand.credit_target > 0 {
+            self.credit.raise_to(self.wanted_credit(shared), shared);
         }
         if !self.has_no_work() || self.credit.outstanding() == 0 {
             return None;
         }
-        let since = if let Idle::Since(since) = self.idle { since } else { step.now };
-        let due = later(since, step.options.session_idle_timeout());
-        if step.now < due {
+        let since = if let Idle::Since(since) = self.idle { since } else { shared.now };
+        let due = later(since, shared.options.session_idle_timeout());
+        if shared.now < due {
             self.idle = Idle::Since(since);
             return Some(due);
         }
         self.idle = Idle::Draining;
-        self.credit.withdraw(step);
+        self.credit.withdraw(shared);
         None
     }
 
-    fn wanted_credit(&self, step: &Step<M>) -> usize {
+    fn wanted_credit(&self, shared: &Shared<M>) -> usize {
         let in_work = if let Work::Running(messages) = self.work { messages } else { 0 };
-        most_held(step).saturating_sub(self.waiting.len() + in_work)
+        most_held(shared).saturating_sub(self.waiting.len() + in_work)
     }
 
     fn has_no_work(&self) -> bool {
@@ -263,6 +265,6 @@ impl<M> Session<M> {
 }
 
 /// How many messages of one session may be here or on their way.
-fn most_held<M>(step: &Step<M>) -> usize {
-    step.options.batch_size() + step.options.prefetch_count
+fn most_held<M>(shared: &Shared<M>) -> usize {
+    shared.options.batch_size() + shared.options.prefetch_count
 }
