@@ -44,8 +44,18 @@ impl Transaction {
     }
 
     /// Queues the commit now. After any error but `OutcomeUnknown`, nothing has taken effect.
+    ///
+    /// A rollback follows a commit that goes unanswered. It is too late if the commit has arrived,
+    /// and otherwise frees the messages, which the broker would hold until its time limit.
     pub fn commit(mut self) -> impl Future<Output = Result<(), Error>> + use<> {
-        self.discharge(false)
+        let answer = self.discharge(false);
+        async move {
+            let answer = answer.await;
+            if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutcomeUnknown) {
+                drop(self.discharge(true));
+            }
+            answer
+        }
     }
 
     /// Queues the rollback now. Its messages stay locked, and can be settled again.

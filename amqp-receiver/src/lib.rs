@@ -2,6 +2,7 @@
 //!
 //! This is `Source`, `Link` and `Settler` over AMQP. Each call is one attempt with a deadline.
 
+pub mod enlisted;
 mod link;
 mod management;
 mod outcome;

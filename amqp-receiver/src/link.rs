@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use servicebus_amqp_connection::{self as amqp, Event, Events, Node};
+use servicebus_amqp_connection::{self as amqp, Event, Events, Node, TransactionId};
 use servicebus_message::{Error, ReceivedMessage, clock};
 use servicebus_settlement::{Delivery, DeliveryId, Link, LinkEvent, Outcome};
 use uuid::Uuid;
@@ -17,6 +17,20 @@ use crate::outcome;
 pub(crate) struct ReceiveLink {
     pub(crate) link: amqp::Link,
     pub(crate) node: Arc<Node>,
+}
+
+impl ReceiveLink {
+    pub(crate) fn settle_in(
+        &self,
+        transaction: Option<&TransactionId>,
+        id: DeliveryId,
+        outcome: &Outcome,
+    ) -> BoxFuture<'static, Result<(), Error>> {
+        match outcome::on_link(outcome, self.node.namespace().dialect()) {
+            Ok(state) => self.link.settle(id, state, transaction).boxed(),
+            Err(refusal) => ready(Err(refusal)).boxed(),
+        }
+    }
 }
 
 #[async_trait]
@@ -30,10 +44,7 @@ impl Link for ReceiveLink {
     }
 
     fn settle(&self, id: DeliveryId, outcome: &Outcome) -> BoxFuture<'static, Result<(), Error>> {
-        match outcome::on_link(outcome, self.node.namespace().dialect()) {
-            Ok(state) => self.link.settle(id, state, None).boxed(),
-            Err(refusal) => ready(Err(refusal)).boxed(),
-        }
+        self.settle_in(None, id, outcome)
     }
 
     fn forget(&self, id: DeliveryId) {

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use servicebus_amqp_connection::Node;
+use servicebus_amqp_connection::{Node, Transaction, TransactionId};
 use servicebus_message::codec::Item;
 use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, clock, names};
 use servicebus_settlement::{Outcome, ReceiveMode, Settler};
@@ -25,6 +25,7 @@ pub struct Management {
     node: Arc<Node>,
     link_name: Option<String>,
     session_id: Option<String>,
+    transaction: Option<TransactionId>,
 }
 
 impl Management {
@@ -33,7 +34,18 @@ impl Management {
         link_name: Option<String>,
         session_id: Option<String>,
     ) -> Self {
-        Self { node, link_name, session_id }
+        Self { node, link_name, session_id, transaction: None }
+    }
+
+    /// The same, with its requests as parts of `transaction`.
+    pub(crate) fn within(&self, transaction: &TransactionId) -> Self {
+        let plain = Self::new(self.node.clone(), self.link_name.clone(), self.session_id.clone());
+        Self { transaction: Some(transaction.clone()), ..plain }
+    }
+
+    /// Begins a transaction on the entity's connection.
+    pub async fn declare(&self) -> Result<Transaction, Error> {
+        self.node.declare().await
     }
 
     /// Up to `count` messages, from sequence number `from` on, without locking them.
@@ -104,7 +116,8 @@ impl Management {
     ) -> Result<Value, Error> {
         self.node.namespace().dialect().require_service_bus(feature)?;
         arguments.extend(self.session_id.iter().map(|id| ("session-id", id.into())));
-        self.node.request(operation, self.link_name.as_deref(), arguments).await
+        let (transaction, link_name) = (self.transaction.as_ref(), self.link_name.as_deref());
+        self.node.request_in(transaction, operation, link_name, arguments).await
     }
 }
 

@@ -141,6 +141,7 @@ pub struct Error {
     text: Arc<str>,
     condition: Option<Arc<str>>,
     source: Option<Arc<dyn error::Error + Send + Sync>>,
+    sent: Option<Arc<Vec<usize>>>,
 }
 
 // Nothing can change an error, and its source is only ever read.
@@ -151,7 +152,7 @@ impl Error {
     /// An error of `kind` that displays as `text`.
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         let (transient, text) = (kind.is_transient(), text.into().into());
-        Self { kind, transient, text, condition: None, source: None }
+        Self { kind, transient, text, condition: None, source: None, sent: None }
     }
 
     /// Keeps the error that led to this one.
@@ -206,6 +207,20 @@ impl Error {
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.text = format!("{context}: {}", self.text).into();
         self
+    }
+
+    /// Notes which messages of a call the broker took before it failed.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_sent(mut self, positions: Vec<usize>) -> Self {
+        self.sent = Some(Arc::new(positions));
+        self
+    }
+
+    /// After `send_all` or `schedule_all`, the positions of the messages that the broker did confirm,
+    /// from 0 and in rising order. After any other operation it is empty.
+    pub fn sent(&self) -> &[usize] {
+        self.sent.as_deref().map_or(&[], Vec::as_slice)
     }
 
     /// What went wrong.

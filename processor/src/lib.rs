@@ -58,7 +58,7 @@ pub use builder::ProcessorBuilder;
 pub use bytes::Bytes;
 pub use client::{
     AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,
-    TokenProvider, Transport,
+    TokenProvider, Transaction, Transport,
 };
 pub use context::{ErrorContext, ErrorSource, MessageContext, SessionContext};
 pub use handler::{HandlerService, MessageHandler};

@@ -31,6 +31,8 @@ pub(crate) struct Options {
     pub(crate) max_messages: Option<usize>,
     pub(crate) retry: Option<RetryPolicy>,
     pub(crate) retry_queue: Option<Entity>,
+    pub(crate) later_tiers: Vec<RetryPolicy>,
+    pub(crate) atomic: bool,
     pub(crate) max_parked: Option<usize>,
     pub(crate) circuit_breaker: Option<CircuitBreaker>,
     pub(crate) batch: Option<BatchOptions>,
@@ -62,6 +64,8 @@ impl Options {
             max_messages: None,
             retry: None,
             retry_queue: None,
+            later_tiers: Vec::new(),
+            atomic: false,
             max_parked: None,
             circuit_breaker: None,
             batch: None,
@@ -105,6 +109,15 @@ impl Options {
         self.max_parked.unwrap_or(1000)
     }
 
+    pub(crate) fn retry_tiers(&self) -> impl Iterator<Item = &RetryPolicy> {
+        self.retry.iter().chain(&self.later_tiers)
+    }
+
+    /// Whether a failed send or commit can have the handler called again in the same slot.
+    pub(crate) fn may_run_again_in_slot(&self) -> bool {
+        self.split_failed_batches || self.retry_tiers().any(RetryPolicy::is_in_place)
+    }
+
     pub(crate) fn batch_size(&self) -> usize {
         self.batch.map_or(1, |batch| batch.max_messages)
     }
@@ -120,7 +133,7 @@ impl Options {
 
     /// Whether a failed probe of the circuit breaker can stay locked while another message is tried.
     pub(crate) fn sets_probes_aside(&self) -> bool {
-        let parks = self.retry.iter().any(RetryPolicy::is_parked);
+        let parks = self.retry_tiers().any(RetryPolicy::is_parked);
         parks || self.is_peek_lock() && self.auto_complete && !self.sessions
     }
 }

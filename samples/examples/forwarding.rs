@@ -1,4 +1,5 @@
-//! One trace across two hops: a checkout sends an order, and its handler sends an invoice.
+//! One trace across two hops: a checkout sends an order, and its handler sends an invoice in
+//! one transaction with the order's completion.
 //!
 //! `cargo run --example forwarding` prints the trace as a tree. With `OTEL_EXPORTER_OTLP_ENDPOINT`
 //! set, to `http://localhost:4318` say, it also exports spans and metrics over OTLP/HTTP.
@@ -11,7 +12,6 @@ use opentelemetry_otlp::{MetricExporter, SpanExporter};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
-use servicebus_processor::telemetry::in_current_trace;
 use servicebus_processor::{BoxError, Message};
 use servicebus_samples::Namespace;
 use tracing::{Instrument, info_span};
@@ -50,17 +50,16 @@ async fn order_and_bill() -> Result<(), BoxError> {
     let namespace = Namespace::open(["orders", "invoices"]).await?;
     let client = &namespace.client;
 
-    let (orders, invoices) = (client.sender("orders"), client.sender("invoices"));
-    orders.send("two coffees").instrument(info_span!("checkout")).await?;
+    client.sender("orders").send("two coffees").instrument(info_span!("checkout")).await?;
 
     let billing = client
         .processor("orders")
+        .atomic()
         .max_messages(1)
-        .process_message(move |context| async move {
+        .process_message(|context| async move {
             let order = context.message().text()?;
             let invoice = info_span!("price").in_scope(|| Message::new(format!("{order}: 7.00")));
-            // An awaited send is in the trace by itself. A spawned task needs this one call.
-            tokio::spawn(in_current_trace(async move { invoices.send(invoice).await })).await??;
+            context.send("invoices", invoice)?;
             Ok(())
         })
         .build()?;

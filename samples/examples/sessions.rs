@@ -1,5 +1,7 @@
 //! Runs three order workflows on the session queue `workflows`, and keeps the progress of each in
 //! its session's state. One step fails once, and the steps behind it wait their turn.
+//!
+//! The processor is atomic, so a step's state and its completion are stored together or not at all.
 
 use serde::{Deserialize, Serialize};
 use servicebus_broker::Queue;
@@ -12,26 +14,20 @@ const STEPS: [&str; 4] = ["reserve", "charge", "pack", "ship"];
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
     done: Vec<String>,
-    last_sequence_number: Option<i64>,
 }
 
 async fn advance(context: MessageContext) -> Result<(), BoxError> {
     let (message, order) = (context.message(), context.session_id().unwrap_or_default());
     let step = message.text()?;
     let mut progress: Progress = context.session_state_json().await?.unwrap_or_default();
-    // Delivery is at least once, so a step may come again after its state was saved.
-    if progress.last_sequence_number >= Some(message.sequence_number()) {
-        return Ok(());
-    }
+    progress.done.push(step.to_owned());
+    context.set_session_state_json(&progress).await?;
+    // This failure discards the state that was just set, so the step is not counted twice.
     if (order, step, message.delivery_count()) == ("order-2", "charge", 1) {
         return Err("the card was declined".into());
     }
-    progress.done.push(step.to_owned());
-    progress.last_sequence_number = Some(message.sequence_number());
-    context.set_session_state_json(&progress).await?;
     println!("{order}: {}", progress.done.join(" > "));
     if step == "ship" {
-        context.complete().await?;
         context.clear_session_state().await?;
         context.release_session();
     }
@@ -58,6 +54,7 @@ async fn main() -> Result<(), BoxError> {
         .client
         .session_processor("workflows")
         .max_concurrent_sessions(2)
+        .atomic()
         .process_message(advance)
         .process_error(|error| async move {
             println!("{error}");

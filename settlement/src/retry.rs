@@ -56,7 +56,8 @@ impl RetryPolicy {
     /// Schedules a copy of the message, and completes the original once that is confirmed.
     ///
     /// The slot is free meanwhile, and delays may be long. A crash between the two steps leaves a
-    /// duplicate. This serves only queues without sessions.
+    /// duplicate, unless the processor is atomic. This serves queues without sessions, and
+    /// subscriptions that have a retry queue.
     pub fn rescheduled() -> Self {
         Self { waiting: Waiting::Rescheduled, ..Self::in_place() }
     }
@@ -88,6 +89,11 @@ impl RetryPolicy {
     #[doc(hidden)]
     pub fn is_rescheduled(&self) -> bool {
         self.waiting == Waiting::Rescheduled
+    }
+
+    #[doc(hidden)]
+    pub fn is_in_place(&self) -> bool {
+        self.waiting == Waiting::InPlace
     }
 
     #[doc(hidden)]

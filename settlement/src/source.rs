@@ -3,7 +3,7 @@
 //! Every call is one attempt with a deadline, and may be dropped at any point without harm to the
 //! connection. Credit, retries, renewal, probing and pacing are the caller's to decide.
 
-use std::{ops::Range, sync::Arc, time::SystemTime};
+use std::{any::Any, ops::Range, sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -101,7 +101,7 @@ pub struct Delivery {
 
 /// A receive link. Calls take effect in the order in which they are made, and none blocks.
 #[async_trait]
-pub trait Link: Send + Sync {
+pub trait Link: Any + Send + Sync {
     /// Adds credit. It is not called between [`drain`](Self::drain) and [`LinkEvent::Drained`].
     fn grant(&self, credit: u32);
 
@@ -126,7 +126,7 @@ pub trait Link: Send + Sync {
 
 /// The requests that go to an entity's management node.
 #[async_trait]
-pub trait Settler: Send + Sync {
+pub trait Settler: Any + Send + Sync {
     /// Extends messages' locks, and gives each its new end by the broker's clock.
     ///
     /// One lock that is lost fails the whole request, and the error does not say which.

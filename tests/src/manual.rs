@@ -20,6 +20,7 @@ pages! {
     prefetch: "docs/prefetch.md",
     retries: "docs/retries.md",
     rules: "docs/rules.md",
+    sending: "docs/sending.md",
     services: "docs/services.md",
     sessions: "docs/sessions.md",
     telemetry: "docs/telemetry.md",

@@ -24,7 +24,7 @@ pub use context::{InTrace, TraceContext, in_current_trace};
 pub use entity::{EntityTelemetry, LevelGuard};
 pub use observed::{Observed, Stamp, Subject};
 pub use operation::Operation;
-pub use process::ProcessSpan;
+pub use process::{FailedAttempt, ProcessSpan};
 pub use providers::Providers;
 pub use publisher::{MetricCollection, MetricPublisher};
 pub use queue::KeepOpen;

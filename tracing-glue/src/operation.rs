@@ -37,6 +37,7 @@ macro_rules! operations {
                         $name,
                         messaging.destination.name = Empty,
                         messaging.message.id = Empty,
+                        messaging.servicebus.message.original_id = Empty,
                         messaging.servicebus.route = Empty,
                         otel.name = Empty,
                         otel.kind = Empty,
@@ -84,6 +85,10 @@ operations! {
     GetSessionState = "get_session_state",
     /// Setting or clearing a session's state.
     SetSessionState = "set_session_state",
+    /// Committing a transaction.
+    Commit = "commit",
+    /// Rolling a transaction back.
+    Rollback = "rollback",
 }
 
 impl Operation {

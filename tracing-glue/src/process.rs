@@ -65,6 +65,18 @@ impl EntityTelemetry {
     }
 }
 
+/// An attempt on one message that failed.
+pub struct FailedAttempt<'a> {
+    /// Its number, from 1.
+    pub attempt: u32,
+    /// The id that the message was first sent with.
+    pub original_id: Option<&'a str>,
+    /// The value of `error.type`.
+    pub error_type: &'static str,
+    /// What went wrong.
+    pub error: &'a dyn Display,
+}
+
 /// The processing of one message or batch. Clones are cheap, and are all the same span.
 ///
 /// If its last clone is dropped before [`end`](Self::end) is called, it ends as cancelled.
@@ -83,6 +95,20 @@ impl ProcessSpan {
     /// Runs `future` inside the span, on whichever task polls it.
     pub fn scope<F: IntoFuture>(&self, future: F) -> InTrace<F::IntoFuture> {
         self.context.scope(future)
+    }
+
+    /// Notes the number of the attempt that begins. The span ends with the last.
+    pub fn attempt(&self, number: u32) {
+        if let Some(recording) = &mut *self.recording.lock() {
+            recording.attempt = Some(number);
+        }
+    }
+
+    /// Counts a failed attempt and adds it to the span as an event, whatever follows it.
+    pub fn attempt_failed(&self, failed: &FailedAttempt<'_>) {
+        if let Some(recording) = &*self.recording.lock() {
+            recording.attempt_failed(failed);
+        }
     }
 
     /// Marks the processing as failed. Only the first failure is kept.

@@ -71,6 +71,7 @@ pub(crate) struct Instruments {
     pub(crate) lag: Histogram<f64>,
     pub(crate) sent: Counter<u64>,
     pub(crate) consumed: Counter<u64>,
+    pub(crate) failed_attempts: Counter<u64>,
     pub(crate) renewals: Counter<u64>,
     pub(crate) lost_locks: Counter<u64>,
     pub(crate) reconnects: Counter<u64>,
@@ -125,6 +126,11 @@ impl Instruments {
                 "messaging.client.consumed.messages",
                 "{message}",
                 "Messages delivered to the application",
+            ),
+            failed_attempts: counter(
+                "messaging.servicebus.processor.failed_attempts",
+                "{attempt}",
+                "Attempts on a message that failed, whatever followed",
             ),
             renewals: counter(
                 "messaging.servicebus.lock.renewals",

@@ -13,9 +13,11 @@ use crate::entity::{DESTINATION, Described};
 use crate::publisher::Figures;
 use crate::queue::KeepOpen;
 use crate::route::{ROUTE, Route};
-use crate::{EntityTelemetry, MetricCollection, Operation, TraceContext};
+use crate::{EntityTelemetry, FailedAttempt, MetricCollection, Operation, TraceContext};
 
 const MESSAGE_ID: &str = "messaging.message.id";
+const ORIGINAL_ID: &str = "messaging.servicebus.message.original_id";
+const ATTEMPT: &str = "messaging.servicebus.message.attempt";
 const ERROR_TYPE: &str = "error.type";
 pub(crate) const CONVERSATION_ID: &str = "messaging.message.conversation_id";
 
@@ -23,6 +25,7 @@ pub(crate) const CONVERSATION_ID: &str = "messaging.message.conversation_id";
 #[derive(Default)]
 pub(crate) struct Details {
     pub(crate) message_id: Option<String>,
+    pub(crate) original_id: Option<String>,
     pub(crate) attributes: Vec<KeyValue>,
     pub(crate) links: Vec<SpanContext>,
     pub(crate) route: Option<Arc<str>>,
@@ -45,6 +48,7 @@ impl Details {
         }
         Self {
             message_id: message.message_id().map(str::to_owned),
+            original_id: message.original_message_id().map(str::to_owned),
             attributes,
             links: crate::headers::of_received(message).into_iter().collect(),
             route: None,
@@ -82,6 +86,7 @@ impl Started {
             let details = details();
             span.record(DESTINATION, &*entity.destination);
             span.record(MESSAGE_ID, details.message_id.as_deref());
+            span.record(ORIGINAL_ID, details.original_id.as_deref());
             span.record(ROUTE, details.route.as_deref());
             own = through_tracing(&span, entity, operation, &parent.otel, &details)
                 .or_else(|| tracer?.start(span_builder(entity, operation, details), &parent.otel))
@@ -117,7 +122,7 @@ fn through_tracing(
     span.record("otel.name", span_name(entity, operation));
     span.record("otel.kind", operation.span_kind().1);
     let attributes = entity.attributes(operation).iter().chain(&details.attributes);
-    // The destination, the message id and the route are fields of the span already.
+    // The destination, the ids and the route are fields of the span already.
     for attribute in attributes.filter(|attribute| attribute.key.as_str() != DESTINATION) {
         span.set_attribute(attribute.key.clone(), attribute.value.clone());
     }
@@ -131,6 +136,7 @@ fn span_builder(entity: &Described, operation: Operation, details: Details) -> S
     let attributes = (entity.attributes(operation).iter().cloned())
         .chain(details.attributes)
         .chain(details.message_id.map(|id| KeyValue::new(MESSAGE_ID, id)))
+        .chain(details.original_id.map(|id| KeyValue::new(ORIGINAL_ID, id)))
         .chain(details.route.map(|name| KeyValue::new(ROUTE, name)));
     SpanBuilder::from_name(span_name(entity, operation))
         .with_kind(operation.span_kind().0)
@@ -145,6 +151,8 @@ pub(crate) struct Recording {
     /// There is none where nothing could see it.
     pub(crate) span: Option<Started>,
     pub(crate) figures: Figures,
+    /// The number of the latest attempt, in the processing of one message.
+    pub(crate) attempt: Option<u32>,
     started: Instant,
     error_type: Option<&'static str>,
     finished: bool,
@@ -163,6 +171,7 @@ impl Recording {
             operation,
             span,
             figures,
+            attempt: None,
             started: Instant::now(),
             error_type: None,
             finished: false,
@@ -182,6 +191,24 @@ impl Recording {
         }
     }
 
+    pub(crate) fn attempt_failed(&self, failed: &FailedAttempt<'_>) {
+        let entity = &self.entity.0;
+        let error_type = KeyValue::new(ERROR_TYPE, failed.error_type);
+        if let Some(span) = self.own_span() {
+            let mut attributes = vec![
+                KeyValue::new(ATTEMPT, i64::from(failed.attempt)),
+                error_type.clone(),
+                KeyValue::new("error.message", failed.error.to_string()),
+            ];
+            attributes
+                .extend(failed.original_id.map(|id| KeyValue::new(ORIGINAL_ID, id.to_owned())));
+            span.add_event("attempt failed", attributes);
+        }
+        let route = self.figures.route.as_deref();
+        let attributes = route.map_or(entity.attributes(self.operation), Route::attributes);
+        entity.sinks.instruments.failed_attempts.add(1, &[attributes, &[error_type]].concat());
+    }
+
     /// The OpenTelemetry span, if this operation has one of its own.
     pub(crate) fn own_span(&self) -> Option<SpanRef<'_>> {
         self.span.as_ref().filter(|span| span.owned).map(|span| span.context.otel.span())
@@ -196,6 +223,9 @@ impl Drop for Recording {
     fn drop(&mut self) {
         if !self.finished {
             self.fail("cancelled", &"cancelled before it ended");
+        }
+        if let (Some(span), Some(attempt)) = (self.own_span(), self.attempt) {
+            span.set_attribute(KeyValue::new(ATTEMPT, i64::from(attempt)));
         }
         if let Some(span) = &self.span {
             span.end();

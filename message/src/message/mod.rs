@@ -41,6 +41,7 @@ pub struct Message {
 #[derive(Clone, Copy, Debug, Default)]
 struct Inherited {
     message_id: bool,
+    correlation_id: bool,
     partition_key: bool,
 }
 
@@ -156,7 +157,14 @@ impl Message {
     #[must_use]
     pub fn with_correlation_id(mut self, id: impl Into<Value>) -> Self {
         self.correlation_id = Id::new(id.into());
+        self.inherited.correlation_id = false;
         self
+    }
+
+    /// Whether it was given a correlation id, and has not just inherited one.
+    #[doc(hidden)]
+    pub fn has_own_correlation_id(&self) -> bool {
+        self.correlation_id.is_some() && !self.inherited.correlation_id
     }
 
     /// The session that this message belongs to.

@@ -28,8 +28,13 @@ pub(super) fn options(options: &Options, entity: &Entity) -> Result<(), Error> {
     durations(options)?;
     prefetch(options)?;
     sessions(options, entity)?;
+    retry_queue(options, entity)?;
     retry(options, entity)?;
     refuse(options.circuit_breaker.as_ref().and_then(CircuitBreaker::fault))?;
+    refuse(
+        (options.atomic && !options.is_peek_lock())
+            .then_some("atomic needs a lock, so it cannot go with ReceiveMode::ReceiveAndDelete"),
+    )?;
     let splits_nothing = options.split_failed_batches && options.batch.is_none();
     refuse(splits_nothing.then_some("split_failed_batches needs process_batch"))
 }
@@ -45,16 +50,16 @@ pub(super) fn layers(handler: &Handler, layers: &Layers) -> Result<(), Error> {
 }
 
 pub(super) fn broker(options: &Options, source: &dyn Source) -> Result<(), Error> {
-    let what = match options.retry {
+    let what = match options.retry_tiers().any(RetryPolicy::is_rescheduled) {
         _ if source.is_service_bus() => return Ok(()),
         _ if options.auto_prefetch => {
             "auto_prefetch: a plain AMQP broker confirms no settlement to time; use prefetch_count"
         }
         _ if options.sessions => "session_processor: a plain AMQP broker has no sessions",
-        Some(policy) if policy.is_rescheduled() => {
+        true => {
             "retry: a plain AMQP broker cannot schedule; use RetryPolicy::in_place() or RetryPolicy::parked()"
         }
-        _ => return Ok(()),
+        false => return Ok(()),
     };
     Err(Error::new(ErrorKind::Unsupported, what))
 }
@@ -144,10 +149,16 @@ fn sessions(options: &Options, entity: &Entity) -> Result<(), Error> {
 }
 
 fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
-    let Some(policy) = &options.retry else {
-        return refuse(options.max_parked.map(|_| "max_parked needs retry(RetryPolicy::parked())"));
-    };
-    refuse(RetryPolicy::fault(policy))?;
+    if options.retry.is_none() {
+        return refuse(first([
+            ("max_parked needs retry(RetryPolicy::parked())", options.max_parked.is_some()),
+            ("then_retry needs retry(..) for the first attempts", !options.later_tiers.is_empty()),
+        ]));
+    }
+    refuse(options.retry_tiers().find_map(RetryPolicy::fault))?;
+    let mut followed = options.retry_tiers().take(options.later_tiers.len());
+    let is_unreachable = followed.any(RetryPolicy::is_forever);
+    refuse(is_unreachable.then_some("then_retry: the policy before it goes on for ever"))?;
     refuse(first([
         (
             "retry settles messages, so it cannot go with disable_auto_complete",
@@ -158,17 +169,44 @@ fn retry(options: &Options, entity: &Entity) -> Result<(), Error> {
             !options.is_peek_lock(),
         ),
     ]))?;
+    let reschedules = options.retry_tiers().any(RetryPolicy::is_rescheduled);
     let why_not = first([
         ("the copy would lose its place in its session's order", options.sessions),
         ("nothing can be sent to a dead-letter queue", entity.is_dead_letter_queue()),
         (
-            "the topic would hand the copy to every subscription",
-            entity.subscription_name().is_some(),
+            "without a retry_queue the topic would hand the copy to every subscription",
+            entity.subscription_name().is_some() && options.retry_queue.is_none(),
         ),
     ]);
-    refuse(why_not.filter(|_| policy.is_rescheduled()).map(|why| {
+    refuse(why_not.filter(|_| reschedules).map(|why| {
         format!("retry: a rescheduled retry sends a copy, and {why}; use RetryPolicy::in_place() or RetryPolicy::parked()")
     }))
+}
+
+fn retry_queue(options: &Options, entity: &Entity) -> Result<(), Error> {
+    let Some(queue) = &options.retry_queue else {
+        return Ok(());
+    };
+    refuse(first([
+        (
+            "retry_queue: a copy would lose its place in its session's order; use RetryPolicy::parked()",
+            options.sessions,
+        ),
+        (
+            "retry_queue is for a subscription: a queue's copies wait in that queue",
+            entity.subscription_name().is_none(),
+        ),
+        (
+            "retry_queue needs a policy that is RetryPolicy::rescheduled()",
+            !options.retry_tiers().any(RetryPolicy::is_rescheduled),
+        ),
+        (
+            "retry_queue must name a queue",
+            queue.subscription_name().is_some()
+                || queue.is_dead_letter_queue()
+                || queue.name().eq_ignore_ascii_case(entity.name()),
+        ),
+    ]))
 }
 
 fn first<const N: usize>(cases: [(&str, bool); N]) -> Option<&str> {

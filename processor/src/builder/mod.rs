@@ -159,6 +159,45 @@ impl ProcessorBuilder {
         self
     }
 
+    /// Goes on with `policy` once the policies before it have made their attempts.
+    ///
+    /// Each has its own attempts and back-off, and [`attempt`](crate::MessageContext::attempt)
+    /// counts on through them.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use servicebus_processor::{ProcessorBuilder, RetryPolicy};
+    /// # fn configure(builder: ProcessorBuilder) -> ProcessorBuilder {
+    /// let hour = Duration::from_secs(3600);
+    /// builder
+    ///     .retry(RetryPolicy::in_place().max_attempts(3))
+    ///     .then_retry(RetryPolicy::rescheduled().initial_delay(hour / 60).max_delay(hour))
+    /// # }
+    /// ```
+    pub fn then_retry(mut self, policy: RetryPolicy) -> Self {
+        self.options.later_tiers.push(policy);
+        self
+    }
+
+    /// Names the queue in which a subscription's [rescheduled](RetryPolicy::rescheduled) copies wait.
+    ///
+    /// This processor consumes it too, within the same concurrency, and its dead letters stay there.
+    /// It has to exist, and no other subscription may use it.
+    pub fn retry_queue(mut self, queue: impl Into<Entity>) -> Self {
+        self.options.retry_queue = Some(queue.into());
+        self
+    }
+
+    /// Makes a message's [sends](crate::MessageContext::send), its session's state and its
+    /// settlement one transaction, which takes effect wholly or not at all, through any crash.
+    ///
+    /// The processor gets a connection of its own. It needs peek-lock, and the Standard or the
+    /// Premium tier. By default the sends are confirmed first, and the completion follows.
+    pub fn atomic(mut self) -> Self {
+        self.options.atomic = true;
+        self
+    }
+
     /// How many messages may be [parked](RetryPolicy::parked) at once. The default is 1,000.
     ///
     /// Any more wait in place, in their slots, and [`Health::parking_full`](crate::Health) says so.
@@ -221,13 +260,17 @@ impl ProcessorBuilder {
         options.has_service = !layers.is_empty() || matches!(handler, Handler::Service(_));
         options.session_hooks = hooks.session_opened.is_some() || hooks.session_closing.is_some();
         check::options(&options, &entity)?;
-        let mut wiring = origin.wire(&entity, &options)?;
+        let wire = |entity| Arc::clone(&origin).wire(entity, &options);
+        let mut wiring = wire(&entity)?;
+        let companion = options.retry_queue.as_ref().map(wire).transpose();
+        let companion =
+            companion.map_err(|error| error.context("retry_queue"))?.map(|it| it.endpoint);
         if let Some(routes) = routes? {
             wiring.telemetry = wiring.telemetry.with_routes(routes);
         }
-        check::broker(&options, &*wiring.source)?;
+        check::broker(&options, &*wiring.endpoint.source)?;
         let recipe = Recipe { handler, layers, hooks };
-        Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, recipe)))
+        Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, companion, recipe)))
     }
 }
 

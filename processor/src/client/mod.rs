@@ -9,19 +9,25 @@ mod deferred;
 mod entra;
 mod intake;
 mod partitions;
+mod outlet;
+mod parts;
 mod receiver;
 mod retry;
 pub(crate) mod rules;
 mod sender;
+mod senders;
 mod session;
 mod settle;
+mod spares;
+mod steps;
+mod transaction;
 mod wiring;
 
 use std::fmt;
 use std::sync::Arc;
 
 use servicebus_message::{Entity, Error};
-use servicebus_settlement::{ReceiveMode, Source};
+use servicebus_settlement::ReceiveMode;
 use servicebus_tracing_glue::Telemetry;
 
 pub use batch::MessageBatch;
@@ -29,6 +35,8 @@ pub use builder::ClientBuilder;
 pub use receiver::Receiver;
 pub use sender::Sender;
 pub use session::SessionReceiver;
+pub(crate) use steps::check_send_count;
+pub use transaction::Transaction;
 pub use wiring::{AccessToken, TokenProvider, Transport};
 
 use self::retry::Retry;
@@ -103,18 +111,6 @@ impl ServiceBusClient {
     pub async fn close(&self) {
         self.namespace.close().await;
         self.telemetry.close();
-    }
-
-    pub(crate) fn source(
-        &self,
-        entity: &Entity,
-        mode: ReceiveMode,
-    ) -> Result<Arc<dyn Source>, Error> {
-        Ok(Arc::new(wiring::source(&self.namespace, entity, mode)?))
-    }
-
-    pub(crate) fn telemetry(&self) -> &Telemetry {
-        &self.telemetry
     }
 }
 

@@ -18,6 +18,7 @@ use super::ServiceBusClient;
 use super::intake::{GRACE, Intake};
 use super::partitions::PeekCursor;
 use super::settle::Held;
+use super::transaction::Transacting;
 use super::wiring::{self, AmqpSource, Management};
 
 /// A longer wait is cut into turns, each of which ends in a drain that shows the link to be alive.
@@ -58,6 +59,7 @@ pub(super) struct Inner {
     management: Mutex<Option<Arc<Management>>>,
     pub(super) held: Mutex<Held>,
     peeked: Mutex<PeekCursor>,
+    pub(super) transacting: Transacting,
     closed: CancellationToken,
 }
 
@@ -67,6 +69,12 @@ impl Receiver {
         let source = source.map(|source| Arc::new(source.with_tokens_for_all()));
         let telemetry = client.telemetry.entity(&entity);
         Self(Arc::new(Inner::new(client.clone(), entity, mode, source, telemetry)))
+    }
+
+    /// A receiver whose every call fails with `error`.
+    pub(super) fn refusing(client: &ServiceBusClient, entity: Entity, error: Error) -> Self {
+        let (mode, telemetry) = (ReceiveMode::PeekLock, client.telemetry.entity(&entity));
+        Self(Arc::new(Inner::new(client.clone(), entity, mode, Err(error), telemetry)))
     }
 
     /// A receiver of the same entity, on the link of a session.
@@ -181,6 +189,7 @@ impl Receiver {
                         self.holder() == Holder::MessageLock,
                     );
                 }
+                self.0.transacting.received(&message);
                 return Some(message);
             }
             Err(error) => error,
@@ -269,6 +278,7 @@ impl Inner {
         telemetry: EntityTelemetry,
     ) -> Self {
         Self {
+            transacting: Transacting::new(&client),
             client,
             entity,
             mode,

@@ -9,6 +9,7 @@ use servicebus_message::{Entity, Error, ErrorKind, Message, clock};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceContext};
 
 use super::partitions::by_partition;
+use super::parts::{Parts, partition_key};
 use super::retry::Retry;
 use super::wiring::{self, AmqpSender, Batch, Encoded, Limits, Stored};
 use super::{MessageBatch, ServiceBusClient};
@@ -69,21 +70,28 @@ impl Sender {
 
     /// Sends messages in their order, in as few batches as the entity's size limit allows.
     ///
-    /// If one message is invalid or too large, none is sent. If a later batch fails, the error says
-    /// how many messages were sent before it. Messages that the entity does not allow in one batch,
-    /// as a partitioned one does not those with different keys, are sent one by one.
+    /// If one message is invalid or too large, none is sent. If the broker refuses a later batch,
+    /// [`Error::sent`] tells which messages it has. A partitioned entity allows only one session id
+    /// or partition key in a batch, so there each key's messages go together, in their order.
     pub async fn send_all(
         &self,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
-        let (messages, stamps) = self.prepare_all(messages.into_iter().map(Into::into))?;
-        if messages.is_empty() {
+        self.send_in_traces(messages.into_iter().map(|message| (message.into(), None))).await
+    }
+
+    /// [`send_all`](Self::send_all), for messages that may each continue a trace of their own.
+    pub(super) async fn send_in_traces(
+        &self,
+        messages: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
+    ) -> Result<(), Error> {
+        let (parts, stamps) = self.prepare_all(messages)?;
+        if stamps.is_empty() {
             return Ok(());
         }
         let sending = async {
-            let batches = self.limits().await?.split(messages)?;
             let send = |batch: Arc<Batch>| async move { self.deliver(&batch).await };
-            in_turn(batches, "sent", send).await.map(drop)
+            parts.in_turn(self.limits().await?, "sent", send).await.map(drop)
         };
         self.observe(Operation::Send, &stamps, sending).await
     }
@@ -128,16 +136,20 @@ impl Sender {
         let amqp = self.amqp()?;
         let timed =
             messages.into_iter().map(|message| message.into().with_scheduled_enqueue_time(time));
-        let (messages, stamps) = self.prepare_all(timed)?;
-        if messages.is_empty() {
+        let (parts, stamps) = self.prepare_all(timed.map(|message| (message, None)))?;
+        if stamps.is_empty() {
             return Ok(Vec::new());
         }
         let scheduling = async {
-            let batches = self.limits().await?.for_scheduling().split(messages)?;
+            let limits = self.limits().await?.for_scheduling();
             let schedule = |batch: Arc<Batch>| async move {
                 self.0.retry.run(|| amqp.schedule(batch.messages())).await
             };
-            Ok(in_turn(batches, "scheduled", schedule).await?.concat())
+            let mut in_order = vec![0; stamps.len()];
+            for (positions, numbers) in parts.in_turn(limits, "scheduled", schedule).await? {
+                positions.into_iter().zip(numbers).for_each(|(at, number)| in_order[at] = number);
+            }
+            Ok(in_order)
         };
         self.observe(Operation::Schedule, &stamps, scheduling).await
     }
@@ -161,7 +173,12 @@ impl Sender {
         self.0.telemetry.observe(Operation::CancelScheduled, subject, cancelling).await
     }
 
-    fn amqp(&self) -> Result<&AmqpSender, Error> {
+    /// For a caller that sends to several entities.
+    pub(super) fn name_in(&self, error: Error) -> Error {
+        error.context(format_args!("sending to {:?}", self.0.entity.path()))
+    }
+
+    pub(super) fn amqp(&self) -> Result<&AmqpSender, Error> {
         self.0.amqp.as_ref().map_err(Error::clone)
     }
 
@@ -183,17 +200,33 @@ impl Sender {
         self.0.retry.run(|| amqp.limits()).await
     }
 
-    fn prepare_all(
+    pub(super) fn prepare(
         &self,
-        messages: impl Iterator<Item = Message>,
-    ) -> Result<(Vec<Encoded>, Vec<Stamp>), Error> {
-        let prepared = messages.map(|message| prepare(&self.0.telemetry, message));
-        let (messages, stamps): (Vec<_>, _) = prepared.collect::<Result<_, _>>()?;
-        self.amqp()?.check_support(&messages)?;
-        Ok((messages, stamps))
+        message: Message,
+        trace: Option<&TraceContext>,
+    ) -> Result<(Encoded, Stamp), Error> {
+        match trace {
+            Some(trace) => trace.in_scope(|| prepare(&self.0.telemetry, message)),
+            None => prepare(&self.0.telemetry, message),
+        }
     }
 
-    async fn observe<T>(
+    fn prepare_all(
+        &self,
+        messages: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
+    ) -> Result<(Parts, Vec<Stamp>), Error> {
+        let (mut parts, mut stamps) = (Parts::default(), Vec::new());
+        for (message, trace) in messages {
+            let key = partition_key(&message);
+            let (encoded, stamp) = self.prepare(message, trace.as_ref())?;
+            parts.push(encoded, key);
+            stamps.push(stamp);
+        }
+        self.amqp()?.check_support(parts.messages())?;
+        Ok((parts, stamps))
+    }
+
+    pub(super) async fn observe<T>(
         &self,
         operation: Operation,
         stamps: &[Stamp],
@@ -213,38 +246,6 @@ pub(super) fn prepare(
     }
     let stamp = telemetry.stamp(&mut message);
     Ok((Encoded::new(&message)?, stamp))
-}
-
-/// Gives each batch to `call`, and the messages of one that is not allowed one by one.
-async fn in_turn<T, F>(
-    mut batches: Vec<Batch>,
-    verb: &str,
-    call: impl Fn(Arc<Batch>) -> F,
-) -> Result<Vec<T>, Error>
-where
-    F: Future<Output = Result<T, Error>>,
-{
-    let total: usize = batches.iter().map(|batch| batch.messages().len()).sum();
-    let (mut done, mut results) = (0, Vec::new());
-    batches.reverse();
-    while let Some(batch) = batches.pop().map(Arc::new) {
-        let count = batch.messages().len();
-        match call(batch.clone()).await {
-            Ok(result) => {
-                done += count;
-                results.push(result);
-            }
-            Err(error) if error.kind() == ErrorKind::NotAllowed && count > 1 => {
-                batches.extend(batch.singles().rev());
-            }
-            Err(error) if done == 0 => return Err(error),
-            Err(error) => {
-                let progress = format!("the first {done} of {total} messages were {verb}");
-                return Err(error.context(progress));
-            }
-        }
-    }
-    Ok(results)
 }
 
 impl fmt::Debug for Sender {

@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Receiver;
-use crate::pipeline::operation_of;
+use crate::pipeline::{Disposition, operation_of};
 
 /// Twice the longest lock. A message that is still locked after this is settled by its token.
 const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
@@ -140,9 +140,8 @@ impl Receiver {
     async fn settle(&self, message: &ReceivedMessage, outcome: Outcome) -> Result<(), Error> {
         let (token, management) = (lock_token(message)?, self.management()?);
         let (client, operation) = (&self.0.client, operation_of(&outcome));
-        let is_fetched = self.0.held.lock().fetched.contains(&token);
         let settlement = Settlement {
-            holder: if is_fetched { Holder::MessageLock } else { self.holder() },
+            holder: self.holder_of(token),
             token: Some(token),
             settler: &*management,
             retries: client.retry.for_settling(),
@@ -161,6 +160,35 @@ impl Receiver {
             Ok(())
         };
         self.0.telemetry.observe(operation, Subject::Message(message), settling).await
+    }
+
+    /// A settlement for a transaction. The message stays on its link, for after a rollback.
+    pub(super) fn disposition(
+        &self,
+        message: &ReceivedMessage,
+        outcome: Outcome,
+    ) -> Result<Disposition, Error> {
+        let token = lock_token(message)?;
+        let delivery = self.0.held.lock().deliveries.get(&token).cloned();
+        let on_link = delivery.and_then(|it| Some((it.link.upgrade()?, it.id)));
+        Ok(Disposition {
+            message: message.clone(),
+            outcome,
+            holder: self.holder_of(token),
+            on_link,
+        })
+    }
+
+    /// Drops what is kept for a message that a transaction has settled.
+    pub(super) fn forget(&self, token: Uuid) {
+        let mut held = self.0.held.lock();
+        held.deliveries.remove(&token);
+        held.fetched.remove(&token);
+    }
+
+    fn holder_of(&self, token: Uuid) -> Holder {
+        let is_fetched = self.0.held.lock().fetched.contains(&token);
+        if is_fetched { Holder::MessageLock } else { self.holder() }
     }
 
     /// `None` if no link of this receiver holds the message.

@@ -7,8 +7,9 @@ pub(super) use servicebus_amqp_connection::HttpStream;
 pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
 pub(super) use servicebus_amqp_connection::{
     AmqpSender, Batch, ConnectionString, Encoded, Limits, Namespace, Options, Stored,
+    Transaction as AmqpTransaction,
 };
-pub(super) use servicebus_amqp_receiver::{AmqpRules, AmqpSource, Management};
+pub(super) use servicebus_amqp_receiver::{AmqpRules, AmqpSource, Management, enlisted};
 
 use servicebus_amqp_connection::Node;
 use servicebus_message::{Entity, Error, ErrorKind};

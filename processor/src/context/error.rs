@@ -3,7 +3,8 @@ use std::{error, fmt, sync::Arc};
 use servicebus_message::{BoxError, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{Failure, Outcome};
 
-use crate::pipeline::Pipeline;
+use super::attempt::{self, Attempt};
+use crate::pipeline::{Pipeline, copies};
 
 pub(crate) type SharedError = Arc<dyn error::Error + Send + Sync>;
 
@@ -15,7 +16,7 @@ pub enum ErrorSource {
     Receive,
     /// Running the handler, which failed, panicked or timed out.
     Handler,
-    /// Completing a message.
+    /// Completing a message, or sending or committing what goes with that.
     Complete,
     /// Settling a message in any other way, or scheduling its retry.
     Abandon,
@@ -51,6 +52,13 @@ impl fmt::Display for ErrorSource {
 }
 
 /// An error, and where it came from. It displays as one line that says both.
+///
+/// The alternate form, `{:#}`, is the default log line. It adds the error's causes, and after a failed
+/// attempt its number and what follows:
+///
+/// ```text
+/// orders: the handler failed for message "o-17": no invoice: connection refused (attempt 2, retry in 4 s)
+/// ```
 #[derive(Clone)]
 pub struct ErrorContext {
     pipeline: Arc<Pipeline>,
@@ -58,6 +66,7 @@ pub struct ErrorContext {
     error: SharedError,
     message: Option<ReceivedMessage>,
     session_id: Option<String>,
+    attempts: Vec<Attempt>,
 }
 
 impl ErrorContext {
@@ -74,11 +83,16 @@ impl ErrorContext {
         source: ErrorSource,
         error: SharedError,
     ) -> Self {
-        Self { pipeline: Arc::clone(pipeline), source, error, message: None, session_id: None }
+        let pipeline = Arc::clone(pipeline);
+        Self { pipeline, source, error, message: None, session_id: None, attempts: Vec::new() }
     }
 
     pub(crate) fn about(self, message: Option<&ReceivedMessage>, session_id: Option<&str>) -> Self {
         Self { message: message.cloned(), session_id: session_id.map(str::to_owned), ..self }
+    }
+
+    pub(crate) fn after(self, attempts: Vec<Attempt>) -> Self {
+        Self { attempts, ..self }
     }
 
     /// The error. A handler's is the one that it returned, less any [`Failure`] around it, so it can
@@ -102,6 +116,19 @@ impl ErrorContext {
         self.message.as_ref()
     }
 
+    /// The id that the message concerned was first sent with.
+    pub fn original_message_id(&self) -> Option<&str> {
+        copies::original_id(self.message()?, self.entity_path())
+    }
+
+    /// The number of the attempt that failed, if the error ended one message's attempt.
+    pub fn attempt(&self) -> Option<u32> {
+        match &self.attempts[..] {
+            [only] => Some(only.number),
+            _ => None,
+        }
+    }
+
     /// The session concerned, if there is one.
     pub fn session_id(&self) -> Option<&str> {
         self.session_id.as_deref()
@@ -113,13 +140,18 @@ impl ErrorContext {
 impl fmt::Display for ErrorContext {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} failed", self.entity_path(), self.source)?;
-        if let Some(id) = self.message().and_then(ReceivedMessage::message_id) {
+        if let Some(id) = self.original_message_id() {
             write!(f, " for message {id:?}")?;
         }
         if let Some(id) = self.session_id() {
             write!(f, " in session {id:?}")?;
         }
-        write!(f, ": {}", self.error)
+        if !f.alternate() {
+            return write!(f, ": {}", self.error);
+        }
+        let chain = Failure::chain(self.error());
+        write!(f, ": {}", chain.replace(char::is_control, " "))?;
+        attempt::describe(&self.attempts, f)
     }
 }
 

@@ -1,9 +1,10 @@
 use std::{fmt, time::SystemTime};
 
+use bytes::Bytes;
 use servicebus_message::{BoxError, Error, ReceivedMessage};
 use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Holder, Outcome};
 
-use crate::pipeline::{Held, copies};
+use crate::pipeline::{Call, Held, copies};
 
 /// One message, and what a handler can do with it. Clones are the same delivery.
 ///
@@ -18,6 +19,7 @@ pub struct MessageContext {
     pub(crate) held: Held,
     pub(crate) message: ReceivedMessage,
     pub(crate) attempt: u32,
+    pub(crate) call: Call,
 }
 
 impl MessageContext {
@@ -31,7 +33,15 @@ impl MessageContext {
         self.attempt
     }
 
-    /// The id that the message was sent with. A rescheduled retry is a copy with an id of its own.
+    /// Whether the retry policy gives up if this attempt fails.
+    ///
+    /// Without a policy it is `false`: a processor is not told the entity's maximum delivery count.
+    pub fn is_last_attempt(&self) -> bool {
+        self.held.channel.pipeline.rules.is_last_attempt(self.attempt)
+    }
+
+    /// The id that the message was first sent with. A rescheduled retry and a replayed dead letter
+    /// are copies with ids of their own.
     pub fn original_message_id(&self) -> Option<&str> {
         copies::original_id(&self.message, self.entity_path())
     }
@@ -63,9 +73,12 @@ impl MessageContext {
         self.held.channel.pipeline.rules.holder == Holder::SessionLock
     }
 
-    /// Removes the message.
+    /// Removes the message, and sends what was [noted](Self::send).
+    ///
+    /// If those sends or their transaction fail, the message is not settled, and the attempt has
+    /// failed whatever the handler returns.
     pub async fn complete(&self) -> Result<(), Error> {
-        self.held.settle_for_handler(Outcome::Complete).await
+        self.settle(Outcome::Complete).await
     }
 
     /// Makes the message available again, and raises its delivery count.
@@ -75,7 +88,7 @@ impl MessageContext {
 
     /// Abandons the message, and changes its properties.
     pub async fn abandon_with(&self, options: AbandonOptions) -> Result<(), Error> {
-        self.held.settle_for_handler(Outcome::Abandon(options)).await
+        self.settle(Outcome::Abandon(options)).await
     }
 
     /// Sets the message aside, to be received only by its sequence number.
@@ -85,12 +98,12 @@ impl MessageContext {
 
     /// Defers the message, and changes its properties.
     pub async fn defer_with(&self, options: DeferOptions) -> Result<(), Error> {
-        self.held.settle_for_handler(Outcome::Defer(options)).await
+        self.settle(Outcome::Defer(options)).await
     }
 
     /// Moves the message to the dead-letter queue. A string is taken as the reason.
     pub async fn dead_letter(&self, options: impl Into<DeadLetterOptions>) -> Result<(), Error> {
-        self.held.settle_for_handler(Outcome::DeadLetter(options.into())).await
+        self.settle(Outcome::DeadLetter(options.into())).await
     }
 
     /// Makes the message available again, and leaves its delivery count as it is.
@@ -98,7 +111,7 @@ impl MessageContext {
     /// It comes straight back unless the processor is stopping. If its link is gone it is abandoned
     /// instead. A session's message returns as its session is given up, when the handler has ended.
     pub async fn release(&self) -> Result<(), Error> {
-        self.held.settle_for_handler(Outcome::Release).await
+        self.settle(Outcome::Release).await
     }
 
     /// Renews the lock now, the session's if there is one, and gives its new end by the broker's clock.
@@ -131,6 +144,18 @@ impl MessageContext {
 
     session_methods!(held.channel);
     processor_methods!(held.channel.pipeline);
+
+    async fn settle(&self, outcome: Outcome) -> Result<(), Error> {
+        self.held.settle_for_handler(self.call, outcome).await
+    }
+
+    async fn read_state(&self) -> Result<Option<Bytes>, Error> {
+        self.held.session_state().await
+    }
+
+    async fn write_state(&self, state: Option<Bytes>) -> Result<(), Error> {
+        self.held.set_session_state(self.call, state).await
+    }
 }
 
 impl fmt::Debug for MessageContext {

@@ -26,7 +26,8 @@ macro_rules! processor_methods {
     };
 }
 
-/// The methods that act on a session. `$channel` leads from the context to its channel.
+/// The methods that act on a session. The context has `read_state` and `write_state`, and `$channel`
+/// leads from it to its channel.
 macro_rules! session_methods {
     ($($channel:tt)+) => {
         /// Reads the session's state, if it has any.
@@ -34,17 +35,20 @@ macro_rules! session_methods {
         /// Like all state operations, it fails once the session is lost or given up, and with
         /// [`NotAllowed`](crate::ErrorKind::NotAllowed) in a processor without sessions.
         pub async fn session_state(&self) -> Result<Option<bytes::Bytes>, Error> {
-            self.$($channel)+.session_state().await
+            self.read_state().await
         }
 
         /// Replaces the session's state.
+        ///
+        /// In a handler of an [atomic](crate::ProcessorBuilder::atomic) processor, the change is
+        /// stored with the message's settlement, and reading gives it at once.
         pub async fn set_session_state(&self, state: impl Into<bytes::Bytes>) -> Result<(), Error> {
-            self.$($channel)+.set_session_state(Some(state.into())).await
+            self.write_state(Some(state.into())).await
         }
 
         /// Removes the session's state.
         pub async fn clear_session_state(&self) -> Result<(), Error> {
-            self.$($channel)+.set_session_state(None).await
+            self.write_state(None).await
         }
 
         /// Reads the session's state as JSON, if it has any.
@@ -66,12 +70,15 @@ macro_rules! session_methods {
     };
 }
 
+mod attempt;
 mod error;
 mod message;
+mod send;
 mod session;
 
 use servicebus_message::{Error, ErrorKind};
 
+pub(crate) use attempt::Attempt;
 pub(crate) use error::SharedError;
 pub use error::{ErrorContext, ErrorSource};
 pub use message::MessageContext;

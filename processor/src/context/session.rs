@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc};
 
+use bytes::Bytes;
 use servicebus_message::Error;
 
 use crate::pipeline::Channel;
@@ -21,6 +22,14 @@ impl SessionContext {
 
     session_methods!(0);
     processor_methods!(0.pipeline);
+
+    async fn read_state(&self) -> Result<Option<Bytes>, Error> {
+        self.0.session_state().await
+    }
+
+    async fn write_state(&self, state: Option<Bytes>) -> Result<(), Error> {
+        self.0.set_session_state(state).await
+    }
 }
 
 impl fmt::Debug for SessionContext {

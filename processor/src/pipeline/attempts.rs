@@ -3,17 +3,17 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use servicebus_settlement::{Decision, Ending, Failure, Outcome, later};
-use servicebus_tracing_glue::ProcessSpan;
+use servicebus_tracing_glue::{FailedAttempt, ProcessSpan};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     Pipeline,
     processing::{Processing, all_lost},
-    user_code::UserCode,
+    user_code::{UserCode, error_type},
 };
 use crate::{
-    ErrorContext, ErrorSource, HealthState,
-    context::SharedError,
+    ErrorContext, HealthState,
+    context::{Attempt, SharedError},
     lifecycle::{Event, JobId},
 };
 
@@ -86,37 +86,60 @@ impl Attempts<'_> {
         self.pipeline().status_where(|status| status.vitals.paused).await.vitals.state
     }
 
-    /// Reports each failure, and decides what follows it.
+    /// Reports each failure with what follows it.
     async fn failed(&self, messages: &mut [Processing]) {
-        for report in self.reports(messages) {
+        // A message takes its decision only after its report, since until then it can be cut off.
+        let decisions: Vec<_> = messages.iter().map(|message| self.note_failure(message)).collect();
+        for report in self.reports(messages, &decisions) {
             self.user_code.report(report).await;
         }
-        let counters = &self.pipeline().counters;
-        for message in messages.iter_mut() {
-            let Some(error) = message.failure.clone() else {
-                continue;
-            };
-            let (attempt, probe, parked) = (message.attempt, self.probe, self.parked);
-            message.decide(Ending::Failed { error: &*error, attempt, probe, parked });
-            message.leave_unless_ours();
-            counters.failed.raise();
-            if message.decision.as_ref().is_some_and(Decision::retries) {
-                counters.retried.raise();
+        for (message, decision) in messages.iter_mut().zip(decisions) {
+            if decision.is_some() {
+                message.decision = decision;
+                message.leave_unless_ours();
+                if message.decision.as_ref().is_some_and(Decision::retries) {
+                    self.pipeline().counters.retried.raise();
+                }
             }
         }
     }
 
+    /// Counts the message's failure, if it has one, and tells what is to follow.
+    fn note_failure(&self, message: &Processing) -> Option<Decision> {
+        let (error, attempt) = (message.failure.as_ref()?, message.attempt);
+        message.held.close_outbox();
+        self.pipeline().counters.failed.raise();
+        let (original_id, error_type) = (message.original_id(), error_type(error));
+        self.span.attempt_failed(&FailedAttempt { attempt, original_id, error_type, error });
+        let (error, probe, parked) = (&**error, self.probe, self.parked);
+        Some(match message.is_ours() {
+            true => self.pipeline().rules.decide(Ending::Failed { error, attempt, probe, parked }),
+            false => Decision::Leave,
+        })
+    }
+
     /// One for each error, which names its message if it has only one.
-    fn reports(&self, messages: &[Processing]) -> Vec<ErrorContext> {
+    fn reports(
+        &self,
+        messages: &[Processing],
+        decisions: &[Option<Decision>],
+    ) -> Vec<ErrorContext> {
         let address = |error: &SharedError| Arc::as_ptr(error).addr();
-        let failed = || messages.iter().filter_map(|it| Some((&it.held, it.failure.as_ref()?)));
-        let mut sharers: BTreeMap<usize, usize> = BTreeMap::new();
-        failed().for_each(|(_, error)| *sharers.entry(address(error)).or_default() += 1);
-        let reports = failed().filter_map(|(held, error)| {
-            Some(match sharers.remove(&address(error))? {
-                1 => held.error(held.source_of(error), Arc::clone(error)),
-                _ => ErrorContext::shared(self.pipeline(), ErrorSource::Handler, Arc::clone(error))
-                    .about(None, held.channel.session_id()),
+        let mut sharers: BTreeMap<usize, Vec<Attempt>> = BTreeMap::new();
+        for (message, decision) in messages.iter().zip(decisions) {
+            if let (Some(error), Some(next)) = (&message.failure, decision.clone()) {
+                let original_id = message.original_id().map(str::to_owned);
+                let attempt = Attempt { original_id, number: message.attempt, next };
+                sharers.entry(address(error)).or_default().push(attempt);
+            }
+        }
+        let reports = messages.iter().filter_map(|Processing { held, failure, .. }| {
+            let error = failure.as_ref()?;
+            let attempts = sharers.remove(&address(error))?;
+            let report = held.error(held.source_of(error), Arc::clone(error));
+            Some(match attempts.len() {
+                1 => report.after(attempts),
+                _ => report.about(None, held.channel.session_id()).after(attempts),
             })
         });
         reports.collect()

@@ -4,7 +4,7 @@
 
 use std::{future::pending, ops::Range, sync::Arc, time::Duration};
 
-use servicebus_settlement::{Decision, Ending, Holder, Outcome};
+use servicebus_settlement::{Ending, Holder};
 use tokio::time::timeout;
 
 use super::{
@@ -15,10 +15,12 @@ use super::{
 use crate::{context::SharedError, handler::Batch};
 
 /// How a call of the handler ended.
-enum Called {
+pub(super) enum Called {
     Returned(Result<(), SharedError>),
     /// All of its locks were lost, and the processor cancels such handlers.
     Cancelled(SharedError),
+    /// It succeeded, and noted more than its one transaction can send.
+    TooMuch(SharedError),
 }
 
 impl Attempts<'_> {
@@ -28,22 +30,38 @@ impl Attempts<'_> {
         let (mut next, mut later_parts) = (Some(0..messages.len()), Vec::new());
         let mut is_conclusive = true;
         while let Some(part) = next.take().or_else(|| later_parts.pop()) {
-            let Some(called) = self.call(&mut messages[part.clone()]).await else {
+            let Some(mut called) = self.call(&mut messages[part.clone()]).await else {
                 self.hold_back(messages);
                 continue;
             };
-            to_run(&mut messages[part.clone()]).for_each(Processing::take_own_failure);
-            let is_broken_off = self.hold_back(&mut messages[part.start..]);
-            match called {
+            self.hold_back(&mut messages[part.start..]);
+            if let Called::Returned(Ok(())) = called {
+                let broken_at = part.clone().find(|index| messages[*index].is_in_the_way());
                 // The session's transaction would take in what the handler did after the failure.
-                Called::Returned(Ok(())) if is_broken_off && self.is_one_transaction() => {
-                    next = Some(part);
+                if let Some(end) = broken_at.filter(|_| self.is_one_transaction()) {
+                    next = Some(part.start..end);
+                    continue;
                 }
-                Called::Returned(Ok(())) => self.succeeded(&mut messages[part]).await,
-                Called::Returned(Err(_)) if let Some(middle) = self.middle(messages, &part) => {
+                let is_done =
+                    later_parts.is_empty() && !messages.iter().any(Processing::is_in_the_way);
+                called = self.send_noted(&mut messages[part.clone()], is_done).await;
+                self.hold_back(&mut messages[part.start..]);
+            }
+            let splits = self.pipeline().options.split_failed_batches;
+            let middle = || middle(messages, &part);
+            match called {
+                Called::Returned(Ok(())) => {
+                    to_run(&mut messages[part]).for_each(Processing::succeed)
+                }
+                Called::Returned(Err(_)) if splits && let Some(middle) = middle() => {
                     later_parts.extend([middle..part.end, part.start..middle]);
                 }
-                Called::Returned(Err(error)) => fail(&mut messages[part], &error),
+                Called::TooMuch(_) if let Some(middle) = middle() => {
+                    later_parts.extend([middle..part.end, part.start..middle]);
+                }
+                Called::Returned(Err(error)) | Called::TooMuch(error) => {
+                    fail(&mut messages[part], &error)
+                }
                 Called::Cancelled(error) => {
                     is_conclusive = false;
                     fail(&mut messages[part], &error);
@@ -70,11 +88,19 @@ impl Attempts<'_> {
             }
         };
         to_run(messages).for_each(Processing::leave_unless_ours);
+        if self.pipeline().options.atomic {
+            to_run(messages).next()?.held.channel.state.lock().take_noted();
+        }
         let contexts: Batch = messages.iter().filter_map(Processing::context).collect();
         if contexts.is_empty() {
             return None;
         }
-        Some(self.run_handler(handler, contexts, messages).await)
+        let called = self.run_handler(handler, contexts, messages).await;
+        for message in to_run(messages) {
+            message.held.bundle_ended().await;
+            message.take_own_failure();
+        }
+        Some(called)
     }
 
     async fn run_handler(
@@ -87,6 +113,9 @@ impl Attempts<'_> {
             context.held.start_attempt(&context.message, self.span.context());
         }
         let options = &self.pipeline().options;
+        if let ([only], None) = (&contexts[..], options.batch) {
+            self.span.attempt(only.attempt);
+        }
         let cancels = options.cancel_on_lock_loss && options.is_peek_lock();
         tokio::select! {
             biased;
@@ -99,44 +128,14 @@ impl Attempts<'_> {
         }
     }
 
-    async fn succeeded(&self, messages: &mut [Processing]) {
-        to_run(messages).for_each(Processing::succeed);
-    }
-
-    /// Where a failed call is split, if it is: at the middle one of the messages that it leaves open.
-    fn middle(&self, messages: &[Processing], part: &Range<usize>) -> Option<usize> {
-        if !self.pipeline().options.split_failed_batches {
-            return None;
-        }
-        let open: Vec<usize> = part.clone().filter(|index| messages[*index].is_open()).collect();
-        (open.len() > 1).then(|| open[open.len() / 2])
-    }
-
     /// In a session, puts whatever comes after a message that failed or goes back behind it, with no
-    /// result. Tells whether there is such a message.
-    fn hold_back(&self, messages: &mut [Processing]) -> bool {
-        if self.pipeline().rules.holder != Holder::SessionLock {
-            return false;
+    /// result.
+    fn hold_back(&self, messages: &mut [Processing]) {
+        if self.pipeline().rules.holder == Holder::SessionLock
+            && let Some(first) = messages.iter().position(Processing::is_in_the_way)
+        {
+            messages[first + 1..].iter_mut().for_each(Processing::stay_behind);
         }
-        let blocks = |message: &Processing| match message.held.is_claimed() {
-            true => message.held.is_returning(),
-            false => {
-                message.failure.is_some()
-                    || matches!(
-                        message.decision,
-                        Some(Decision::Settle(Outcome::Release) | Decision::Park(_))
-                    )
-            }
-        };
-        let Some(first) = messages.iter().position(blocks) else {
-            return false;
-        };
-        messages[first + 1..].iter_mut().for_each(Processing::stay_behind);
-        true
-    }
-
-    fn is_one_transaction(&self) -> bool {
-        false
     }
 
     /// A message that waits for a tower service is handed back like one that waits for a slot.
@@ -148,6 +147,12 @@ impl Attempts<'_> {
         let cap = options.renewal_cap().unwrap_or(Duration::MAX);
         let _ = Box::pin(timeout(cap, self.paused())).await;
     }
+}
+
+/// Where a failed call is split, if it can be: at the middle one of the messages that it leaves open.
+fn middle(messages: &[Processing], part: &Range<usize>) -> Option<usize> {
+    let open: Vec<usize> = part.clone().filter(|index| messages[*index].is_open()).collect();
+    (open.len() > 1).then(|| open[open.len() / 2])
 }
 
 /// A call's error is that of the messages that it left open. If there are none it is still reported.

@@ -10,14 +10,16 @@ use std::{
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{BUSY_REST, Link, Lock, LockKeeper, Renew, SessionGrant, Settler};
 use servicebus_tracing_glue::{Operation, Subject};
 use tokio::time::Instant;
 
 use super::{
-    Pipeline,
+    Endpoint, Pipeline,
     renewal::{Locked, Renewal},
+    state::StateCache,
 };
 use crate::lifecycle::{Event, LinkId, LinkNews};
 
@@ -27,11 +29,13 @@ const STATE_RETRIES: usize = 5;
 
 pub(crate) struct Channel {
     pub(crate) pipeline: Arc<Pipeline>,
+    pub(super) endpoint: Arc<Endpoint>,
     pub(super) link: Arc<dyn Link>,
     pub(super) settler: Arc<dyn Settler>,
     /// The lock on all of the link's messages, where they have none of their own: a session's, or
     /// on a plain AMQP broker the link itself.
     pub(super) lock: Option<Lock<Renewal>>,
+    pub(super) state: Mutex<StateCache>,
     id: LinkId,
     release_requested: AtomicBool,
     broke_at: OnceLock<Instant>,
@@ -40,6 +44,7 @@ pub(crate) struct Channel {
 impl Channel {
     pub(super) fn new(
         pipeline: &Arc<Pipeline>,
+        endpoint: Arc<Endpoint>,
         id: LinkId,
         link: Arc<dyn Link>,
         settler: Arc<dyn Settler>,
@@ -51,18 +56,24 @@ impl Channel {
             Some(SessionGrant { id: name, locked_until }) => Some(
                 keeper.track_session(renewal(Locked::Session { link: id, name }), locked_until),
             ),
-            None if pipeline.source.is_service_bus() || !pipeline.options.is_peek_lock() => None,
+            None if endpoint.source.is_service_bus() || !pipeline.options.is_peek_lock() => None,
             None => Some(keeper.untimed(renewal(Locked::Link))),
         };
         Arc::new(Self {
             pipeline: Arc::clone(pipeline),
+            endpoint,
             link,
             settler,
             lock,
+            state: Mutex::default(),
             id,
             release_requested: AtomicBool::new(false),
             broke_at: OnceLock::new(),
         })
+    }
+
+    pub(super) fn is_companion(&self) -> bool {
+        !Arc::ptr_eq(&self.endpoint, &self.pipeline.endpoint)
     }
 
     pub(crate) fn session_id(&self) -> Option<&str> {
@@ -80,10 +91,14 @@ impl Channel {
     }
 
     pub(crate) async fn session_state(&self) -> Result<Option<Bytes>, Error> {
+        if let (Some(state), None) = (&self.state.lock().stored, self.loss()) {
+            return Ok(state.clone());
+        }
         self.in_session(Operation::GetSessionState, || self.settler.session_state()).await
     }
 
     pub(crate) async fn set_session_state(&self, state: Option<Bytes>) -> Result<(), Error> {
+        self.state.lock().stored = None;
         self.in_session(Operation::SetSessionState, || {
             self.settler.set_session_state(state.clone())
         })

@@ -8,9 +8,11 @@ use servicebus_settlement::{Decision, Ending, Holder, Outcome};
 use servicebus_tracing_glue::ProcessSpan;
 
 use super::{
-    Held, Pipeline, copies,
+    Held, Outgoing, Pipeline,
+    bundle::{Bundle, BundleEnd},
+    copies,
     processing::Processing,
-    settle::{Claim, closed_before_answer},
+    settle::Claim,
     user_code::UserCode,
 };
 use crate::{
@@ -78,20 +80,19 @@ impl Finish<'_> {
             let (source, result) = match (sent, claim, decision) {
                 (Some((source, answer)), ..) => (source, answer.await),
                 (_, Claim::Handler { answer, .. }, _) => {
-                    let result = answer.await.unwrap_or_else(|_| Err(closed_before_answer()));
-                    return settled(&message, &result, cut_off);
+                    return settled(&message, &answer.await, cut_off);
                 }
                 (_, _, Decision::Reschedule(delay)) => {
-                    Box::pin(self.reschedule(&message.held, delay)).await
+                    match Box::pin(self.reschedule(&message, delay)).await {
+                        Some(answer) => answer,
+                        None => return self.park(message, delay),
+                    }
                 }
                 (_, _, Decision::SetAside) => {
                     let set_aside = vec![message.keep()];
                     return Summary { set_aside, ..Summary::new(Fate::Unsettled) };
                 }
-                (_, _, Decision::Park(delay)) => {
-                    let parked = message.park(delay, self.probe);
-                    return Summary { parked, ..Summary::new(Fate::Removed) };
-                }
+                (_, _, Decision::Park(delay)) => return self.park(message, delay),
                 (_, _, Decision::StayBehind) => {
                     return Summary { behind: vec![message.keep()], ..Summary::new(Fate::Removed) };
                 }
@@ -106,27 +107,42 @@ impl Finish<'_> {
         (removing, ended)
     }
 
+    fn park(&self, message: Processing, delay: Duration) -> Summary<Held> {
+        Summary { parked: message.park(delay, self.probe), ..Summary::new(Fate::Removed) }
+    }
+
     /// The original is completed only once its copy is safe, so a crash may duplicate but never loses.
+    ///
+    /// Gives nothing if the broker will not take the copy. The message then has to wait parked: an
+    /// abandon would bring it straight back, until its deliveries are used up.
     async fn reschedule(
         &self,
-        held: &Held,
+        message: &Processing,
         delay: Duration,
-    ) -> (ErrorSource, Result<Outcome, Error>) {
-        let Pipeline { schedule, entity_path, .. } = self.pipeline();
-        let send_copy = async {
-            let original = held.message.as_ref().map_err(Error::clone)?;
-            let time = held.broker_time().await + delay.min(LONGEST_DELAY);
-            schedule(copies::for_next_attempt(original, entity_path), time).await
-        };
-        let outcome = match send_copy.await {
-            Ok(()) => Outcome::Complete,
-            Err(error) => {
-                self.report(held, ErrorSource::Abandon, error.context("scheduling the retry"))
-                    .await;
-                Outcome::abandon()
+    ) -> Option<(ErrorSource, Result<Outcome, Error>)> {
+        let held = &message.held;
+        let original = held.message.as_ref().ok()?;
+        let copy =
+            copies::for_attempt_after(message.attempt, original, &self.pipeline().entity_path);
+        let time = held.broker_time().await + delay.min(LONGEST_DELAY);
+        let Pipeline { companion, endpoint, .. } = self.pipeline();
+        let to = companion.as_ref().unwrap_or(endpoint).entity.clone();
+        let copy = Outgoing { to, message: copy.with_scheduled_enqueue_time(time), trace: None };
+        let error = match Bundle::completing(held, vec![copy]).settle().await {
+            BundleEnd::Settled(answer) => {
+                return Some((ErrorSource::Complete, answer.map(|()| Outcome::Complete)));
             }
+            BundleEnd::Unsettled(error) => error,
         };
-        (ErrorSource::of(&outcome), held.settle(outcome).await)
+        if held.loss().is_none() {
+            let may_pass = error.is_transient();
+            self.report(held, ErrorSource::Abandon, error.context("scheduling the retry")).await;
+            if !may_pass {
+                held.settling.lock().claim = Claim::Open;
+                return None;
+            }
+        }
+        Some((ErrorSource::Abandon, held.settle(Outcome::abandon()).await))
     }
 
     /// Past the drain timeout no more user code starts in a job, so the error takes the queue.

@@ -10,7 +10,7 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    future::{BoxFuture, ready},
+    future::{BoxFuture, join_all, ready},
     stream::{self, AbortHandle, BoxStream, FuturesUnordered, SelectAll},
 };
 use servicebus_message::{Error, ErrorKind};
@@ -18,7 +18,9 @@ use servicebus_settlement::{LinkEvent, LockKeeper, OpenLink, Outcome, Target};
 use servicebus_tracing_glue::{LevelGuard, Operation};
 use tokio::time::{Instant, timeout};
 
-use super::{Channel, Held, Pipeline, renewal::Renewal, supervisor::spawn, user_code::UserCode};
+use super::{
+    Channel, Endpoint, Held, Pipeline, renewal::Renewal, supervisor::spawn, user_code::UserCode,
+};
 use crate::lifecycle::{Event, Hook, LinkId, LinkNews};
 
 /// How long the broker has to answer a detach.
@@ -27,13 +29,21 @@ const CLOSE_PATIENCE: Duration = Duration::from_secs(5);
 const SESSION_WAIT_PROOF: Duration = Duration::from_secs(1);
 
 enum Done {
-    Opening(LinkId, Result<Option<OpenLink>, Error>),
+    Opening(LinkId, Inlet, Result<Option<OpenLink>, Error>),
     Probing(LinkId, Result<(), Error>),
     Closing { link: LinkId, answered: bool },
     Other(Event<Held>),
 }
 
+/// An entity that is consumed, with the keeper of its locks. One renewal cannot name two entities.
+#[derive(Clone)]
+struct Inlet {
+    endpoint: Arc<Endpoint>,
+    keeper: Arc<LockKeeper<Renewal>>,
+}
+
 struct Attached {
+    keeper: Arc<LockKeeper<Renewal>>,
     channel: Arc<Channel>,
     reading: AbortHandle,
     _session: Option<LevelGuard>,
@@ -41,7 +51,8 @@ struct Attached {
 
 pub(super) struct Links {
     pipeline: Arc<Pipeline>,
-    keeper: LockKeeper<Renewal>,
+    main: Inlet,
+    companion: Option<Inlet>,
     attached: HashMap<LinkId, Attached>,
     /// Each link's events, and then `None`.
     streams: SelectAll<BoxStream<'static, (LinkId, Option<LinkEvent>)>>,
@@ -50,9 +61,14 @@ pub(super) struct Links {
 
 impl Links {
     pub(super) fn new(pipeline: &Arc<Pipeline>) -> Self {
+        let inlet = |endpoint: &Arc<Endpoint>| Inlet {
+            endpoint: Arc::clone(endpoint),
+            keeper: Arc::new(LockKeeper::new(pipeline.options.renewal_cap().is_some())),
+        };
         Self {
             pipeline: Arc::clone(pipeline),
-            keeper: LockKeeper::new(pipeline.options.renewal_cap().is_some()),
+            main: inlet(&pipeline.endpoint),
+            companion: pipeline.companion.as_ref().map(inlet),
             attached: HashMap::new(),
             streams: SelectAll::new(),
             chores: FuturesUnordered::new(),
@@ -60,7 +76,8 @@ impl Links {
     }
 
     pub(super) fn keep_locks(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.keeper.run()
+        let inlets = self.companion.iter().chain([&self.main]);
+        join_all(inlets.map(|inlet| inlet.keeper.run())).map(drop)
     }
 
     pub(super) fn poll_events(&mut self, task: &mut Context<'_>, events: &mut Vec<Event<Held>>) {
@@ -73,8 +90,18 @@ impl Links {
     }
 
     pub(super) fn open(&mut self, link: LinkId, target: Target) {
-        let opening = open(Arc::clone(&self.pipeline), link, target);
-        self.chores.push(opening.map(move |result| Done::Opening(link, result)).boxed());
+        self.open_at(self.main.clone(), link, target);
+    }
+
+    pub(super) fn open_companion(&mut self, link: LinkId) {
+        if let Some(companion) = self.companion.clone() {
+            self.open_at(companion, link, Target::Messages);
+        }
+    }
+
+    fn open_at(&mut self, inlet: Inlet, link: LinkId, target: Target) {
+        let opening = open(Arc::clone(&self.pipeline), Arc::clone(&inlet.endpoint), link, target);
+        self.chores.push(opening.map(move |result| Done::Opening(link, inlet, result)).boxed());
     }
 
     pub(super) fn grant(&self, link: LinkId, credit: u32) {
@@ -134,9 +161,11 @@ impl Links {
 
     fn finish(&mut self, done: Done) -> Option<Event<Held>> {
         Some(match done {
-            Done::Opening(link, Ok(Some(open))) => Event::Opened(link, Ok(self.attach(link, open))),
-            Done::Opening(link, Ok(None)) => Event::NoSessionFree(link),
-            Done::Opening(link, Err(error)) => Event::Opened(link, Err(error)),
+            Done::Opening(link, inlet, Ok(Some(open))) => {
+                Event::Opened(link, Ok(self.attach(link, inlet, open)))
+            }
+            Done::Opening(link, _, Ok(None)) => Event::NoSessionFree(link),
+            Done::Opening(link, _, Err(error)) => Event::Opened(link, Err(error)),
             Done::Probing(link, Ok(())) => Event::Link(link, LinkNews::ProbeAnswered),
             Done::Probing(link, Err(error)) => {
                 Event::Link(link, self.hear(link, Some(LinkEvent::Ended(error)))?)
@@ -151,23 +180,25 @@ impl Links {
     }
 
     /// Gives the id of the session that the link holds.
-    fn attach(&mut self, link: LinkId, open: OpenLink) -> Option<String> {
+    fn attach(&mut self, link: LinkId, inlet: Inlet, open: OpenLink) -> Option<String> {
         let OpenLink { link: handle, settler, events, session } = open;
+        let Inlet { endpoint, keeper } = inlet;
         let session_id = session.as_ref().map(|session| session.id.clone());
-        let channel = Channel::new(&self.pipeline, link, handle, settler, session, &self.keeper);
+        let channel =
+            Channel::new(&self.pipeline, endpoint, link, handle, settler, session, &keeper);
         let (events, reading) = stream::abortable(events);
         let events = events.map(Some).chain(stream::once(ready(None)));
         self.streams.push(events.map(move |event| (link, event)).boxed());
         let _session = session_id.is_some().then(|| self.pipeline.telemetry.session_held());
-        self.attached.insert(link, Attached { channel, reading, _session });
+        self.attached.insert(link, Attached { keeper, channel, reading, _session });
         session_id
     }
 
     fn hear(&mut self, link: LinkId, event: Option<LinkEvent>) -> Option<LinkNews<Held>> {
-        let channel = self.channel(link)?;
+        let Attached { channel, keeper, .. } = self.attached.get(&link)?;
         Some(match event {
             Some(LinkEvent::Delivery(delivery)) => {
-                LinkNews::Delivered(Held::new(channel, delivery, &self.keeper))
+                LinkNews::Delivered(Held::new(channel, delivery, keeper))
             }
             Some(LinkEvent::Drained) => LinkNews::Drained,
             Some(LinkEvent::Ended(cause)) => {
@@ -181,13 +212,15 @@ impl Links {
 
 async fn open(
     pipeline: Arc<Pipeline>,
+    endpoint: Arc<Endpoint>,
     link: LinkId,
     target: Target,
 ) -> Result<Option<OpenLink>, Error> {
     let (started, waits_for_session) = (Instant::now(), target == Target::NextSession);
     let result = async {
-        pipeline.source.connect().await?;
-        let mut opening = pin!(pipeline.source.open(target));
+        endpoint.source.connect().await?;
+        endpoint.outlet.prepare().await?;
+        let mut opening = pin!(endpoint.source.open(target));
         if waits_for_session {
             match timeout(SESSION_WAIT_PROOF, &mut opening).await {
                 Ok(result) => return result,
@@ -196,8 +229,10 @@ async fn open(
         }
         opening.await
     };
-    let result =
-        result.await.map_err(|error| name_the_other_builder(error, pipeline.options.sessions));
+    let result = result.await.map_err(|error| match Arc::ptr_eq(&endpoint, &pipeline.endpoint) {
+        true => name_the_other_builder(error, pipeline.options.sessions),
+        false => error.context(format_args!("the retry queue {:?}", endpoint.entity.path())),
+    });
     if pipeline.options.sessions && !matches!(result, Ok(None)) {
         pipeline.telemetry.measure(
             Operation::AcceptSession,

@@ -3,8 +3,11 @@
 //! In the order in which a message meets them: [`links`] reads it off a [`channel`] and makes it a
 //! [`held`] message under a [`renewal`]. The [`supervisor`] dispatches it as a [`job`], which makes
 //! [`attempts`] of [`calls`] to the [`user_code`] and then, in [`finish`], has it [`settle`]d.
+//! What a handler notes waits in an [`outbox`] and a [`state`], and after a [`success`] leaves in a
+//! [`bundle`] with the settlement.
 
 mod attempts;
+mod bundle;
 mod calls;
 mod channel;
 pub(crate) mod copies;
@@ -14,17 +17,21 @@ mod held;
 mod job;
 mod links;
 mod origin;
+mod outbox;
 mod processing;
 mod renewal;
 mod settle;
+mod state;
+mod success;
 mod supervisor;
 mod user_code;
 
 use std::sync::Arc;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use servicebus_message::Entity;
-use servicebus_settlement::{Holder, Rules, Source};
+use servicebus_settlement::{Holder, Rules};
 use servicebus_tracing_glue::{EntityTelemetry, KeepOpen};
 use tokio::{
     sync::{Notify, mpsc, watch},
@@ -34,7 +41,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use channel::Channel;
 pub(crate) use held::Held;
-pub(crate) use origin::{Origin, Schedule, Wiring};
+pub(crate) use origin::{Disposition, Endpoint, Origin, Outgoing, Outlet, Wiring, Work};
+pub(crate) use outbox::Call;
 pub(crate) use settle::operation_of;
 
 use crate::{
@@ -61,8 +69,9 @@ pub(crate) struct Pipeline {
     /// Notified whenever the health may have changed, its counts too.
     pub(crate) progress: Notify,
     pub(crate) rules: Rules,
-    source: Arc<dyn Source>,
-    schedule: Schedule,
+    endpoint: Arc<Endpoint>,
+    /// The retry queue, where a subscription's copies wait.
+    companion: Option<Arc<Endpoint>>,
     telemetry: EntityTelemetry,
     counters: Counters,
     command: watch::Sender<Command>,
@@ -102,6 +111,7 @@ impl Pipeline {
         entity: &Entity,
         options: Options,
         wiring: Wiring,
+        companion: Option<Endpoint>,
         recipe: Recipe,
     ) -> Arc<Self> {
         let (inbox, events) = mpsc::unbounded_channel();
@@ -115,15 +125,15 @@ impl Pipeline {
                 holder: Holder::of(
                     options.receive_mode,
                     options.sessions,
-                    wiring.source.is_service_bus(),
+                    wiring.endpoint.source.is_service_bus(),
                 ),
                 auto_complete: options.auto_complete,
                 in_dead_letter_queue: entity.is_dead_letter_queue(),
-                retry: options.retry.into_iter().collect(),
+                retry: options.retry_tiers().copied().collect(),
             },
             options,
-            source: wiring.source,
-            schedule: wiring.schedule,
+            endpoint: Arc::new(wiring.endpoint),
+            companion: companion.map(Arc::new),
             telemetry: wiring.telemetry,
             counters: Counters::default(),
             command: watch::Sender::new(Command { wish: Wish::Stop, number: 0, concurrency }),
@@ -205,6 +215,11 @@ impl Pipeline {
         self.launch.lock().take()
     }
 
+    async fn close_outlets(&self) {
+        let endpoints = self.companion.iter().chain([&self.endpoint]);
+        join_all(endpoints.map(|endpoint| endpoint.outlet.close())).await;
+    }
+
     fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
@@ -232,7 +247,7 @@ impl Pipeline {
                 let error = refused.into_inner();
                 tracing::warn!(
                     dropped,
-                    "the error handler is behind or gone, and missed this: {error}"
+                    "the error handler is behind or gone, and missed this: {error:#}"
                 );
             }
         }

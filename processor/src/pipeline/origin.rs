@@ -1,40 +1,96 @@
-//! Where a pipeline gets its messages: from a client, or in tests from memory.
+//! Where a pipeline gets its messages and sends its own: a client, or in tests memory.
 
-use std::{sync::Arc, time::SystemTime};
+use std::sync::Arc;
 
-use futures::future::BoxFuture;
-use servicebus_message::{Entity, Error, Message};
-use servicebus_settlement::Source;
-use servicebus_tracing_glue::EntityTelemetry;
+use async_trait::async_trait;
+use bytes::Bytes;
+use servicebus_message::{Entity, Error, Message, ReceivedMessage};
+use servicebus_settlement::{DeliveryId, Holder, Link, Outcome, Settler, Source};
+use servicebus_tracing_glue::{EntityTelemetry, TraceContext};
+use tokio::time::Instant;
 
-use crate::{ServiceBusClient, options::Options};
-
-/// Sends a message to the pipeline's own entity, to be enqueued at the given time.
-pub(crate) type Schedule =
-    Box<dyn Fn(Message, SystemTime) -> BoxFuture<'static, Result<(), Error>> + Send + Sync>;
-
-pub(crate) struct Wiring {
-    pub(crate) namespace: String,
-    pub(crate) source: Arc<dyn Source>,
-    pub(crate) schedule: Schedule,
-    pub(crate) telemetry: EntityTelemetry,
-}
+use crate::options::Options;
 
 pub(crate) trait Origin: Send + Sync {
     fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error>;
 }
 
-impl Origin for ServiceBusClient {
-    fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
-        let sender = self.sender(entity);
-        Ok(Wiring {
-            namespace: self.namespace().to_owned(),
-            source: self.source(entity, options.receive_mode)?,
-            schedule: Box::new(move |message, time| {
-                let sender = sender.clone();
-                Box::pin(async move { sender.schedule(message, time).await.map(drop) })
-            }),
-            telemetry: self.telemetry().entity(entity),
-        })
+pub(crate) struct Wiring {
+    pub(crate) namespace: String,
+    pub(crate) endpoint: Endpoint,
+    pub(crate) telemetry: EntityTelemetry,
+}
+
+/// An entity that a pipeline consumes, and the way out for what its messages send.
+pub(crate) struct Endpoint {
+    pub(crate) entity: Entity,
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) outlet: Arc<dyn Outlet>,
+}
+
+#[async_trait]
+pub(crate) trait Outlet: Send + Sync {
+    /// Refuses a destination that is known to be wrong without asking the broker.
+    fn check(&self, _to: &Entity) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Fails if the broker lacks the transactions that the processor needs.
+    async fn prepare(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Ends when the broker has answered for every message.
+    async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error>;
+
+    /// Does `work` in one transaction, and tells when the commit itself was sent. After any
+    /// error but `OutcomeUnknown`, none of it has taken effect.
+    async fn commit(&self, work: Work) -> Result<Instant, Error>;
+
+    async fn close(&self) {}
+}
+
+/// A message that is sent later than it was made, and perhaps by another task.
+pub(crate) struct Outgoing {
+    pub(crate) to: Entity,
+    pub(crate) message: Message,
+    /// The trace that it continues, if not the one that it is sent from.
+    pub(crate) trace: Option<TraceContext>,
+}
+
+/// The settlement of one message in a transaction.
+pub(crate) struct Disposition {
+    pub(crate) message: ReceivedMessage,
+    pub(crate) outcome: Outcome,
+    pub(crate) holder: Holder,
+    /// Missing if the message came by no link, or that is gone.
+    pub(crate) on_link: Option<(Arc<dyn Link>, DeliveryId)>,
+}
+
+/// A session's state, which it may not have.
+pub(crate) type SessionState = Option<Bytes>;
+
+/// What takes effect together, or not at all.
+pub(crate) struct Work {
+    pub(crate) sends: Vec<Outgoing>,
+    /// The session's new state, if it is to change.
+    pub(crate) state: Option<SessionState>,
+    pub(crate) dispositions: Vec<Disposition>,
+    pub(crate) settler: Arc<dyn Settler>,
+}
+
+impl Work {
+    /// Does each part in turn, for an outlet in memory, where none can fail half-way.
+    pub(crate) async fn apply(self, outlet: &dyn Outlet) -> Result<Instant, Error> {
+        outlet.send(self.sends).await?;
+        if let Some(state) = self.state {
+            self.settler.set_session_state(state).await?;
+        }
+        for Disposition { outcome, on_link, .. } in self.dispositions {
+            if let Some((link, id)) = on_link {
+                link.settle(id, &outcome).await?;
+            }
+        }
+        Ok(Instant::now())
     }
 }

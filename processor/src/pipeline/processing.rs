@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use servicebus_message::{BoxError, Error, ReceivedMessage};
-use servicebus_settlement::{Decision, Ending};
+use servicebus_settlement::{Decision, Ending, Failure, Outcome};
 use servicebus_tracing_glue::ProcessSpan;
 
 use super::{
@@ -56,7 +56,7 @@ pub(super) struct Processing {
 }
 
 impl Processing {
-    /// No handler starts on a message that cannot be read, or that is no longer ours.
+    /// No handler starts on a message that cannot be read, is no longer ours, or is another's copy.
     pub(super) fn admit(held: Held) -> Self {
         let pipeline = held.pipeline();
         let (attempt, decision) = match &held.message {
@@ -65,6 +65,15 @@ impl Processing {
                 (0, Some(pipeline.rules.decide(Ending::Malformed(error))))
             }
             Ok(_) if held.is_forfeit() => (0, Some(Decision::Leave)),
+            Ok(message)
+                if held.channel.is_companion() && !message.is_retry_of(&pipeline.entity_path) =>
+            {
+                let error = copies::foreign(message, &held.channel.endpoint.entity);
+                pipeline.report(held.error(ErrorSource::Receive, Arc::new(error.clone())));
+                let error = &Failure::permanent(error).with_reason("Unroutable");
+                let ending = Ending::Failed { error, attempt: 0, probe: false, parked: false };
+                (0, Some(pipeline.rules.decide(ending)))
+            }
             Ok(_) if let Some((attempt, _)) = held.history.lock().parked => (attempt, None),
             Ok(message) => match &pipeline.rules.retry[..] {
                 [] => (message.delivery_count(), None),
@@ -87,6 +96,16 @@ impl Processing {
         self.is_to_run() && self.is_ours()
     }
 
+    /// Whether it failed or goes back, so that no later message of its session may pass it.
+    pub(super) fn is_in_the_way(&self) -> bool {
+        let returns =
+            matches!(self.decision, Some(Decision::Settle(Outcome::Release) | Decision::Park(_)));
+        match self.held.is_claimed() {
+            true => self.held.is_returning(),
+            false => self.failure.is_some() || returns,
+        }
+    }
+
     /// Only the cut-off ends a job while a handler runs or a retry waits.
     pub(super) fn is_cut_off(&self) -> bool {
         self.decision.is_none() || self.delay().is_some()
@@ -104,7 +123,8 @@ impl Processing {
     pub(super) fn context(&self) -> Option<MessageContext> {
         let message = self.held.message.as_ref().ok().filter(|_| self.is_to_run())?.clone();
         self.held.history.lock().own_failure = None;
-        Some(MessageContext { held: self.held.clone(), message, attempt: self.attempt })
+        let (held, call) = (self.held.clone(), self.held.open_outbox());
+        Some(MessageContext { held, message, attempt: self.attempt, call })
     }
 
     pub(super) fn decide(&mut self, ending: Ending<'_>) {
@@ -132,9 +152,13 @@ impl Processing {
         }
     }
 
+    pub(super) fn original_id(&self) -> Option<&str> {
+        copies::original_id(self.held.message.as_ref().ok()?, &self.held.pipeline().entity_path)
+    }
+
     pub(super) fn fail_span(&self, span: &ProcessSpan) {
         if let Some(error) = &self.failure {
-            span.fail(error_type(&self.held.error(ErrorSource::Handler, Arc::clone(error))), error);
+            span.fail(error_type(error), error);
         }
     }
 
@@ -163,12 +187,8 @@ impl Processing {
             None => before?,
         };
         self.held.history.lock().parked = Some((attempt, error.clone()));
-        let id = copies::original_id(
-            self.held.message.as_ref().ok()?,
-            &self.held.pipeline().entity_path,
-        );
         let first = ParkedMessage {
-            message_id: id.map(str::to_owned),
+            message_id: self.original_id().map(str::to_owned),
             session_id: self.held.channel.session_id().map(str::to_owned),
             next_attempt: attempt,
             age: Duration::ZERO,
@@ -177,7 +197,7 @@ impl Processing {
         Some(Parked { messages: vec![self.keep()], delay, first })
     }
 
-    fn is_ours(&self) -> bool {
+    pub(super) fn is_ours(&self) -> bool {
         !self.held.is_claimed() && !self.held.is_forfeit()
     }
 }

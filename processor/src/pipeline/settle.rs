@@ -2,31 +2,43 @@
 
 use std::{mem, sync::Arc, time::Duration};
 
-use futures::future::{Either, ready};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Either, ready},
+};
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{Holder, Lock, Outcome, Retries, Settlement, was_never_sent};
 use servicebus_tracing_glue::{Operation, Subject, in_current_trace};
 use tokio::{
     sync::oneshot,
-    task::JoinHandle,
     time::{Instant, sleep},
 };
 
-use super::Held;
+use super::{
+    Held,
+    bundle::{Answer, Claimed},
+    outbox::{Call, Outbox},
+};
 use crate::{ErrorSource, context::SharedError, lifecycle::Event};
 
 /// How long a settlement is tried again when it comes after its handler, with no lock to bound it.
 const LATE_SETTLEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// Tells a handler what became of its settlement.
+pub(super) type Reply = oneshot::Sender<Result<(), Error>>;
+
 /// How far a message's settlement has come.
 #[derive(Default)]
 pub(super) struct Settling {
-    claim: Claim,
-    /// Why the handler's own settlement failed.
+    pub(super) claim: Claim,
+    pub(super) outbox: Outbox,
+    /// The end of the bundle that has claimed it.
+    pub(super) bundle: Option<Answer>,
+    /// Why the handler's own settlement failed, or what went with a completion.
     refusal: Option<(ErrorSource, Error)>,
 }
 
-/// Who settles the message. It leaves `Open` once.
+/// Who settles the message. It is `Open` again only after a bundle has failed.
 #[derive(Default)]
 pub(super) enum Claim {
     #[default]
@@ -34,7 +46,7 @@ pub(super) enum Claim {
     /// The handler does, on a task that outlives the handler's future.
     Handler {
         removing: bool,
-        answer: JoinHandle<Result<Outcome, Error>>,
+        answer: BoxFuture<'static, Result<Outcome, Error>>,
     },
     Taken,
 }
@@ -65,40 +77,91 @@ impl Held {
         }
     }
 
-    pub(crate) async fn settle_for_handler(&self, outcome: Outcome) -> Result<(), Error> {
-        let (reply, answer) = oneshot::channel();
-        {
-            let claim = &mut self.settling.lock().claim;
-            let already = |text| Err(Error::new(ErrorKind::AlreadySettled, text));
-            if self.holder() == Holder::Deleted {
-                return already("the message needs no settlement: it was received and deleted");
-            } else if !matches!(claim, Claim::Open) {
-                return already("the message is settled already");
-            }
-            let removing = outcome.removes();
-            let settling = in_current_trace(self.settle_and_reply(outcome, reply));
-            *claim = Claim::Handler { removing, answer: tokio::spawn(settling) };
+    pub(super) fn note_refusal(&self, source: ErrorSource, error: &Error) {
+        self.settling.lock().refusal = Some((source, error.clone()));
+    }
+
+    /// Undoes the claim of a bundle that failed, unless the job has ended meanwhile.
+    pub(super) fn reopen(&self, source: ErrorSource, error: &Error) {
+        self.note_refusal(source, error);
+        if let claim @ Claim::Handler { .. } = &mut self.settling.lock().claim {
+            *claim = Claim::Open;
         }
+    }
+
+    pub(crate) async fn settle_for_handler(
+        &self,
+        call: Call,
+        outcome: Outcome,
+    ) -> Result<(), Error> {
+        let (reply, answer) = oneshot::channel();
+        self.claim_for_handler(call, outcome, reply)?;
         answer.await.unwrap_or_else(|_| Err(closed_before_answer()))
+    }
+
+    fn claim_for_handler(&self, call: Call, outcome: Outcome, reply: Reply) -> Result<(), Error> {
+        let settling = &mut *self.settling.lock();
+        let already = |text| Err(Error::new(ErrorKind::AlreadySettled, text));
+        if self.holder() == Holder::Deleted {
+            return already("the message needs no settlement: it was received and deleted");
+        } else if !matches!(settling.claim, Claim::Open) {
+            return already("the message is settled already");
+        }
+        let (removing, completes) = (outcome.removes(), outcome == Outcome::Complete);
+        let state = match settling.outbox.check_whole(call) {
+            Ok(()) if removing => self.channel.state.lock().take_for(self.id)?,
+            Err(refusal) if completes => return Err(refusal),
+            _ => None,
+        };
+        if state.is_some() || completes && !settling.outbox.is_empty() {
+            let mut claimed = Claimed::new(state);
+            claimed.add(self, settling, outcome);
+            drop(claimed.start(Some(reply)));
+            return Ok(());
+        }
+        settling.outbox.close();
+        let task = tokio::spawn(in_current_trace(self.settle_and_reply(outcome, reply)));
+        let answer = task.map(|ended| ended.unwrap_or_else(|_| Err(closed_before_answer())));
+        settling.claim = Claim::Handler { removing, answer: answer.boxed() };
+        Ok(())
     }
 
     fn settle_and_reply(
         &self,
         outcome: Outcome,
-        reply: oneshot::Sender<Result<(), Error>>,
+        reply: Reply,
     ) -> impl Future<Output = Result<Outcome, Error>> + use<> {
         let (held, source) = (self.clone(), ErrorSource::of(&outcome));
         let settling = self.settle(outcome);
         async move {
             let result = held.pipeline().ended.run_until_cancelled(settling).await;
             let result = result.unwrap_or_else(|| Err(closed_before_answer()));
-            held.settling.lock().refusal = result.clone().err().map(|error| (source, error));
-            held.pipeline().progress.notify_waiters();
-            if let Err(Err(unheard)) = reply.send(result.clone().map(drop)) {
-                held.pipeline().report(held.error(source, Arc::new(unheard)));
-            }
+            held.answer_handler(source, result.clone().map(drop), Some(reply));
             result
         }
+    }
+
+    /// An error that no handler waits for goes to the error handler.
+    pub(super) fn answer_handler(
+        &self,
+        source: ErrorSource,
+        result: Result<(), Error>,
+        reply: Option<Reply>,
+    ) {
+        self.settling.lock().refusal = result.clone().err().map(|error| (source, error));
+        self.pipeline().progress.notify_waiters();
+        let unheard = match reply {
+            Some(reply) => reply.send(result).err(),
+            None => Some(result),
+        };
+        if let Some(Err(error)) = unheard {
+            self.pipeline().report(self.error(source, Arc::new(error)));
+        }
+    }
+
+    pub(super) fn mark_settling(&self) {
+        let cap = self.pipeline().options.max_auto_lock_renew_duration;
+        self.own_lock.iter().for_each(|lock| lock.settling(cap));
     }
 
     /// Sends the settlement now. The future gives the outcome that the broker confirmed.
@@ -113,8 +176,7 @@ impl Held {
                 Either::Left(ready(Ok(())))
             }
             None => {
-                let cap = self.pipeline().options.max_auto_lock_renew_duration;
-                self.own_lock.iter().for_each(|lock| lock.settling(cap));
+                self.mark_settling();
                 Either::Right(self.channel.link.settle(self.id, &outcome))
             }
         };
@@ -171,23 +233,25 @@ impl Held {
         Error::new(ErrorKind::Timeout, "the broker did not take the settlement in time")
     }
 
-    fn account(&self, result: &Result<Outcome, Error>) {
-        let pipeline = self.pipeline();
+    pub(super) fn account(&self, result: &Result<Outcome, Error>) {
+        let counters = &self.pipeline().counters;
         match result {
-            Ok(outcome) => drop(pipeline.counters.of(outcome).raise()),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::LockLost | ErrorKind::SessionLockLost) =>
-            {
-                pipeline.counters.lost.raise();
-                // One message's loss says nothing of the others that a link holds.
-                let lock = self.lock().filter(|_| self.holder() != Holder::Link);
-                if lock.is_some_and(|lock| lock.lose(error.clone())) {
-                    pipeline.telemetry.lock_lost();
-                }
-            }
+            Ok(outcome) => drop(counters.of(outcome).raise()),
+            Err(error) if self.heed_loss(error) => drop(counters.lost.raise()),
             Err(_) => {}
         }
         self.own_lock.iter().for_each(Lock::end);
+    }
+
+    /// Takes the lock as lost if `error` says so, and tells whether it does.
+    pub(super) fn heed_loss(&self, error: &Error) -> bool {
+        let is_loss = matches!(error.kind(), ErrorKind::LockLost | ErrorKind::SessionLockLost);
+        // One message's loss says nothing of the others that a link holds.
+        let lock = self.lock().filter(|_| is_loss && self.holder() != Holder::Link);
+        if lock.is_some_and(|lock| lock.lose(error.clone())) {
+            self.pipeline().telemetry.lock_lost();
+        }
+        is_loss
     }
 }
 

@@ -10,10 +10,10 @@ use std::{
 use futures::{
     FutureExt, StreamExt,
     channel::mpsc as queue,
+    future::join,
     stream::{self, BoxStream},
 };
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::Target;
 use tokio::{
     sync::mpsc,
     time::{Instant, Sleep, sleep_until, timeout},
@@ -53,7 +53,7 @@ impl Launch {
             let errors = spawn(user_code.report_queued(self.queued_errors));
             ending.1 = supervisor.run().await;
             ending.0.ended.cancel();
-            let _ = timeout(REPORTING_TIME, errors).await;
+            let _ = timeout(REPORTING_TIME, join(errors, ending.0.close_outlets())).await;
             drop(ending);
         });
     }
@@ -163,7 +163,7 @@ impl Supervisor {
     fn perform(&mut self, action: Action<Held>) {
         match action {
             Action::Open(link, target) => self.links.open(link, target),
-            Action::OpenCompanion(link) => self.links.open(link, Target::Messages),
+            Action::OpenCompanion(link) => self.links.open_companion(link),
             Action::Grant(link, credit) => self.links.grant(link, credit),
             Action::Drain(link) => self.links.drain(link),
             Action::Probe(link) => self.links.probe(link),

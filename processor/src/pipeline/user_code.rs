@@ -1,6 +1,6 @@
 //! Every call into the user's code, with the guards around it: panics, timeouts and the cut-off.
 
-use std::{any::Any, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{any::Any, error::Error as _, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use servicebus_message::{BoxError, Error, ErrorKind};
@@ -13,13 +13,18 @@ use super::{
 };
 use crate::{
     ErrorContext, ErrorSource, SessionContext,
+    context::SharedError,
     handler::{Assembled, Batch, Callback, Hooks, Recipe},
     lifecycle::{Event, Hook, JobId},
 };
 
 /// For the error handler and the session hooks.
 const HOOK_TIMEOUT: Duration = Duration::from_secs(30);
-const PANIC_PREFIX: &str = "panicked: ";
+
+/// What a panic said.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Panic(String);
 
 pub(super) struct UserCode {
     pub(super) pipeline: Arc<Pipeline>,
@@ -88,7 +93,7 @@ impl UserCode {
         };
         let call = catching(async { within(HOOK_TIMEOUT, handler(error.clone())).await });
         if let Err(failure) = call.await {
-            tracing::error!(%failure, "the error handler failed on this: {error}");
+            tracing::error!(%failure, "the error handler failed on this: {error:#}");
         }
     }
 
@@ -142,14 +147,11 @@ pub(super) fn catching<T>(
 }
 
 /// The value of `error.type` in the span and the metrics of a failed handler.
-pub(super) fn error_type(error: &ErrorContext) -> &'static str {
-    match error.error().downcast_ref::<Error>() {
-        Some(own)
-            if own.kind() == ErrorKind::Handler && own.to_string().starts_with(PANIC_PREFIX) =>
-        {
-            "panic"
-        }
-        _ => error.kind().as_str(),
+pub(super) fn error_type(error: &SharedError) -> &'static str {
+    let error = error.downcast_ref().map_or(&**error, Failure::get_ref);
+    match error.downcast_ref::<Error>() {
+        Some(own) if own.source().is_some_and(|source| source.is::<Panic>()) => "panic",
+        own => own.map_or(ErrorKind::Handler, Error::kind).as_str(),
     }
 }
 
@@ -161,7 +163,8 @@ pub(super) fn summary(error: &ErrorContext) -> Error {
 
 fn panicked(panic: &(dyn Any + Send)) -> Error {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-    Error::new(ErrorKind::Handler, format!("{PANIC_PREFIX}{}", text.unwrap_or("no message")))
+    let panic = Panic(text.unwrap_or("no message").to_owned());
+    Error::new(ErrorKind::Handler, format!("panicked: {panic}")).with_source(panic)
 }
 
 async fn within(
@@ -185,7 +188,7 @@ fn log(error: &ErrorContext) {
         None => false,
     };
     match mends_itself {
-        true => tracing::warn!(kind = error.kind().as_str(), "{error}"),
-        false => tracing::error!(kind = error.kind().as_str(), "{error}"),
+        true => tracing::warn!(kind = error.kind().as_str(), "{error:#}"),
+        false => tracing::error!(kind = error.kind().as_str(), "{error:#}"),
     }
 }

@@ -56,7 +56,7 @@ pub enum Outcome {
 /// Gives `message` to `handler` as a processor with the default options would.
 ///
 /// The entity is a queue called `test`. A message with a session id comes in its session, whose
-/// state starts empty. It fails if the message could not be sent.
+/// state starts empty. What the handler sends goes nowhere: to see it, use a `TestBus`. It fails if the message could not be sent.
 pub async fn deliver<F, Fut>(handler: F, message: impl Into<Message>) -> Result<Outcome, Error>
 where
     F: FnOnce(MessageContext) -> Fut + Clone + Send + Sync + 'static,

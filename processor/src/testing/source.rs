@@ -14,18 +14,19 @@ use futures::{
     future::{BoxFuture, ready},
 };
 use parking_lot::Mutex;
-use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, clock};
+use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, clock, names};
 use servicebus_settlement::{
     self as settlement, Delivery, DeliveryId, Link, LinkEvent, OpenLink, SessionGrant, Settler,
     Source, Target,
 };
 use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, Telemetry};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Outcome;
 use crate::{
     options::Options,
-    pipeline::{Origin, Wiring},
+    pipeline::{Endpoint, Origin, Outgoing, Outlet, Wiring, Work},
 };
 
 const HOST: &str = "localhost";
@@ -81,16 +82,29 @@ impl Origin for OneMessage {
             state.delivery.iter_mut().for_each(|delivery| delivery.lock_token = None);
             state.outcome = Outcome::Completed;
         }
-        let source = Arc::clone(&self);
         Ok(Wiring {
             namespace: HOST.to_owned(),
-            source: self.clone(),
-            schedule: Box::new(move |_, _| {
-                source.record(Outcome::Rescheduled);
-                ready(Ok(())).boxed()
-            }),
+            endpoint: Endpoint {
+                entity: entity.clone(),
+                source: self.clone(),
+                outlet: self.clone(),
+            },
             telemetry: Telemetry::new(HOST, 0, Vec::new(), DEFAULT_QUEUE_CAPACITY).entity(entity),
         })
+    }
+}
+
+#[async_trait]
+impl Outlet for OneMessage {
+    async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error> {
+        if messages.iter().any(|it| it.message.property(names::RETRY_ENTITY).is_some()) {
+            self.record(Outcome::Rescheduled);
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, work: Work) -> Result<Instant, Error> {
+        work.apply(self).await
     }
 }
 

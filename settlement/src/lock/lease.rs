@@ -207,6 +207,11 @@ impl Lease {
         self.answered(now);
     }
 
+    /// Whether a settlement is on its way, and no renewal shows that it has not arrived.
+    pub(super) fn may_be_settled(&self) -> bool {
+        matches!(self.status, Status::Settling) && !self.renews
+    }
+
     pub(super) fn stop_renewing(&mut self) {
         (self.renews, self.tries) = (false, Tries::default());
     }

@@ -117,6 +117,14 @@ impl<R: Renew> Lock<R> {
         }
     }
 
+    /// Notes that the settlement was rolled back, so that the lock counts again.
+    pub fn rolled_back(&self) {
+        let mut lease = self.lease();
+        if matches!(lease.status, Status::Settling) {
+            lease.status = Status::Held;
+        }
+    }
+
     /// Ends renewal. A lock that is not lost by now never counts as lost.
     pub fn end(&self) {
         self.finish(Status::Ended);
@@ -244,7 +252,13 @@ impl<R: Renew> Lock<R> {
 
     fn expire(&self) {
         let text = "the lock ran out without being renewed";
-        self.announce_loss(&Error::new(self.0.subject.kind_of_loss(), text));
+        let loss = Error::new(self.0.subject.kind_of_loss(), text);
+        // The settlement tells what became of such a message, which it may well have removed.
+        if self.lease().may_be_settled() {
+            self.lose(loss);
+        } else {
+            self.announce_loss(&loss);
+        }
     }
 
     fn announce_loss(&self, error: &Error) {

@@ -1,5 +1,6 @@
 //! Spans, trace headers and metrics, from a real client and processor against the embedded broker.
 
+mod attempts;
 mod forwarding;
 mod metrics;
 mod processing;

@@ -29,7 +29,7 @@ pub use world::World;
 
 use crate::{
     options::Options,
-    pipeline::{Origin, Wiring},
+    pipeline::{Endpoint, Origin, Outgoing, Outlet, Wiring, Work},
 };
 
 pub const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -61,18 +61,28 @@ fn verb(outcome: &Outcome) -> &str {
 impl Origin for Fake {
     fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
         self.0.lock().deletes = !options.is_peek_lock();
-        let world = Arc::clone(&self.0);
         Ok(Wiring {
             namespace: "memory".into(),
-            source: self,
-            schedule: Box::new(move |message, time| {
-                let delay = time.duration_since(SystemTime::now()).unwrap_or_default();
-                world.lock().call(format!("schedule {}", message.body().text().unwrap()));
-                world.lock().enqueue(message, delay);
-                async { Ok(()) }.boxed()
-            }),
+            endpoint: Endpoint { entity: entity.clone(), source: self.clone(), outlet: self },
             telemetry: Telemetry::new("memory", 0, Vec::new(), 1).entity(entity),
         })
+    }
+}
+
+#[async_trait]
+impl Outlet for Fake {
+    async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error> {
+        for Outgoing { message, .. } in messages {
+            let time = message.scheduled_enqueue_time();
+            let delay = time.and_then(|time| time.duration_since(SystemTime::now()).ok());
+            self.0.lock().call(format!("schedule {}", message.body().text().unwrap()));
+            self.0.lock().enqueue(message, delay.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    async fn commit(&self, work: Work) -> Result<tokio::time::Instant, Error> {
+        work.apply(self).await
     }
 }
 

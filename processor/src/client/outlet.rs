@@ -1,0 +1,113 @@
+//! How a processor reaches its broker through a client: to receive, to send, and to commit.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
+use servicebus_message::{Entity, Error};
+use servicebus_tracing_glue::EntityTelemetry;
+use tokio::time::Instant;
+
+use super::senders::Senders;
+use super::spares::Spares;
+use super::steps::{Prepared, Steps, check_send_count, key_of_partition};
+use super::{ServiceBusClient, wiring};
+use crate::options::Options;
+use crate::pipeline::{Endpoint, Origin, Outgoing, Outlet, Wiring, Work};
+
+impl Origin for ServiceBusClient {
+    fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
+        let client = match options.atomic {
+            true => self.transactional(entity).map_err(|error| error.context("atomic"))?,
+            false => Self::clone(&self),
+        };
+        let source = Arc::new(wiring::source(&client.namespace, entity, options.receive_mode)?);
+        let telemetry = self.telemetry.entity(entity);
+        let outlet = Arc::new(ClientOutlet {
+            entity: entity.clone(),
+            telemetry: telemetry.clone(),
+            spares: Spares::new(source.management()),
+            has_transactions: AtomicBool::new(false),
+            senders: Senders::new(client),
+        });
+        let endpoint = Endpoint { entity: entity.clone(), source, outlet };
+        Ok(Wiring { namespace: self.namespace().to_owned(), endpoint, telemetry })
+    }
+}
+
+struct ClientOutlet {
+    entity: Entity,
+    telemetry: EntityTelemetry,
+    senders: Senders,
+    spares: Arc<Spares>,
+    /// Whether the broker has ever declared one.
+    has_transactions: AtomicBool,
+}
+
+#[async_trait]
+impl Outlet for ClientOutlet {
+    fn check(&self, to: &Entity) -> Result<(), Error> {
+        self.senders.get(to).amqp().map(drop)
+    }
+
+    async fn prepare(&self) -> Result<(), Error> {
+        if self.senders.client.is_transactional() && !self.has_transactions.load(Relaxed) {
+            let stocked = self.spares.stock().await;
+            stocked.map_err(|error| error.context("atomic() needs transactions"))?;
+            self.has_transactions.store(true, Relaxed);
+        }
+        Ok(())
+    }
+
+    async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error> {
+        self.senders.send(messages).await
+    }
+
+    /// Until the commit is sent, a transient fault starts the work again in a new transaction. The
+    /// settlements are in it, and a lock token settles once, so no work can take effect twice.
+    async fn commit(&self, mut work: Work) -> Result<Instant, Error> {
+        check_send_count(work.sends.len())?;
+        let key = work.dispositions.first().and_then(|first| key_of_partition(&first.message));
+        let prepare = |outgoing| Prepared::new(&self.senders, outgoing, &self.entity, key);
+        let sends: Vec<_> = work.sends.drain(..).map(prepare).collect::<Result<_, _>>()?;
+        let steps = self.senders.client.retry.run(|| self.up_to_commit(&work, &sends)).await?;
+        let sent = Instant::now();
+        steps.commit().await.map(|()| sent)
+    }
+
+    async fn close(&self) {
+        self.senders.clear();
+        self.spares.clear();
+        if self.senders.client.is_transactional() {
+            self.senders.client.namespace.close().await;
+        }
+    }
+}
+
+impl ClientOutlet {
+    /// Takes one round trip, once the links are attached and a transaction is declared ahead.
+    async fn up_to_commit(&self, work: &Work, sends: &[Prepared]) -> Result<Steps, Error> {
+        // With every link attached, the messages leave in their order.
+        try_join_all(sends.iter().map(Prepared::check_size)).await?;
+        let steps = Steps::new(self.spares.take().await?, self.telemetry.clone());
+        let (settled, stored, sent) = tokio::join!(
+            biased;
+            join_all(work.dispositions.iter().map(|it| steps.settle(it, &*work.settler))),
+            join_all(work.state.iter().map(|state| steps.set_state(&*work.settler, state.clone()))),
+            join_all(sends.iter().map(|message| steps.send(message))),
+        );
+        let errors = settled.into_iter().chain(stored).chain(sent).filter_map(Result::err);
+        // One refusal can fail the steps behind it, and it is the one to tell of.
+        let Some(error) = errors.min_by_key(Error::is_transient) else {
+            return Ok(steps);
+        };
+        // A broker that has forgotten this transaction has forgotten those declared with it.
+        if error.is_transient() {
+            self.spares.clear();
+        }
+        // A failure to roll back changes nothing: what is never committed never takes effect.
+        drop(steps.rollback().await);
+        Err(error)
+    }
+}

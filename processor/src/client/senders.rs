@@ -1,0 +1,52 @@
+//! The senders of a processor or a transaction, which name their destinations as they go.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use servicebus_message::{Entity, Error};
+
+use super::{Sender, ServiceBusClient};
+use crate::pipeline::Outgoing;
+
+/// Each holds a link and a token. Past this, the one that has gone unused longest is closed.
+const MAX_SENDERS: usize = 128;
+
+pub(super) struct Senders {
+    pub(super) client: ServiceBusClient,
+    /// The most recently used first.
+    cached: Mutex<VecDeque<Sender>>,
+}
+
+impl Senders {
+    pub(super) fn new(client: ServiceBusClient) -> Self {
+        Self { client, cached: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, entity: &Entity) -> Sender {
+        let mut cached = self.cached.lock();
+        let found = cached.iter().position(|sender| sender.entity() == entity);
+        let sender = found.and_then(|index| cached.remove(index));
+        let sender = sender.unwrap_or_else(|| self.client.sender(entity));
+        cached.truncate(MAX_SENDERS - 1);
+        cached.push_front(sender.clone());
+        sender
+    }
+
+    pub(super) fn clear(&self) {
+        self.cached.lock().clear();
+    }
+
+    /// Sends to all destinations at once, and to each in order. It ends only when every send has.
+    pub(super) async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error> {
+        let mut destinations: BTreeMap<String, (Sender, Vec<_>)> = BTreeMap::new();
+        for Outgoing { to, message, trace } in messages {
+            let entry = destinations.entry(to.path().to_lowercase());
+            entry.or_insert_with(|| (self.get(&to), Vec::new())).1.push((message, trace));
+        }
+        let sends = destinations.into_values().map(|(sender, messages)| async move {
+            sender.send_in_traces(messages).await.map_err(|error| sender.name_in(error))
+        });
+        join_all(sends).await.into_iter().collect()
+    }
+}
