@@ -1,5 +1,6 @@
 //! The checks that judge both the chaos run and the simulation.
 
+pub mod relay;
 pub mod stories;
 
 /// Microseconds on a clock that all parts of a run share.

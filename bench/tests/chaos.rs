@@ -39,3 +39,11 @@ fn a_slot_that_never_fills_again_is_found() {
 fn a_leak_is_found() {
     assert_found("--plant=leak --faults=3", "memory stays flat");
 }
+
+#[test]
+fn a_relay_that_is_not_atomic_is_found() {
+    assert_found(
+        "--plant=unatomic --only=CutAndVoidLocks --faults=4",
+        "each output is sent exactly once",
+    );
+}

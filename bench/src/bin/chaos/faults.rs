@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use servicebus_bench::relay;
 use servicebus_broker::{Broker, Condition, Fault, FaultHandle, Operation, Status};
 use servicebus_processor::BoxError;
 
@@ -59,6 +60,9 @@ pub fn shuffled_deck(rng: &mut Rng) -> Vec<Kind> {
         Drain,
         Operation::Request,
         Detach,
+        Declare,
+        Discharge,
+        Commit,
     ];
     let effects = [Busy, Refused, Ignored, Delayed, Held, AnsweredLate, Unanswered];
     let mut deck = [
@@ -108,7 +112,11 @@ impl<'a> Weather<'a> {
         rng: &mut Rng,
     ) -> Result<(), BoxError> {
         let broker = self.broker;
-        let queue = broker.entity(Lane::ALL[rng.usize(..2)].queue())?;
+        let mut pick = |others: &[&str]| match rng.bool() {
+            true => broker.entity(Lane::ALL[rng.usize(..2)].queue()),
+            false => broker.entity(others[rng.usize(..others.len())]),
+        };
+        let (queue, input) = (pick(&relay::CONSUMED)?, pick(&relay::INPUTS)?);
         let (seat, mortal_seat) = (rng.usize(..3), rng.usize(1..3));
         let skew = Duration::from_secs([1, 20, 600][rng.usize(..3)]);
         let mut handle = None;
@@ -137,7 +145,7 @@ impl<'a> Weather<'a> {
             Kind::ForgetLinks => broker.forget_links(),
             Kind::DetachQueue => queue.detach_links(Condition::DetachForced),
             Kind::ForgetQueue => queue.forget_links(),
-            Kind::DisableQueue => queue.set_status(Status::Disabled)?,
+            Kind::DisableQueue => input.set_status(Status::Disabled)?,
             Kind::ExpireLocks => queue.expire_locks(),
             Kind::Latency => broker.set_latency(Duration::from_millis(rng.u64(5..200))),
             Kind::ClockAhead => broker.set_clock_ahead(skew),
@@ -161,8 +169,8 @@ impl<'a> Weather<'a> {
         self.broker.void_locks_on_disconnect(false);
         self.broker.set_latency(Duration::ZERO);
         self.broker.set_clock_behind(self.skipped_time);
-        for lane in Lane::ALL {
-            self.broker.entity(lane.queue())?.set_status(Status::Active)?;
+        for queue in Lane::ALL.map(Lane::queue).into_iter().chain(relay::INPUTS) {
+            self.broker.entity(queue)?.set_status(Status::Active)?;
         }
         crew.resume().await?;
         let hit = |(_, handle): &(_, Option<FaultHandle>)| {

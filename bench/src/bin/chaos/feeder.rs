@@ -1,9 +1,11 @@
-//! Keeps a backlog of numbered messages in both queues, through a client that the faults hit too.
+//! Keeps a backlog of numbered messages in both lanes, through a client that the faults hit too,
+//! and in the relay.
 
 use std::time::Duration;
 
+use servicebus_bench::relay;
 use servicebus_broker::Broker;
-use servicebus_processor::{BoxError, Message};
+use servicebus_processor::{BoxError, Message, ReceiveMode};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +43,33 @@ pub async fn feed(
     }
     client.close().await;
     Ok(())
+}
+
+/// Counts the numbers in `fed`. It looks at the whole relay's backlog, so that no hop falls behind.
+pub async fn feed_relay(
+    broker: &Broker,
+    fed: &watch::Sender<usize>,
+    enough: &CancellationToken,
+) -> Result<(), BoxError> {
+    let mut feeder = relay::Feeder::default();
+    while !enough.is_cancelled() {
+        if relay::backlog(broker)?.0 < BACKLOG {
+            feeder.feed(broker, BATCH)?;
+            fed.send_replace(feeder.fed());
+        }
+        sleep(Duration::from_millis(5)).await;
+    }
+    feeder.feed(broker, 0)
+}
+
+/// Throws the relay's outputs away until it is dropped. They are counted as the broker enqueues them.
+pub async fn discard_outputs(broker: &Broker) -> Result<(), BoxError> {
+    let client = impatient_client(broker.connection_string())?;
+    let receiver = client.receiver_with_mode(relay::OUTPUTS, ReceiveMode::ReceiveAndDelete);
+    loop {
+        let _ = receiver.receive(BACKLOG, Duration::from_secs(1)).await;
+        sleep(Duration::from_millis(50)).await;
+    }
 }
 
 pub fn numbered(lane: Lane, number: usize, session: usize) -> Message {

@@ -11,6 +11,7 @@ pub use servicebus_bench::Micros;
 use servicebus_processor::BoxError;
 
 pub const BROKER_LOG: &str = "broker.log";
+pub const RELAY_LOG: &str = "relay.log";
 pub const STORM_LOG: &str = "storm.log";
 
 pub fn micros(time: SystemTime) -> Micros {
@@ -93,6 +94,14 @@ pub enum StormEntry {
     Sent(usize),
     /// A worker ended when or how it should not have.
     BadExit(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum RelayEntry {
+    /// The broker enqueued an output with this id.
+    Enqueued(String),
+    /// Every number below `fed` was put in, and these are the sagas' states at the end.
+    End { fed: usize, states: Vec<usize> },
 }
 
 /// Each line is one write, so what a process has logged survives its being killed.

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use clap::Args;
 use fastrand::Rng;
-use futures::future::try_join;
+use futures::future::try_join3;
+use servicebus_bench::relay::{self, Tally};
 use servicebus_broker::{Broker, Event, EventKind, Queue};
 use servicebus_processor::BoxError;
 use tokio::sync::watch;
@@ -16,10 +17,14 @@ use tokio_util::sync::CancellationToken;
 use crate::crew::Crew;
 use crate::faults::{LOCK_DURATION, Weather, shuffled_deck};
 use crate::journal::{
-    BROKER_LOG, BrokerEntry, Delivery, Journal, Lane, Micros, STORM_LOG, StormEntry, micros,
+    BROKER_LOG, BrokerEntry, Delivery, Journal, Lane, Micros, RELAY_LOG, RelayEntry, STORM_LOG,
+    StormEntry, micros,
 };
 use crate::worker::{Bug, Order};
 use crate::{checker, feeder};
+
+/// A transaction whose end the broker never heard of holds its messages for so long.
+const TRANSACTION_LIMIT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
 pub struct Storm {
@@ -27,17 +32,25 @@ pub struct Storm {
     #[arg(long, default_value_t = 1)]
     seed: u64,
 
-    /// Go on until at least this many messages have been sent
+    /// Go on until at least this many messages have been sent, those between the relay's hops too
     #[arg(long, default_value_t = 1_000_000)]
     messages: usize,
 
-    /// Go on until at least this many faults have struck; the first 131 include every kind
-    #[arg(long, default_value_t = 131)]
+    /// Go on until at least this many faults have struck; the first 152 include every kind
+    #[arg(long, default_value_t = 152)]
     faults: usize,
 
     /// The most faults at one time
     #[arg(long, default_value = "3")]
     overlap: NonZeroUsize,
+
+    /// Use only this kind of fault, as the logs name it, such as `Sigkill`
+    #[arg(long)]
+    only: Option<String>,
+
+    /// How much longer to go without a fault between two rounds
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    calm: Duration,
 
     /// How long to wait for full concurrency, and at the end for the queues to empty
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
@@ -69,26 +82,42 @@ impl Storm {
 
     async fn write_logs(&self, logs: &Path) -> Result<(), BoxError> {
         let broker = start_broker(1 << 20).await?;
+        relay::add_entities(&broker, LOCK_DURATION)?;
         let (ledger, journal) =
             (Journal::create(&logs.join(BROKER_LOG))?, Journal::create(&logs.join(STORM_LOG))?);
-        let mut arguments =
-            vec![broker.connection_string().to_owned(), format!("--seed={}", self.seed)];
+        let mut arguments = vec![
+            broker.connection_string().to_owned(),
+            format!("--seed={}", self.seed),
+            "--relay".into(),
+        ];
         arguments.extend(self.plant.map(|bug| format!("--plant={bug:?}").to_lowercase()));
         let mut crew = Crew::hire(3, logs, arguments).await?;
 
         let (sent, enough) = (watch::Sender::new(0), CancellationToken::new());
+        let (relay_log, fed) = (Journal::create(&logs.join(RELAY_LOG))?, watch::Sender::new(0));
+        let total = || *sent.borrow() + relay::MESSAGES_PER_NUMBER * *fed.borrow();
         let work = async {
             let raining = async {
                 let _then_stop_feeding = enough.drop_guard_ref();
-                self.rain(&broker, &mut crew, &journal, &sent).await
+                self.rain(&broker, &mut crew, &journal, total).await
             };
-            try_join(feeder::feed(&broker, &sent, &enough), raining).await?;
+            let feeding = feeder::feed(&broker, &sent, &enough);
+            try_join3(feeding, feeder::feed_relay(&broker, &fed, &enough), raining).await?;
             journal.note(StormEntry::Sent(*sent.borrow()));
             // What is still there after this, the checker reports as lost.
             let _ = timeout(self.patience, both_drained(&broker)).await;
+            timeout(self.patience + TRANSACTION_LIMIT, relay::drained(&broker))
+                .await
+                .unwrap_or(Ok(()))?;
+            relay_log
+                .note(RelayEntry::End { fed: *fed.borrow(), states: relay::saga_states(&broker)? });
             crew.dismiss().await
         };
-        let copy_events = || ledger.note_all(broker.take_events().iter().filter_map(entry));
+        let copy_events = || {
+            let events = broker.take_events();
+            ledger.note_all(events.iter().filter_map(entry));
+            relay_log.note_all(events.iter().filter_map(relay_entry));
+        };
         let keep_copying = async {
             loop {
                 sleep(Duration::from_millis(100)).await;
@@ -97,6 +126,7 @@ impl Storm {
         };
         tokio::select! {
             result = work => result?,
+            result = feeder::discard_outputs(&broker) => result?,
             () = keep_copying => {}
         }
         copy_events();
@@ -114,14 +144,18 @@ impl Storm {
         broker: &Broker,
         crew: &mut Crew,
         journal: &Journal,
-        sent: &watch::Sender<usize>,
+        sent: impl Fn() -> usize,
     ) -> Result<(), BoxError> {
         let (mut rng, mut weather) = (Rng::with_seed(self.seed), Weather::new(broker));
         let (mut deck, mut struck) = (Vec::new(), 0);
-        while struck < self.faults || *sent.borrow() < self.messages {
-            sleep(Duration::from_millis(rng.u64(50..300))).await;
+        while struck < self.faults || sent() < self.messages {
+            sleep(self.calm + Duration::from_millis(rng.u64(50..300))).await;
             if deck.is_empty() {
                 deck = shuffled_deck(&mut rng);
+                deck.retain(|kind| {
+                    self.only.as_ref().is_none_or(|only| *only == format!("{kind:?}"))
+                });
+                deck.first().ok_or("--only names no kind of fault")?;
             }
             let kinds =
                 deck.split_off(deck.len().saturating_sub(rng.usize(1..=self.overlap.get())));
@@ -162,6 +196,11 @@ pub async fn both_drained(broker: &Broker) -> Result<(), BoxError> {
         broker.entity(lane.queue())?.drained().await;
     }
     Ok(())
+}
+
+fn relay_entry(event: &Event) -> Option<(Micros, RelayEntry)> {
+    let id = event.message_id().filter(|_| event.kind() == EventKind::Enqueued)?;
+    Tally::is_output(id).then(|| (micros(event.time()), RelayEntry::Enqueued(id.to_owned())))
 }
 
 fn entry(event: &Event) -> Option<(Micros, BrokerEntry)> {

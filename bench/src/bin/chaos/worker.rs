@@ -1,4 +1,4 @@
-//! One worker process: a plain and a session processor on one client, with a handler that logs.
+//! One worker process: a plain and a session processor with a handler that logs, and the relay.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,8 +9,9 @@ use clap::{Args, ValueEnum};
 use fastrand::Rng;
 use futures::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
+use servicebus_bench::relay::Relay;
 use servicebus_processor::{
-    BoxError, Error, MessageContext, ProcessorAsyncClient, ServiceBusClient,
+    BoxError, Error, MessageContext, ProcessorAsyncClient, ProcessorBuilder, ServiceBusClient,
 };
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -47,6 +48,8 @@ pub enum Bug {
     Stall,
     /// Each message leaves 16 KiB behind
     Leak,
+    /// The relay's processors are built without `.atomic()`
+    Unatomic,
 }
 
 #[derive(Args)]
@@ -63,6 +66,9 @@ pub struct Worker {
     /// No handler outlasts its lock
     #[arg(long)]
     brisk: bool,
+    /// Run the relay's processors too
+    #[arg(long)]
+    relay: bool,
 }
 
 /// Every timer is a tenth to a sixtieth of its default, so that a run meets each of them often.
@@ -73,6 +79,18 @@ pub fn impatient_client(connection_string: &str) -> Result<ServiceBusClient, Err
         .idle_timeout(Duration::from_secs(1))
         .retry_delay(Duration::from_millis(50))
         .token_lifetime(Duration::from_secs(60))
+        .build()
+}
+
+fn impatient_processor(builder: ProcessorBuilder) -> Result<ProcessorAsyncClient, Error> {
+    builder
+        .monitor_interval(Duration::from_millis(500))
+        .idle_probe_interval(Duration::from_secs(1))
+        .drain_timeout(DRAIN_TIMEOUT)
+        .process_error(|error| async move {
+            eprintln!("{} {error:#}", micros(SystemTime::now()));
+            Ok(())
+        })
         .build()
 }
 
@@ -93,8 +111,15 @@ impl Worker {
                 renew_next: AtomicBool::new(false),
             })
         });
-        let processors = (handlers.iter().map(|handler| self.processor(&client, handler.clone())))
-            .collect::<Result<Vec<_>, _>>()?;
+        let mut builders = Vec::from(handlers.clone().map(|it| self.lane_builder(&client, it)));
+        if self.relay {
+            let (atomic, delay) = (self.plant != Some(Bug::Unatomic), Duration::from_millis(50));
+            builders.extend(
+                Relay { seed: self.seed, variant: self.seat, atomic, delay }.builders(&client),
+            );
+        }
+        let processors =
+            builders.into_iter().map(impatient_processor).collect::<Result<Vec<_>, _>>()?;
         try_join_all(processors.iter().map(|processor| processor.start())).await?;
         println!("ready");
 
@@ -107,11 +132,7 @@ impl Worker {
         Ok(())
     }
 
-    fn processor(
-        &self,
-        client: &ServiceBusClient,
-        handler: Arc<Handler>,
-    ) -> Result<ProcessorAsyncClient, Error> {
+    fn lane_builder(&self, client: &ServiceBusClient, handler: Arc<Handler>) -> ProcessorBuilder {
         let lane = handler.lane;
         let builder = match lane {
             Lane::Plain => client.processor(lane.queue()),
@@ -123,15 +144,7 @@ impl Worker {
         builder
             .max_concurrent_calls(lane.concurrency())
             .prefetch_count(lane.prefetch(self.seat))
-            .monitor_interval(Duration::from_millis(500))
-            .idle_probe_interval(Duration::from_secs(1))
-            .drain_timeout(DRAIN_TIMEOUT)
             .process_message(move |context| handler.handle(context))
-            .process_error(|error| async move {
-                eprintln!("{} {error}", micros(SystemTime::now()));
-                Ok(())
-            })
-            .build()
     }
 
     /// Ends when the run does, so that no worker outlives it.

@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
+use servicebus_bench::relay::Tally;
 use servicebus_bench::stories::Story;
 use servicebus_processor::BoxError;
 
 use crate::journal::{
-    self, BROKER_LOG, BrokerEntry, Delivery, Micros, STORM_LOG, StormEntry, WorkerEntry,
+    self, BROKER_LOG, BrokerEntry, Delivery, Micros, RELAY_LOG, RelayEntry, STORM_LOG, StormEntry,
+    WorkerEntry,
 };
 
 pub struct WorkerLog {
@@ -31,6 +33,10 @@ pub struct History {
     pub calms: Vec<Calm>,
     pub bad_exits: Vec<String>,
     pub length: Micros,
+    /// What the relay sent, how many numbers it was fed, and its sagas' states at the end.
+    pub tally: Tally,
+    pub fed: usize,
+    pub states: Vec<usize>,
 }
 
 impl History {
@@ -38,6 +44,7 @@ impl History {
         let mut history = Self::default();
         history.read_storm(&logs.join(STORM_LOG))?;
         history.read_broker(&logs.join(BROKER_LOG))?;
+        history.read_relay(&logs.join(RELAY_LOG))?;
         for name in (1..).map(|number| format!("worker-{number}")) {
             match logs.join(format!("{name}.log")) {
                 path if path.exists() => history.read_worker(name, &path)?,
@@ -85,6 +92,16 @@ impl History {
                     self.story(number)?.revoked.push((count, time))
                 }
                 BrokerEntry::Completed(number) => self.story(number)?.completions.push(time),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_relay(&mut self, path: &Path) -> Result<(), BoxError> {
+        for (_, entry) in journal::read(path)? {
+            match entry {
+                RelayEntry::Enqueued(id) => self.tally.enqueued(&id),
+                RelayEntry::End { fed, states } => (self.fed, self.states) = (fed, states),
             }
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 pub use servicebus_bench::Finding;
-use servicebus_bench::stories;
+use servicebus_bench::{relay, stories};
 use servicebus_processor::BoxError;
 
 use self::history::History;
@@ -16,8 +16,9 @@ pub fn check(logs: &Path) -> Result<bool, BoxError> {
     let history = History::read(logs)?;
     let hits: Vec<_> = history.calms.iter().flat_map(|calm| &calm.hit).collect();
     println!(
-        "{} messages in {} s; {} faults of {} kinds hit in {} rounds",
+        "{} messages in the lanes and {} in the relay, in {} s; {} faults of {} kinds hit in {} rounds",
         history.stories.len(),
+        relay::MESSAGES_PER_NUMBER * history.fed,
         history.length / 1_000_000,
         hits.len(),
         BTreeSet::from_iter(&hits).len(),
@@ -27,6 +28,11 @@ pub fn check(logs: &Path) -> Result<bool, BoxError> {
         stories::none_lost(&history.stories).print("nothing is lost"),
         stories::none_repeated(&history.stories).print("nothing is repeated"),
         stories::sessions_in_order(&history.stories).print("sessions keep their order"),
+        history.tally.exactly_once(history.fed).print("each output is sent exactly once"),
+        history
+            .tally
+            .sagas_count_right(history.fed, &history.states)
+            .print("each saga counts its messages"),
         workers::concurrency_returns(&history).print("full concurrency returns"),
         workers::memory_is_flat(&history).print("memory stays flat"),
         workers::exits_are_clean(&history).print("SIGTERM drains"),
