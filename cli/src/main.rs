@@ -1,6 +1,7 @@
 //! The `servicebus` command.
 
 mod broker;
+mod bulk;
 mod certificate;
 mod consume;
 mod input;
@@ -9,8 +10,8 @@ mod output;
 mod peek;
 mod program;
 mod receive;
-mod replay;
 mod run;
+mod select;
 mod send;
 mod signals;
 mod target;
@@ -56,7 +57,13 @@ enum Command {
     /// Print messages without taking them
     Peek(peek::Peek),
     /// Send dead letters back
-    Replay(replay::Replay),
+    Replay(bulk::Replay),
+    /// Move messages to another queue or topic
+    Move(bulk::Move),
+    /// Delete active messages, or dead letters
+    Purge(bulk::Purge),
+    /// Delete scheduled messages
+    Cancel(bulk::Cancel),
 }
 
 impl Command {
@@ -68,6 +75,9 @@ impl Command {
             Self::Send(command) => command.execute(interrupted).await,
             Self::Peek(command) => command.execute(interrupted).await,
             Self::Replay(command) => command.execute(interrupted).await,
+            Self::Move(command) => command.execute(interrupted).await,
+            Self::Purge(command) => command.execute(interrupted).await,
+            Self::Cancel(command) => command.execute(interrupted).await,
         }
     }
 }

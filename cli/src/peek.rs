@@ -8,17 +8,24 @@ use servicebus_processor::{BoxError, ReceivedMessage, Receiver};
 use tokio_util::sync::CancellationToken;
 
 use crate::output::{Columns, Output, OutputArgs};
+use crate::select::Selection;
 use crate::target::{Target, explained};
-use crate::terminal::say;
+use crate::terminal::{Progress, messages, say};
 
 /// The most that Service Bus gives for one request.
 const PAGE: usize = 250;
 
+const NOTES: &str = "\
+Locked, deferred and scheduled messages are shown too.
+
+Example:
+  servicebus peek --queue orders --dead-letter --since 1h --match order-17";
+
 #[derive(Args)]
-#[command(after_help = "Locked, deferred and scheduled messages are shown too.")]
+#[command(after_help = NOTES)]
 pub struct Peek {
     /// Stop after this many messages [default: all]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", visible_alias = "limit")]
     max_messages: Option<NonZeroUsize>,
 
     /// Start at this sequence number
@@ -29,11 +36,15 @@ pub struct Peek {
     output: OutputArgs,
 
     #[command(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
     target: Target,
 }
 
 impl Peek {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
+        self.selection.check()?;
         let (client, entity) = self.target.source()?;
         let receiver = client.receiver(entity);
         let result = interrupted.run_until_cancelled(self.print_all(&receiver)).await;
@@ -46,17 +57,27 @@ impl Peek {
         let output = Output::new(&self.output, Columns { reason, everything: false });
         let mut pages = Pages::new(receiver, self.from);
         let wanted = self.max_messages.map_or(usize::MAX, usize::from);
-        let mut printed = 0;
+        let (mut printed, mut seen, mut progress) = (0, 0, Progress::new());
+        let page_size = |missing| if self.selection.is_everything() { missing } else { PAGE };
         while printed < wanted
-            && let Some(page) = pages.next(wanted - printed).await?
+            && let Some(mut page) = pages.next(page_size(wanted - printed)).await?
         {
+            seen += page.len();
+            page.retain(|message| self.selection.includes(message));
+            page.truncate(wanted - printed);
+            if page.is_empty() {
+                progress.show(format!("looked at {}", messages(seen)));
+                continue;
+            }
+            progress.erase();
             printed += page.len();
             if !print_to_reader(&output, page).await? {
                 break;
             }
         }
+        progress.erase();
         if printed == 0 {
-            say(format!("no messages in {}", receiver.entity()));
+            say(self.selection.none_among(seen, receiver.entity()));
         }
         Ok(())
     }

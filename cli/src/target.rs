@@ -52,6 +52,16 @@ impl Target {
         self.resolve()
     }
 
+    /// The client, and the queue or topic in which scheduled messages wait.
+    pub fn schedule(&self) -> Result<(ServiceBusClient, Entity), BoxError> {
+        if self.subscription.is_some() || self.dead_letter {
+            return Err("scheduled messages wait in a queue or a topic: \
+                        leave out --subscription and --dead-letter"
+                .into());
+        }
+        self.resolve()
+    }
+
     fn resolve(&self) -> Result<(ServiceBusClient, Entity), BoxError> {
         let connection_string = (self.connection_string.as_deref())
             .filter(|text| !text.trim().is_empty())

@@ -60,6 +60,8 @@ pub use client::{
     AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,
     TokenProvider, Transaction, Transport,
 };
+#[doc(hidden)]
+pub use client::{Renewed, Renewer};
 pub use context::{ErrorContext, ErrorSource, MessageContext, SessionContext};
 pub use handler::{HandlerService, MessageHandler};
 pub use health::{Health, HealthState, ParkedMessage};

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustix::pty::{self, OpenptFlags};
 use servicebus_broker::{Broker, EntityHandle, Queue, ReceivedMessage};
+use servicebus_processor::ServiceBusClient;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 
@@ -35,6 +36,10 @@ impl World {
         let broker = Broker::start().await.unwrap();
         let orders = broker.add_queue(queue).unwrap();
         Self { broker, orders }
+    }
+
+    pub fn client(&self) -> ServiceBusClient {
+        ServiceBusClient::from_connection_string(self.broker.connection_string()).unwrap()
     }
 
     pub fn command(&self, words: &str) -> Servicebus {
@@ -108,22 +113,44 @@ impl Servicebus {
 
     /// What a terminal is sent when it has both outputs of a run that succeeds.
     pub async fn on_terminal(mut self, input: impl Into<Vec<u8>>) -> String {
-        let controller = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-        pty::grantpt(&controller).and(pty::unlockpt(&controller)).unwrap();
-        let name = pty::ptsname(&controller, Vec::new()).unwrap();
-        let open = || File::options().write(true).open(OsStr::from_bytes(name.as_bytes()));
-        self.0.stdout(open().unwrap()).stderr(open().unwrap());
-        let screen = tokio::task::spawn_blocking(|| {
-            let mut screen = Vec::new();
-            // Linux reports the end of a terminal as an error.
-            let _ = File::from(controller).read_to_end(&mut screen);
-            String::from_utf8(screen).unwrap().replace("\r\n", "\n")
-        });
+        let screen = screen(self.with_terminal(false));
         let code = self.run_with(input).await.code;
-        let screen = soon(screen).await.unwrap();
+        let screen = screen.await;
         assert_eq!(code, Some(0), "{screen}");
         screen
     }
+
+    /// The exit status and the screen of a run that reads `keys` from its terminal.
+    pub async fn typing(mut self, keys: &str) -> (Option<i32>, String) {
+        let mut controller = self.with_terminal(true);
+        controller.write_all(keys.as_bytes()).unwrap();
+        let screen = screen(controller);
+        (self.start().end().await.code, screen.await)
+    }
+
+    fn with_terminal(&mut self, as_input: bool) -> File {
+        let controller = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
+        pty::grantpt(&controller).and(pty::unlockpt(&controller)).unwrap();
+        let name = pty::ptsname(&controller, Vec::new()).unwrap();
+        let path = OsStr::from_bytes(name.as_bytes());
+        let open = || File::options().read(true).write(true).open(path).unwrap();
+        self.0.env("TERM", "xterm").stdout(open()).stderr(open());
+        if as_input {
+            self.0.stdin(open());
+        }
+        controller.into()
+    }
+}
+
+/// Starts at once to read all that a terminal is sent.
+fn screen(mut controller: File) -> impl Future<Output = String> {
+    let reading = tokio::task::spawn_blocking(move || {
+        let mut screen = Vec::new();
+        // Linux reports the end of a terminal as an error.
+        let _ = controller.read_to_end(&mut screen);
+        String::from_utf8(screen).unwrap().replace("\r\n", "\n")
+    });
+    async { soon(reading).await.unwrap() }
 }
 
 pub struct Running {

@@ -2,6 +2,7 @@
 #![cfg(unix)]
 
 mod broker;
+mod bulk;
 mod faults;
 mod format;
 mod harness;
@@ -9,4 +10,5 @@ mod peek;
 mod receive;
 mod replay;
 mod run;
+mod select;
 mod send;

@@ -1,21 +1,17 @@
 use std::time::Duration;
 
 use rustix::process::Signal;
-use servicebus_broker::{Condition, Fault, Message, Operation, Queue, Topic, Value};
-use servicebus_processor::{Receiver, ServiceBusClient};
+use servicebus_broker::{
+    Condition, Fault, Message, Operation, Queue, Rule, Subscription, Topic, Value,
+};
 
 use crate::harness::{TRACEPARENT, World, bodies, numbers, soon};
 
 const REPLAY: &str = "replay --queue orders";
 
-fn receiver(world: &World, path: &str) -> Receiver {
-    let client = ServiceBusClient::from_connection_string(world.broker.connection_string());
-    client.unwrap().receiver(path)
-}
-
 /// Dead-letters all that is there, as "Odd" or "Even" by its body.
 async fn kill_all(world: &World, path: &str) {
-    let receiver = receiver(world, path);
+    let receiver = world.client().receiver(path);
     while let count @ 1.. = world.broker.entity(path).unwrap().counts().available {
         for message in receiver.receive(count, Duration::from_secs(30)).await.unwrap() {
             let reason = ["Even", "Odd"][message.json::<usize>().unwrap() % 2];
@@ -38,7 +34,7 @@ async fn with_dead_letters(count: usize) -> World {
 async fn all_go_back_in_order_past_duplicate_detection() {
     let world = with_dead_letters(600).await;
     let screen = world.command(REPLAY).on_terminal("").await;
-    assert!(screen.contains("replayed 0 of 600..."), "{screen:?}");
+    assert!(screen.contains("replayed 0 of 600 "), "{screen:?}");
     assert!(screen.ends_with("servicebus: replayed 600 messages to orders\n"), "{screen:?}");
     assert_eq!(bodies(world.orders.messages()), numbers(600));
     assert_eq!(world.orders.counts().dead_lettered, 0);
@@ -157,6 +153,37 @@ async fn from_a_subscription_they_go_where_they_are_told() {
     kill_all(&world, "events/Subscriptions/audit").await;
     world.command("replay --topic events --subscription audit --to orders").run().await.ok();
     assert_eq!(bodies(world.orders.messages()), ["1"]);
+}
+
+#[tokio::test]
+async fn a_topic_that_may_drop_the_copies_is_named_with_its_rules_and_saving_keeps_them() {
+    let (world, folder) = (with_dead_letters(2).await, tempfile::tempdir().unwrap());
+    let eu = Subscription::new("eu").rule(Rule::sql("only-eu", "region = 'eu'"));
+    world.broker.add_topic(Topic::new("events").subscription(eu)).unwrap();
+    let replay = || world.command("replay --queue orders --to events");
+
+    let dry = replay().arg("--dry-run").run().await.ok();
+    let warning = "none of its rules selects: eu/only-eu (region = 'eu'); --save FILE";
+    assert!(dry.stderr.contains(warning), "{dry:?}");
+
+    let file = folder.path().join("dead.jsonl");
+    let saved = replay().arg("--save").arg(&file).run().await.ok();
+    assert!(saved.stderr.contains("eu/only-eu"), "{saved:?}");
+    let parked = world.broker.add_queue("parked").unwrap();
+    world.command("send --queue parked").run_with(std::fs::read(file).unwrap()).await.ok();
+    assert_eq!(bodies(parked.messages()), ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_topic_that_takes_everything_needs_no_warning_and_one_that_takes_nothing_is_refused() {
+    let world = with_dead_letters(2).await;
+    world.broker.add_topic("events").unwrap();
+    let replay = || world.command("replay --queue orders --to events").run();
+    replay().await.failed_with(&["would drop every copy", "nothing was changed"]);
+    assert_eq!(world.orders.dead_letter_queue().ledger().delivered, 0);
+
+    world.broker.add_subscription("events", "audit").unwrap();
+    assert_eq!(replay().await.ok().stderr, "servicebus: replayed 2 messages to events\n");
 }
 
 #[tokio::test]

@@ -65,7 +65,8 @@ async fn many_lines_keep_their_order_and_show_progress_only_on_a_terminal() {
 
     let screen = raw().on_terminal(numbers(3000).join("\n")).await;
     assert!(
-        screen.ends_with("to orders...\r\x1b[Kservicebus: sent 3000 messages to orders\n"),
+        screen.contains(" to orders ")
+            && screen.ends_with("\x1b[2Kservicebus: sent 3000 messages to orders\n"),
         "{screen:?}"
     );
 }

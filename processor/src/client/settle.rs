@@ -54,6 +54,11 @@ impl Held {
         let (link, forget_at) = (Arc::downgrade(link), expires.then(|| now + REMEMBERED_FOR));
         self.deliveries.insert(token, OnLink { link, id, forget_at });
     }
+
+    /// For a message whose lock is renewed, which only its link can release however late that is.
+    pub(super) fn never_forget(&mut self, token: Uuid) {
+        self.deliveries.entry(token).and_modify(|delivery| delivery.forget_at = None);
+    }
 }
 
 impl OnLink {
@@ -192,7 +197,11 @@ impl Receiver {
     }
 
     /// `None` if no link of this receiver holds the message.
-    async fn settle_on_link(&self, token: Uuid, outcome: &Outcome) -> Option<Result<(), Error>> {
+    pub(super) async fn settle_on_link(
+        &self,
+        token: Uuid,
+        outcome: &Outcome,
+    ) -> Option<Result<(), Error>> {
         let delivery = self.0.held.lock().deliveries.remove(&token)?;
         let answer = delivery.link.upgrade()?.settle(delivery.id, outcome);
         let result = answer.await;
