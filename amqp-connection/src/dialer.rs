@@ -1,4 +1,4 @@
-//! Opens the byte stream of a connection: TCP, then TLS, then a WebSocket.
+//! Opens the byte stream of a connection: TCP, then a proxy's tunnel, then TLS, then a WebSocket.
 
 use std::fmt::Display;
 use std::io;
@@ -15,6 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
 use crate::config::DialInMemory;
+use crate::proxy::Proxy;
 use crate::{Endpoint, Options, Transport};
 
 pub(crate) type Reader = Box<dyn AsyncRead + Send + Unpin>;
@@ -25,7 +26,15 @@ pub(crate) struct Dialer {
     port: u16,
     transport: Transport,
     tls: Option<Tls>,
+    route: Route,
     in_memory: Option<DialInMemory>,
+}
+
+enum Route {
+    Direct,
+    Through(Proxy),
+    /// There is a proxy, which carries only what begins as HTTP.
+    Past(Proxy),
 }
 
 struct Tls {
@@ -34,6 +43,19 @@ struct Tls {
 }
 
 impl Dialer {
+    /// For the HTTP API, at the port that `endpoint` names.
+    pub(crate) fn for_http(
+        endpoint: Endpoint,
+        tls: bool,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        let mut dialer = Self::new(endpoint, Transport::Tcp, tls, options)?;
+        if let Route::Past(proxy) = dialer.route {
+            dialer.route = Route::Through(proxy);
+        }
+        Ok(dialer)
+    }
+
     pub(crate) fn new(
         endpoint: Endpoint,
         transport: Transport,
@@ -46,11 +68,17 @@ impl Dialer {
             return Err(Error::new(ErrorKind::Unsupported, text));
         }
         let extra_roots = parse_roots(&options.root_certificates)?;
+        let route = match options.proxy.as_deref().map(Proxy::parse).transpose()? {
+            None => Route::Direct,
+            Some(proxy) if transport == Transport::WebSockets => Route::Through(proxy),
+            Some(proxy) => Route::Past(proxy),
+        };
         Ok(Self {
             port: endpoint.port_or_default(transport, tls),
             endpoint,
             transport,
             tls: tls.then(|| Tls { extra_roots, connector: OnceCell::new() }),
+            route,
             in_memory: options.in_memory.clone(),
         })
     }
@@ -67,8 +95,12 @@ impl Dialer {
         if let Some(dial) = &self.in_memory {
             return self.secure(dial().map_err(|cause| self.unreachable(cause))?).await;
         }
-        let socket = TcpStream::connect((self.endpoint.host(), self.port)).await;
-        let socket = socket.map_err(|cause| self.unreachable(cause))?;
+        let socket = if let Route::Through(proxy) = &self.route {
+            proxy.tunnel(&self.address()).await.map_err(|cause| self.failed(cause))?
+        } else {
+            let socket = TcpStream::connect((self.endpoint.host(), self.port)).await;
+            socket.map_err(|cause| self.unreachable(cause))?
+        };
         socket.set_nodelay(true).map_err(|cause| self.unreachable(cause))?;
         self.secure(socket).await
     }
@@ -125,7 +157,12 @@ impl Dialer {
     }
 
     pub(crate) fn failed(&self, cause: Error) -> Error {
-        cause.context(format!("can't connect to {}", self.address()))
+        let route = match &self.route {
+            Route::Direct => String::new(),
+            Route::Through(proxy) => format!(" through the proxy {proxy}"),
+            Route::Past(proxy) => format!(" directly (only WebSockets use the proxy {proxy})"),
+        };
+        cause.context(format!("can't connect to {}{route}", self.address()))
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use servicebus_message::{Error, ErrorKind};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::auth::{Credential, Token};
+use crate::auth::{Keyring, Token};
 use crate::dialer::Dialer;
-use crate::{Endpoint, Options, Transport};
+use crate::{Endpoint, Options};
 
 /// A byte stream to the HTTP API, inside TLS where the namespace has that.
 pub trait HttpStream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -19,7 +19,7 @@ pub struct HttpAccess {
     dialer: Dialer,
     origin: String,
     namespace: Endpoint,
-    credential: Credential,
+    keyring: Keyring,
     token_lifetime: Duration,
 }
 
@@ -32,7 +32,7 @@ impl HttpAccess {
         namespace: &Endpoint,
         dialled: &Endpoint,
         tls: bool,
-        credential: &Credential,
+        keyring: &Keyring,
         options: &Options,
     ) -> Result<Self, Error> {
         let port = dialled.http_port(tls);
@@ -42,10 +42,10 @@ impl HttpAccess {
             (false, _) => format!("http://{dialled}:{port}"),
         };
         Ok(Self {
-            dialer: Dialer::new(dialled.with_port(port), Transport::Tcp, tls, options)?,
+            dialer: Dialer::for_http(dialled.with_port(port), tls, options)?,
             origin,
             namespace: namespace.clone(),
-            credential: credential.clone(),
+            keyring: keyring.clone(),
             token_lifetime: options.token_lifetime,
         })
     }
@@ -68,7 +68,7 @@ impl HttpAccess {
 
     /// A token for the entity with this escaped path.
     pub async fn token(&self, path: &str) -> Result<HttpToken, Error> {
-        let token = self.credential.token(&self.url_of(path), self.token_lifetime).await?;
+        let token = self.keyring.current().token(&self.url_of(path), self.token_lifetime).await?;
         let missing =
             || Error::new(ErrorKind::Unsupported, "administration needs a key or a token");
         token.map(HttpToken).ok_or_else(missing)
@@ -76,7 +76,7 @@ impl HttpAccess {
 
     /// Makes sure that a token which was refused is not offered again.
     pub fn refused(&self, token: &HttpToken) {
-        self.credential.refused(&token.0);
+        self.keyring.current().refused(&token.0);
     }
 }
 

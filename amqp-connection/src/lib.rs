@@ -25,6 +25,7 @@ mod http;
 mod link;
 mod namespace;
 mod node;
+mod proxy;
 mod request;
 mod sender;
 mod slot;

@@ -9,7 +9,7 @@ use servicebus_amqp_proto::client::Cause;
 use servicebus_message::{Entity, Error, ErrorKind};
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::{Credential, Issuer, TokenCache};
+use crate::auth::{Credential, Issuer, Keyring, TokenCache};
 use crate::connection::Connection;
 use crate::dialer::Dialer;
 use crate::errors::closed;
@@ -20,7 +20,7 @@ use crate::{ConnectionString, Dialect, Endpoint, HttpAccess, Options, Transport}
 pub struct Namespace {
     settings: ConnectionString,
     options: Options,
-    credential: Credential,
+    keyring: Keyring,
     http: Arc<HttpAccess>,
     dialer: Arc<Dialer>,
     /// The entity through which its transactions reach others, if it is transactional.
@@ -58,14 +58,13 @@ impl Namespace {
                 .map_err(|fault| invalid(format!("`custom_endpoint` {fault}")))?,
             None => settings.endpoint.clone(),
         };
-        let namespace = &settings.endpoint;
+        let (namespace, keyring) = (&settings.endpoint, Keyring::new(credential));
         Ok(Self {
-            http: HttpAccess::new(namespace, &endpoint, settings.tls, &credential, &options)?
-                .into(),
+            http: HttpAccess::new(namespace, &endpoint, settings.tls, &keyring, &options)?.into(),
             dialer: Arc::new(Dialer::new(endpoint, transport, settings.tls, &options)?),
             settings,
             options,
-            credential,
+            keyring,
             via: None,
             connection: Slot::default(),
             transactional: Mutex::default(),
@@ -80,7 +79,7 @@ impl Namespace {
         let namespace = Arc::new(Self {
             settings: self.settings.clone(),
             options: self.options.clone(),
-            credential: self.credential.clone(),
+            keyring: self.keyring.clone(),
             http: self.http.clone(),
             dialer: self.dialer.clone(),
             via: Some(via.clone()),
@@ -92,6 +91,28 @@ impl Namespace {
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&namespace));
         Ok(namespace)
+    }
+
+    /// Takes the credential of `settings`, which has to describe the same broker.
+    pub fn rotate_key(&self, settings: ConnectionString) -> Result<(), Error> {
+        let ours = &self.settings;
+        let fault = match settings.credential {
+            _ if self.options.token_provider.is_some() => "the client has a `token_provider`",
+            _ if (&settings.endpoint, settings.dialect, &settings.virtual_host)
+                != (&ours.endpoint, ours.dialect, &ours.virtual_host) =>
+            {
+                "the connection string is for another namespace"
+            }
+            _ if settings.entity_path.is_some() && settings.entity_path != ours.entity_path => {
+                "the connection string has another `EntityPath`"
+            }
+            None | Some(Credential::Anonymous) => "the connection string has no key",
+            Some(credential) => {
+                self.keyring.replace(credential);
+                return Ok(());
+            }
+        };
+        Err(Error::new(ErrorKind::InvalidConfiguration, format!("can't rotate the key: {fault}")))
     }
 
     /// The entity that it was made [`transactional`](Self::transactional) for.
@@ -157,7 +178,7 @@ impl Namespace {
 
     pub(crate) fn issuer(&self, entity: &Entity) -> Issuer {
         Issuer {
-            credential: self.credential.clone(),
+            keyring: self.keyring.clone(),
             audience: format!("sb://{}/{entity}", self.settings.endpoint),
             lifetime: self.options.token_lifetime,
         }
@@ -179,7 +200,7 @@ impl Namespace {
             Some(name) => format!("vhost:{name}"),
             None => self.host().to_owned(),
         };
-        let sasl = self.credential.sasl_profile();
+        let sasl = self.keyring.current().sasl_profile();
         let opening =
             Connection::open(&self.dialer, &hostname, sasl, self.dialect(), &self.options);
         let connection = opening.await.map_err(|error| match &self.settings.virtual_host {

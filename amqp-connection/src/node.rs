@@ -58,7 +58,7 @@ impl Node {
     async fn grant(&self) -> Result<Arc<Grant>, Error> {
         let obtain = || {
             let namespace = self.namespace.clone();
-            let issuer = namespace.issuer(&self.entity);
+            let mut issuer = namespace.issuer(&self.entity);
             async move {
                 // The token comes first: Service Bus drops a connection that has none after 20 s.
                 let token = issuer.token().await?;

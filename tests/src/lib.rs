@@ -2,6 +2,8 @@
 
 #[cfg(doctest)]
 mod manual;
+mod proxy;
 mod waits;
 
+pub use proxy::Proxy;
 pub use waits::{next_within, within};

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use servicebus_message::{Error, ErrorKind};
-use tokio::time::sleep;
+use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::credential::{Credential, Token};
+use super::{Keyring, Token};
 use crate::connection::Connection;
 use crate::errors::caused_by;
 use crate::request;
@@ -20,14 +20,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// The source of tokens for one entity.
 #[derive(Clone)]
 pub(crate) struct Issuer {
-    pub(crate) credential: Credential,
+    pub(crate) keyring: Keyring,
     pub(crate) audience: String,
     pub(crate) lifetime: Duration,
 }
 
 impl Issuer {
-    pub(crate) async fn token(&self) -> Result<Option<Token>, Error> {
-        self.credential.token(&self.audience, self.lifetime).await
+    pub(crate) async fn token(&mut self) -> Result<Option<Token>, Error> {
+        self.keyring.take_note().token(&self.audience, self.lifetime).await
     }
 
     async fn put(&self, token: &Token, connection: &Connection) -> Result<(), Error> {
@@ -47,7 +47,7 @@ impl Issuer {
                 caused_by(error, ErrorKind::Connection, "the broker did not confirm the token")
             }
             ErrorKind::Unauthorized => {
-                self.credential.refused(token);
+                self.keyring.current().refused(token);
                 error
             }
             _ => error,
@@ -56,7 +56,7 @@ impl Issuer {
 
     /// Puts a token that outlasts `current`. A provider with a cache of its own may have none yet.
     async fn renew(
-        &self,
+        &mut self,
         current: &Token,
         connection: &Connection,
     ) -> Result<Option<Token>, Error> {
@@ -67,10 +67,18 @@ impl Issuer {
         Ok(newer)
     }
 
-    async fn keep_fresh(&self, mut token: Token, connection: &Connection) {
-        while let Some(remaining) = token.renew_within {
+    /// A new key ends the pause, so that a wrong one is heard of while the old token still serves.
+    async fn pause(&mut self, length: Option<Duration>) {
+        match length {
+            Some(length) => drop(timeout(length, self.keyring.changed()).await),
+            None => self.keyring.changed().await,
+        }
+    }
+
+    async fn keep_fresh(&mut self, mut token: Token, connection: &Connection) {
+        loop {
             // Half, so that a broker whose clock is minutes ahead still sees the next token in time.
-            sleep((remaining / 2).max(FIRST_PAUSE)).await;
+            self.pause(token.renew_within.map(|left| (left / 2).max(FIRST_PAUSE))).await;
             let mut pauses = ExponentialBuilder::new()
                 .with_min_delay(FIRST_PAUSE)
                 .with_max_delay(LONGEST_PAUSE)
@@ -85,7 +93,7 @@ impl Issuer {
                         tracing::warn!(audience = self.audience, %error, "can't refresh the token");
                     }
                 }
-                sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+                self.pause(pauses.next().or(Some(LONGEST_PAUSE))).await;
             };
         }
     }
@@ -99,14 +107,20 @@ pub(crate) struct Grant {
 
 impl Grant {
     pub(crate) async fn obtain(
-        issuer: Issuer,
+        mut issuer: Issuer,
         token: Option<Token>,
         connection: Arc<Connection>,
     ) -> Result<Self, Error> {
-        let Some(token) = token else {
+        let Some(mut token) = token else {
             return Ok(Self { connection, _refresher: None });
         };
-        issuer.put(&token, &connection).await?;
+        while let Err(error) = issuer.put(&token, &connection).await {
+            // The key may have been replaced and revoked while the connection was opening.
+            if error.kind() != ErrorKind::Unauthorized || !issuer.keyring.has_changed() {
+                return Err(error);
+            }
+            token = issuer.token().await?.ok_or(error)?;
+        }
         let kept = connection.clone();
         let refresher = tokio::spawn(async move {
             tokio::select! {

@@ -2,9 +2,11 @@
 
 mod credential;
 mod grant;
+mod keyring;
 mod provider;
 
 pub(crate) use credential::{Credential, Secret, Token, percent_encoded};
 pub(crate) use grant::{Grant, Issuer};
+pub(crate) use keyring::Keyring;
 pub(crate) use provider::TokenCache;
 pub use provider::{AccessToken, TokenProvider};

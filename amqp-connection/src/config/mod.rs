@@ -32,6 +32,8 @@ pub struct Options {
     pub transport: Option<Transport>,
     /// Where to dial instead of the namespace.
     pub custom_endpoint: Option<String>,
+    /// The URL of an HTTP proxy, for WebSockets and the HTTP API.
+    pub proxy: Option<String>,
     /// PEM files of certificates to trust beside the platform's.
     pub root_certificates: Vec<Vec<u8>>,
     /// Opens a stream to a broker in memory, in place of a socket.
@@ -53,6 +55,7 @@ impl Default for Options {
             token_provider: None,
             transport: None,
             custom_endpoint: None,
+            proxy: None,
             root_certificates: Vec::new(),
             in_memory: None,
         }

@@ -94,6 +94,15 @@ impl ClientBuilder {
         self
     }
 
+    /// An HTTP proxy, as `http://host:port` or `http://user:password@host:port`.
+    ///
+    /// [WebSockets](Transport::WebSockets) and administration go through it, by `CONNECT` and with
+    /// Basic credentials. AMQP over TCP does not. No proxy is taken from the environment.
+    pub fn proxy(mut self, url: impl Into<String>) -> Self {
+        self.options.proxy = Some(url.into());
+        self
+    }
+
     /// Trusts the certificates in a PEM file's content, beside the platform's and any added before.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.options.root_certificates.push(pem.into());

@@ -42,7 +42,7 @@ pub use transaction::Transaction;
 pub use wiring::{AccessToken, TokenProvider, Transport};
 
 use self::retry::Retry;
-use self::wiring::Namespace;
+use self::wiring::{ConnectionString, Namespace};
 
 /// A namespace, and the one connection that its processors, senders and receivers share.
 ///
@@ -100,6 +100,18 @@ impl ServiceBusClient {
     /// The queue or topic that the connection string is limited to, if it has an `EntityPath`.
     pub fn entity_path(&self) -> Option<&str> {
         self.namespace.entity_path()
+    }
+
+    /// Goes over to the key or signature of another connection string for the same namespace.
+    ///
+    /// No link is closed and no call fails. Each entity in use gets a new token at once, in the
+    /// background; if the broker refuses it, that is logged and the old one serves while it lasts.
+    /// The same key again costs nothing, so a watcher may pass on whatever it reads.
+    ///
+    /// It fails, and changes nothing, if the text is malformed, has no key, or is for another
+    /// namespace or `EntityPath`, or if the client has a [`TokenProvider`].
+    pub fn rotate_key(&self, connection_string: &str) -> Result<(), Error> {
+        self.namespace.rotate_key(ConnectionString::parse(connection_string)?)
     }
 
     /// How many metric collections no publisher got, because their queue was full or closed.

@@ -8,7 +8,7 @@ use servicebus_processor::{ErrorKind, ServiceBusClient};
 
 use crate::setting::{Setting, failure, next};
 
-fn tls_broker(host: &str) -> (BrokerBuilder, String) {
+pub fn tls_broker(host: &str) -> (BrokerBuilder, String) {
     let CertifiedKey::<KeyPair> { cert, signing_key } =
         rcgen::generate_simple_self_signed([host.to_owned()]).unwrap();
     let broker = Broker::builder().queue("orders");

@@ -2,6 +2,7 @@
 
 mod connecting;
 mod plain_amqp;
+mod proxy;
 mod receiving;
 mod recovery;
 mod sending;
