@@ -22,6 +22,7 @@ mod settle;
 mod spares;
 mod steps;
 mod transaction;
+mod stream;
 mod wiring;
 
 use std::fmt;

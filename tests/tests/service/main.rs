@@ -3,3 +3,4 @@
 mod host;
 mod rotation;
 mod router;
+mod stream;

@@ -1,0 +1,64 @@
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use servicebus_broker::{Broker, Condition, EntityHandle, Fault, Message, Operation, Queue};
+use servicebus_processor::ErrorKind;
+use servicebus_processor::testing::TestBus;
+use tokio::time::{Instant, sleep, timeout};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn with_queue(queue: impl Into<Queue>) -> (TestBus, EntityHandle) {
+    let bus = TestBus::start(Broker::builder().queue(queue)).await.unwrap();
+    let orders = bus.broker().entity("orders").unwrap();
+    (bus, orders)
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_locks_only_what_is_asked_for_outlasts_silence_and_ends_on_close() {
+    let (bus, orders) = with_queue("orders").await;
+    orders.send_all(["1", "2"]).unwrap();
+    let receiver = bus.client().receiver("orders");
+    let mut messages = receiver.messages();
+    for (text, waiting) in [("1", 1), ("2", 0)] {
+        let message = messages.try_next().await.unwrap().unwrap();
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!((message.text().unwrap(), orders.counts().available), (text, waiting));
+        receiver.complete(&message).await.unwrap();
+    }
+    assert!(timeout(HOUR, messages.next()).await.is_err());
+
+    bus.broker().cut_connections();
+    orders.send("3").unwrap();
+    assert_eq!(messages.try_next().await.unwrap().unwrap().text().unwrap(), "3");
+    assert!(tokio::join!(messages.next(), receiver.close()).0.is_none());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_reported_at_a_pace_and_outlasted() {
+    let (bus, orders) = with_queue("orders").await;
+    orders.send("1").unwrap();
+    let outage = Fault::refuse(Operation::Attach, Condition::InternalError);
+    bus.broker().inject(outage.times(5));
+    let receiver = bus.client_builder().max_retries(0).build().unwrap().receiver("orders");
+
+    let started = Instant::now();
+    let items: Vec<bool> = receiver.messages().map(|item| item.is_ok()).take(6).collect().await;
+    assert_eq!(items, [false, false, false, false, false, true]);
+    assert!(started.elapsed() >= Duration::from_secs(10));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_will_not_pass_is_the_last_item() {
+    let (bus, orders) = with_queue(Queue::new("orders").requires_session()).await;
+    orders.send(Message::new("1").with_session_id("a")).unwrap();
+    let session = bus.client().receiver("orders").accept_session("a").await.unwrap();
+    let cases = [
+        (bus.client().receiver("odrers").messages(), vec![Some(ErrorKind::EntityNotFound)]),
+        (session.messages(), vec![None, Some(ErrorKind::SessionLockLost)]),
+    ];
+    for (messages, expected) in cases {
+        let kinds = messages.map(|item| item.err().map(|error| error.kind()));
+        assert_eq!(kinds.collect::<Vec<_>>().await, expected);
+    }
+}
