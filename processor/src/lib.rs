@@ -54,7 +54,7 @@ pub mod testing;
 mod tests;
 
 pub use async_trait::async_trait;
-pub use builder::ProcessorBuilder;
+pub use builder::{ProcessorBuilder, ProcessorOptions};
 pub use bytes::Bytes;
 pub use client::{
     AccessToken, ClientBuilder, MessageBatch, Receiver, Sender, ServiceBusClient, SessionReceiver,

@@ -9,6 +9,7 @@ mod holder;
 mod lock;
 mod outcome;
 mod retry;
+mod settings;
 mod source;
 mod timing;
 
@@ -19,6 +20,7 @@ pub use holder::Holder;
 pub use lock::{Lock, LockKeeper, Renew, longest_lock};
 pub use outcome::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
 pub use retry::RetryPolicy;
+pub use settings::DurationSetting;
 pub use source::{
     Delivery, DeliveryId, Link, LinkEvent, OpenLink, ReceiveMode, SessionGrant, Settler, Source,
     Target,

@@ -13,7 +13,11 @@ use std::time::Duration;
 ///     .initial_delay(Duration::from_secs(5))
 ///     .max_delay(Duration::from_secs(3600));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// In settings it is a table with a `kind` (`in_place`, `parked` or `rescheduled`) and any of
+/// `max_attempts`, `forever`, `initial_delay` and `max_delay`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(try_from = "crate::settings::RetrySettings")]
 #[must_use]
 pub struct RetryPolicy {
     pub(crate) waiting: Waiting,

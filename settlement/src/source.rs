@@ -14,7 +14,8 @@ use uuid::Uuid;
 use crate::Outcome;
 
 /// Whether a message stays on the broker while it is processed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ReceiveMode {
     /// It stays, locked, until it is settled. Each message is processed at least once.

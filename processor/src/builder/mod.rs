@@ -2,12 +2,15 @@
 
 mod check;
 mod handlers;
+mod settings;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use servicebus_message::{Entity, Error};
 use servicebus_settlement::{ReceiveMode, RetryPolicy};
 use servicebus_tracing_glue::RouteTable;
+
+pub use settings::ProcessorOptions;
 
 use crate::{
     CircuitBreaker, ProcessorAsyncClient, ServiceBusClient,

@@ -2,7 +2,8 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use servicebus_settlement::later;
+use serde::Deserialize;
+use servicebus_settlement::{DurationSetting, later};
 use tokio::time::Instant;
 
 use super::intake::earliest;
@@ -25,11 +26,16 @@ const PROBE_WAIT: Duration = Duration::from_secs(1);
 /// # use servicebus_processor::CircuitBreaker;
 /// let breaker = CircuitBreaker::new().open_after(3, 20).pause(Duration::from_secs(30));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+///
+/// In settings it is a table with any of `failures`, `calls` and `pause`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a circuit breaker: a table, which may be empty")]
 #[must_use]
 pub struct CircuitBreaker {
     failures: usize,
+    #[serde(rename = "calls")]
     window: usize,
+    #[serde(deserialize_with = "DurationSetting::read")]
     pause: Duration,
 }
 

@@ -1,6 +1,8 @@
 //! What a whole service is made of: routers, hosts and settings, in virtual time.
 
 mod host;
+mod renewal;
 mod rotation;
 mod router;
+mod settings;
 mod stream;

@@ -1,0 +1,152 @@
+use std::time::Duration;
+
+use config::{Config, Environment, File, FileFormat};
+use figment::Figment;
+use figment::providers::{Format, Json};
+use servicebus_broker::Broker;
+use servicebus_processor::testing::TestBus;
+use servicebus_processor::{
+    CircuitBreaker, ProcessorBuilder, ProcessorOptions, ReceiveMode, RetryPolicy, ServiceBusClient,
+};
+use tokio::time::Instant;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+fn from_toml(text: &str) -> Result<ProcessorOptions, config::ConfigError> {
+    Config::builder().add_source(File::from_str(text, FileFormat::Toml)).build()?.try_deserialize()
+}
+
+fn builder() -> ProcessorBuilder {
+    ServiceBusClient::from_connection_string("amqp://localhost").unwrap().processor("orders")
+}
+
+#[track_caller]
+fn assert_same(one: ProcessorBuilder, other: ProcessorBuilder) {
+    assert_eq!(format!("{one:#?}"), format!("{other:#?}"));
+}
+
+#[test]
+fn each_name_does_what_the_builders_method_does() {
+    let options = from_toml(
+        r#"
+        max_concurrent_calls = 2
+        prefetch_count = 3
+        auto_prefetch = true
+        max_prefetch_bytes = 4
+        receive_mode = "receive_and_delete"
+        auto_complete = false
+        max_auto_lock_renew_duration = "5s"
+        drain_timeout = "6s"
+        monitor_interval = "7000ms"
+        idle_probe_interval = "8 s"
+        handler_timeout = "1m 9s"
+        cancel_on_lock_loss = true
+        max_messages = 10
+        retry = { kind = "parked", max_attempts = 11, initial_delay = "12s", max_delay = "13s" }
+        max_parked = 14
+        split_failed_batches = true
+        circuit_breaker = { failures = 15, calls = 16, pause = "17s" }
+        max_concurrent_sessions = 18
+        session_idle_timeout = "19s"
+        max_messages_per_session_turn = 20
+        session_ids = ["a", "b", "a"]
+        "#,
+    );
+    let retry = RetryPolicy::parked().max_attempts(11).initial_delay(12 * SECOND);
+    let by_hand = builder()
+        .max_concurrent_calls(2)
+        .prefetch_count(3)
+        .auto_prefetch()
+        .max_prefetch_bytes(4)
+        .receive_mode(ReceiveMode::ReceiveAndDelete)
+        .disable_auto_complete()
+        .max_auto_lock_renew_duration(5 * SECOND)
+        .drain_timeout(6 * SECOND)
+        .monitor_interval(7 * SECOND)
+        .idle_probe_interval(8 * SECOND)
+        .handler_timeout(69 * SECOND)
+        .cancel_on_lock_loss()
+        .max_messages(10)
+        .retry(retry.max_delay(13 * SECOND))
+        .max_parked(14)
+        .split_failed_batches()
+        .circuit_breaker(CircuitBreaker::new().open_after(15, 16).pause(17 * SECOND))
+        .max_concurrent_sessions(18)
+        .session_idle_timeout(19 * SECOND)
+        .max_messages_per_session_turn(20)
+        .session_ids(["a", "b"]);
+    assert_same(builder().options(options.unwrap()), by_hand);
+}
+
+#[test]
+fn what_is_not_named_stays_and_the_later_call_wins() {
+    let options = from_toml("auto_prefetch = false\nmax_parked = 2\n[circuit_breaker]").unwrap();
+    assert_same(
+        builder().max_concurrent_calls(8).auto_prefetch().options(options).max_parked(3),
+        builder().max_concurrent_calls(8).max_parked(3).circuit_breaker(CircuitBreaker::new()),
+    );
+}
+
+#[test]
+fn the_environment_figment_and_a_file_from_windows_give_the_same_options() {
+    let toml = "max_concurrent_calls = 16\ndrain_timeout = '20s'\n\
+                [retry]\nkind = 'in_place'\nforever = true\n";
+    let expected = from_toml(toml).unwrap();
+    let by_hand = builder().max_concurrent_calls(16).drain_timeout(20 * SECOND);
+    assert_same(
+        builder().options(expected.clone()),
+        by_hand.retry(RetryPolicy::in_place().forever()),
+    );
+    assert_eq!(from_toml(&format!("\u{feff}{}", toml.replace('\n', "\r\n"))).unwrap(), expected);
+
+    let variables = [
+        ("MAX_CONCURRENT_CALLS", "16"),
+        ("DRAIN_TIMEOUT", "20s"),
+        ("RETRY__KIND", "in-place"),
+        ("RETRY__FOREVER", "true"),
+    ];
+    let variables = variables.map(|(name, value)| (name.into(), value.into())).into();
+    let environment = Environment::default().separator("__").source(Some(variables));
+    let loaded = Config::builder().add_source(environment).build().unwrap();
+    assert_eq!(loaded.try_deserialize::<ProcessorOptions>().unwrap(), expected);
+
+    let json = r#"{"max_concurrent_calls": 16, "drain_timeout": "20s",
+                   "retry": {"kind": "in_place", "forever": true}}"#;
+    assert_eq!(Figment::from(Json::string(json)).extract::<ProcessorOptions>().unwrap(), expected);
+}
+
+#[test]
+fn a_mistake_is_named() {
+    let cases: [(&str, &[&str]); 9] = [
+        ("max_concurent_calls = 4", &["max_concurent_calls", "max_concurrent_calls"]),
+        ("drain_timeout = 30", &["drain_timeout", "with its unit"]),
+        ("drain_timeout = '00:00:30'", &["drain_timeout", "with its unit"]),
+        ("receive_mode = 'peek'", &["peek"]),
+        ("retry = 'parked'", &["a table with a `kind`"]),
+        ("retry = { max_attempts = 3 }", &["kind"]),
+        ("retry = { kind = 'parked', attempts = 3 }", &["`attempts`", "max_attempts"]),
+        ("retry = { kind = 'parked', max_attempts = 3, forever = true }", &["not both"]),
+        ("circuit_breaker = { paws = '1s' }", &["paws", "pause"]),
+    ];
+    for (text, parts) in cases {
+        let error = from_toml(text).unwrap_err().to_string();
+        assert!(parts.iter().all(|part| error.contains(part)), "{text}: {error}");
+    }
+    let zero = builder().options(from_toml("max_concurrent_calls = 0").unwrap());
+    let refusal = zero.process_message(|_| async { Ok(()) }).build().unwrap_err();
+    assert!(refusal.to_string().contains("max_concurrent_calls"), "{refusal}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_processor_runs_by_its_settings() {
+    let bus = TestBus::start(Broker::builder().queue("orders")).await.unwrap();
+    let orders = bus.broker().entity("orders").unwrap();
+    orders.send("never ends").unwrap();
+    let text = "handler_timeout = '1m'\nretry = { kind = 'in_place', max_attempts = 2 }";
+    let builder = bus.client().processor("orders").options(from_toml(text).unwrap());
+    let processor = builder.process_message(|_| std::future::pending()).build().unwrap();
+
+    let started = Instant::now();
+    processor.run_until(orders.drained()).await.unwrap();
+    assert_eq!((started.elapsed().as_secs() / 60, orders.counts().dead_lettered), (2, 1));
+}
