@@ -43,6 +43,8 @@ use servicebus_message::description;
 pub use broker::{Broker, FaultHandle};
 pub use builder::BrokerBuilder;
 pub use condition::Condition;
+#[doc(hidden)]
+pub use config::read_config;
 pub use error::{Error, ErrorKind};
 pub use fault::{Fault, Operation};
 pub use handle::EntityHandle;

@@ -1,19 +1,26 @@
 //! The `servicebus` command.
 
+mod apply;
 mod broker;
 mod bulk;
 mod certificate;
+mod completions;
+mod connection;
 mod consume;
+mod dead_letters;
 mod input;
 mod outbox;
 mod output;
 mod peek;
 mod program;
 mod receive;
+mod report;
 mod run;
 mod select;
 mod send;
+mod sign_in;
 mod signals;
+mod stats;
 mod target;
 mod terminal;
 
@@ -25,6 +32,8 @@ use clap::Parser;
 use servicebus_message::BoxError;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::terminal::say;
 
@@ -36,18 +45,27 @@ Examples:
   servicebus broker --queue orders
   export SERVICEBUS_CONNECTION_STRING='<the line that it printed>'
   servicebus send --queue orders 'two coffees'
+  servicebus stats
   servicebus peek --queue orders
   servicebus run --queue orders --concurrency 8 -- ./bill.sh
 
 Data goes to standard output, and all else to standard error. SIGINT or SIGTERM lets the work in
 hand finish, and a second one ends the command at once.";
 
-/// Process, send, inspect and replay Azure Service Bus messages, or run a local broker
+/// Count, inspect, send, process and move Azure Service Bus messages, or run a local broker
 #[derive(Parser)]
 #[command(name = "servicebus", version, after_help = EXAMPLES)]
 enum Command {
+    /// Count the messages of each queue and subscription
+    Stats(stats::Stats),
+    /// Group dead letters by why they died
+    DeadLetters(dead_letters::DeadLetters),
+    /// Make a namespace hold the entities of a Config.json
+    Apply(apply::Apply),
     /// Run a local broker that keeps its messages in memory
     Broker(broker::Broker),
+    /// Print a shell's completions
+    Completions(completions::Completions),
     /// Run a program for each message
     Run(run::Run),
     /// Print each message, and then complete it
@@ -69,7 +87,11 @@ enum Command {
 impl Command {
     async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         match self {
+            Self::Stats(command) => command.execute(interrupted).await,
+            Self::DeadLetters(command) => command.execute(interrupted).await,
+            Self::Apply(command) => command.execute(interrupted).await,
             Self::Broker(command) => command.execute(interrupted).await,
+            Self::Completions(command) => command.execute().await,
             Self::Run(command) => command.execute(interrupted).await,
             Self::Receive(command) => command.execute(interrupted).await,
             Self::Send(command) => command.execute(interrupted).await,
@@ -97,7 +119,13 @@ fn show_logs() {
         .with_writer(io::stderr)
         .log_internal_errors(false);
     match EnvFilter::try_from_default_env() {
-        Ok(filter) => logs.with_env_filter(filter).init(),
+        Ok(filter) => {
+            // The WebSocket library traces whole frames, and some of those hold tokens.
+            let safe = Targets::new()
+                .with_default(LevelFilter::TRACE)
+                .with_target("tungstenite", LevelFilter::DEBUG);
+            logs.with_env_filter(filter).finish().with(safe).init();
+        }
         // Only the log tells of a message that a peek can't decode, or of an ignored option.
         Err(_) => logs
             .with_env_filter("servicebus_amqp_receiver=warn,servicebus_broker=warn")

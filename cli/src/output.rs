@@ -1,6 +1,6 @@
 //! Messages on standard output: a table for a person, or lines of JSON for a program.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -13,20 +13,29 @@ use servicebus_processor::{Body, ReceivedMessage};
 
 use crate::terminal::escaped;
 
-const SHORT_BODY_CHARS: usize = 60;
+const SHORT_CHARS: usize = 60;
+/// What a pipe holds on Linux.
+const WRITE_SIZE: usize = 64 * 1024;
 
 #[derive(Args)]
 pub struct OutputArgs {
-    /// How to print messages [default: table on a terminal, else json]
+    /// How to print [default: table on a terminal, else json]
     #[arg(long, value_enum)]
     format: Option<Format>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
+impl OutputArgs {
+    pub fn format(&self) -> Format {
+        let usual = if io::stdout().is_terminal() { Format::Table } else { Format::Json };
+        self.format.unwrap_or(usual)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
     /// Columns to read
     Table,
-    /// One line of JSON for each message, which `send` reads
+    /// Lines of JSON. `send` reads those of messages
     Json,
 }
 
@@ -47,8 +56,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(args: &OutputArgs, columns: Columns) -> Self {
-        let usual = if io::stdout().is_terminal() { Format::Table } else { Format::Json };
-        Self { format: args.format.unwrap_or(usual), columns, has_heading: Arc::default() }
+        Self { format: args.format(), columns, has_heading: Arc::default() }
     }
 
     /// Returns once the operating system has every line. Lines of two calls never mix.
@@ -58,7 +66,7 @@ impl Output {
     }
 
     fn write(&self, messages: &[ReceivedMessage]) -> io::Result<()> {
-        let mut out = io::stdout().lock();
+        let mut out = BufWriter::with_capacity(WRITE_SIZE, io::stdout().lock());
         for message in messages {
             let mut text = match self.format {
                 Format::Json => line::line(message),
@@ -75,12 +83,8 @@ impl Output {
 
     fn row(&self, message: &ReceivedMessage) -> String {
         let enqueued = message.enqueued_time().and_then(|time| Timestamp::try_from(time).ok());
-        let mut body = body_text(message.body());
-        if !self.columns.everything
-            && let Some((end, _)) = body.char_indices().nth(SHORT_BODY_CHARS)
-        {
-            body.replace_range(end.., "...");
-        }
+        let body = body_text(message.body());
+        let body = if self.columns.everything { body } else { shortened(&body) };
         let mut row = self.aligned([
             &message.sequence_number().to_string(),
             &enqueued.map_or("-".to_owned(), |time| format!("{time:.0}")),
@@ -145,6 +149,13 @@ fn state(message: &ReceivedMessage) -> Option<String> {
 pub fn due_time(message: &ReceivedMessage) -> Option<SystemTime> {
     let time = message.scheduled_enqueue_time().filter(|&time| time > SystemTime::now());
     time.filter(|_| message.state() == MessageState::Scheduled)
+}
+
+pub fn shortened(text: &str) -> String {
+    match text.char_indices().nth(SHORT_CHARS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 fn body_text(body: &Body) -> String {

@@ -1,6 +1,5 @@
 //! `servicebus peek`.
 
-use std::io;
 use std::num::NonZeroUsize;
 
 use clap::Args;
@@ -8,12 +7,13 @@ use servicebus_processor::{BoxError, ReceivedMessage, Receiver};
 use tokio_util::sync::CancellationToken;
 
 use crate::output::{Columns, Output, OutputArgs};
+use crate::report;
 use crate::select::Selection;
 use crate::target::{Target, explained};
 use crate::terminal::{Progress, messages, say};
 
 /// The most that Service Bus gives for one request.
-const PAGE: usize = 250;
+pub const PAGE: usize = 250;
 
 const NOTES: &str = "\
 Locked, deferred and scheduled messages are shown too.
@@ -83,16 +83,12 @@ impl Peek {
     }
 }
 
-/// Tells whether anyone still reads. `head` going away is no failure while nothing is taken.
+/// Tells whether anyone still reads.
 pub async fn print_to_reader(
     output: &Output,
     messages: Vec<ReceivedMessage>,
 ) -> Result<bool, String> {
-    match output.print(messages).await {
-        Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        Err(error) => Err(format!("cannot write to standard output: {error}")),
-    }
+    report::is_read(output.print(messages).await)
 }
 
 /// An entity's messages, one request at a time.

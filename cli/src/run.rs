@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use servicebus_processor::{BoxError, RetryPolicy};
 use tokio_util::sync::CancellationToken;
 
-use crate::consume::{ConsumeArgs, Consumer};
+use crate::consume::{ConsumeArgs, Consumer, not_zero};
 use crate::program::Program;
 use crate::target::{Target, duration};
 
@@ -16,7 +16,10 @@ const NOTES: &str = "\
 No shell is involved. The program gets the body on standard input, and SERVICEBUS_MESSAGE_ID,
 SERVICEBUS_SESSION_ID, SERVICEBUS_DELIVERY_COUNT, SERVICEBUS_ATTEMPT and TRACEPARENT in its
 environment. Exit status 0 completes the message, and any other abandons it, or with --retry has it
-tried again later.";
+tried again later.
+
+Example:
+  servicebus run --queue orders --concurrency 8 --retry parked -- ./bill.sh --live";
 
 #[derive(Args)]
 #[command(after_help = NOTES)]
@@ -46,52 +49,67 @@ struct RetryArgs {
     #[arg(long, value_name = "HOW", value_enum)]
     retry: Option<Retry>,
 
-    /// How often the program runs for one message, the first time included [default: 10]
-    #[arg(long, value_name = "N", requires = "retry")]
-    max_attempts: Option<u32>,
+    /// How often the program runs for one message, the first time included
+    #[arg(long, value_name = "N", default_value_t = 10, requires = "retry")]
+    max_attempts: u32,
 
-    /// The first delay, which doubles with each attempt [default: 1s]
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "retry")]
-    retry_delay: Option<Duration>,
+    /// The first delay, which doubles with each attempt
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration, requires = "retry")]
+    retry_delay: Duration,
 
-    /// The longest delay [default: 1m]
-    #[arg(long, value_name = "TIME", value_parser = duration, requires = "retry")]
-    max_retry_delay: Option<Duration>,
+    /// The longest delay
+    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = duration, requires = "retry")]
+    max_retry_delay: Duration,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Retry {
-    /// Keep the message locked meanwhile, which keeps order
+    /// Keep the message locked and in its slot meanwhile, which keeps order
     InPlace,
+    /// Keep the message locked and free its slot; a session stays in order
+    Parked,
     /// Schedule a copy, which frees the slot; only for queues without sessions
     Rescheduled,
 }
 
 impl RetryArgs {
     fn policy(&self) -> Option<RetryPolicy> {
-        let mut policy = match self.retry? {
+        let policy = match self.retry? {
             Retry::InPlace => RetryPolicy::in_place(),
+            Retry::Parked => RetryPolicy::parked(),
             Retry::Rescheduled => RetryPolicy::rescheduled(),
         };
-        if let Some(attempts) = self.max_attempts {
-            policy = policy.max_attempts(attempts);
+        let policy = policy.initial_delay(self.retry_delay).max_delay(self.max_retry_delay);
+        Some(policy.max_attempts(self.max_attempts))
+    }
+
+    fn check(&self, consumer: &Consumer) -> Result<(), &'static str> {
+        let Consumer { args, entity, .. } = consumer;
+        let is_plain_queue = !args.has_sessions()
+            && !entity.is_dead_letter_queue()
+            && entity.subscription_name().is_none();
+        if self.max_attempts == 0 {
+            Err("--max-attempts must be at least 1")
+        } else if self.retry_delay > self.max_retry_delay {
+            Err("--retry-delay must not be longer than --max-retry-delay")
+        } else if consumer.reschedules && !is_plain_queue {
+            Err("--retry rescheduled sends a copy, which suits only a queue without sessions; \
+                 use --retry in-place or --retry parked")
+        } else {
+            Ok(())
         }
-        if let Some(delay) = self.retry_delay {
-            policy = policy.initial_delay(delay);
-        }
-        if let Some(delay) = self.max_retry_delay {
-            policy = policy.max_delay(delay);
-        }
-        Some(policy)
     }
 }
 
 impl Run {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let program = Arc::new(Program::find(self.program)?);
-        let consumer = Consumer::new(&self.target)?;
+        let mut consumer = Consumer::new(&self.target, self.consume)?;
+        consumer.reschedules = self.retry.retry == Some(Retry::Rescheduled);
+        self.retry.check(&consumer)?;
+        not_zero("--timeout", self.timeout)?;
         let halt = consumer.halt.clone();
-        let mut builder = consumer.builder(&self.consume).process_message(|context| async move {
+        let mut builder = consumer.builder().process_message(|context| async move {
             match program.run(&context).await {
                 Ok(status) if status.success() => Ok(()),
                 Ok(status) => Err(format!("the program ended with {status}").into()),

@@ -23,7 +23,10 @@ print them. Only \"body\" is needed:
 
   {\"body\":\"two coffees\",\"message_id\":\"order-17\",\"properties\":{\"rush\":true}}
 
-It stops at the first bad line, and says which that is and how many were sent before it.";
+It stops at the first bad line, and says which that is and how many were sent before it.
+
+Example:
+  servicebus send --queue orders --message-id order-17 --property rush=yes 'two coffees'";
 
 #[derive(Args)]
 #[command(after_help = NOTES, group = ArgGroup::new("single"))]

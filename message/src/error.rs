@@ -254,3 +254,17 @@ impl error::Error for Error {
         Some(self.source.as_deref()?)
     }
 }
+
+/// The source of an error whose receiver took sessions where the entity has none, or the reverse.
+/// It holds the broker's own refusal, for a caller that words its own advice.
+#[derive(Debug)]
+#[doc(hidden)]
+pub struct SessionMismatch(pub Error);
+
+impl fmt::Display for SessionMismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl error::Error for SessionMismatch {}

@@ -17,7 +17,7 @@ mod received;
 
 pub use body::Body;
 pub use entity::Entity;
-pub use error::{BoxError, Error, ErrorKind};
+pub use error::{BoxError, Error, ErrorKind, SessionMismatch};
 pub use message::Message;
 pub use properties::Properties;
 pub use received::{MessageState, ReceivedMessage};

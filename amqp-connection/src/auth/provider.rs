@@ -25,6 +25,9 @@ const LONGEST_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 #[async_trait]
 pub trait TokenProvider: Send + Sync + 'static {
     /// Fetches a token for `scope`, which is `https://servicebus.azure.net/.default`.
+    ///
+    /// A failure counts as transient. To end the waiting operation at once, as for a wrong secret,
+    /// fail with an [`Error`] that is not.
     async fn token(&self, scope: &str) -> Result<AccessToken, BoxError>;
 }
 
@@ -100,7 +103,10 @@ async fn fetch(provider: Arc<dyn TokenProvider>, deadline: Duration) -> Result<C
         .await
         .map_err(|_| failed(format!("did not answer within {deadline:?}")))?
         .map_err(|_| failed("panicked".into()))?
-        .map_err(|cause| failed(format!("failed: {cause}")))?;
+        .map_err(|cause| match cause.downcast_ref::<Error>() {
+            Some(error) if !error.is_transient() => error.clone(),
+            _ => failed(format!("failed: {cause}")).with_source(cause),
+        })?;
     let life = token.expires_at.duration_since(clock::now());
     let life = life.map_err(|_| failed("returned an expired token".into()))?.min(LONGEST_LIFE);
     let now = Instant::now();

@@ -2,6 +2,7 @@
 
 mod node;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -10,8 +11,8 @@ use std::time::Duration;
 use crate::clock::Clock;
 use crate::condition::Refusal;
 use crate::description::{
-    CORRELATED, CorrelationFilter, Queue, Rule, Setting, SettingValue, Settings, Subscription,
-    Topic,
+    CORRELATED, CorrelationFilter, Description, Queue, Rule, Setting, SettingValue, Settings,
+    Subscription, Topic,
 };
 use crate::entities::namespace::Namespace;
 use crate::entities::rules::{CompiledRule, Rules};
@@ -29,6 +30,12 @@ type Reading = fn(&Node) -> Result<SettingValue, Error>;
 pub(crate) struct Entities {
     pub queues: Vec<Queue>,
     pub topics: Vec<Topic>,
+}
+
+/// The queues and topics of a file, in which only the settings that it gives count as named.
+pub fn read_config(path: &Path) -> Result<Vec<Description>, Error> {
+    let Entities { queues, topics } = load(path)?;
+    Ok(queues.into_iter().map(Into::into).chain(topics.into_iter().map(Into::into)).collect())
 }
 
 pub(crate) fn load(path: &Path) -> Result<Entities, Error> {
@@ -67,21 +74,14 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
 }
 
 /// Windows tools save UTF-8 with a byte order mark, and PowerShell 5 saves UTF-16.
-fn decode(bytes: &[u8]) -> Result<String, Error> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect();
-        String::from_utf16(&units).map_err(|_| Error::config("the text is not valid UTF-16"))
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => match str::from_utf8(rest) {
-            Ok(text) => Ok(text.to_owned()),
-            Err(error) => {
-                let line = node::line_at(rest, error.valid_up_to());
-                Err(Error::config(format!("line {line}: the text is not valid UTF-8")))
-            }
-        },
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (text, encoding, true) => {
+            let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+            let line = node::line_at(text.as_bytes(), at);
+            Err(Error::config(format!("line {line}: the text is not valid {}", encoding.name())))
+        }
     }
 }
 

@@ -11,7 +11,7 @@ mod write;
 
 pub use read::{Parsed, parse};
 pub use source::Lines;
-pub use write::{body_json, line, properties_json, reorders_text};
+pub use write::{body_json, json, line, properties_json, reorders_text};
 
 /// .NET counts ticks of 100 ns from the year 1.
 const TICKS_AT_UNIX_EPOCH: i128 = 621_355_968_000_000_000;

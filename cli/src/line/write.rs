@@ -4,6 +4,7 @@ use std::fmt::{Display, LowerExp, Write};
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Serialize;
 use servicebus_message::{Body, MessageState, Properties, ReceivedMessage, Value, names, time};
 
 use super::time::to_date;
@@ -77,7 +78,9 @@ fn body(body: &Body) -> (&'static str, String) {
         data => {
             let bytes = data.bytes().unwrap_or_default();
             match str::from_utf8(&bytes) {
-                Ok(text) if !text.contains(is_binary) => ("body", string(text)),
+                Ok(text) if every_byte(text, is_printable_ascii) || !text.contains(is_binary) => {
+                    ("body", string(text))
+                }
                 _ => ("body_base64", string(&BASE64_STANDARD.encode(&bytes))),
             }
         }
@@ -136,24 +139,45 @@ fn array(elements: impl Iterator<Item = String>) -> String {
 }
 
 fn object<'a>(members: impl Iterator<Item = (&'a str, String)>) -> String {
-    let members = members.map(|(name, json)| format!("{}:{json}", string(name)));
-    format!("{{{}}}", members.collect::<Vec<_>>().join(","))
+    let mut json = String::from("{");
+    for (position, (name, value)) in members.enumerate() {
+        let comma = if position == 0 { "" } else { "," };
+        // With room for the closing brace and a line break, a long last member is copied only once.
+        json.reserve(name.len() + value.len() + 6);
+        json.extend([comma, &string(name), ":", &value]);
+    }
+    json + "}"
+}
+
+fn string(text: &str) -> String {
+    match every_byte(text, |byte| is_printable_ascii(byte) & (byte != b'"') & (byte != b'\\')) {
+        true => ["\"", text, "\""].concat(),
+        false => json(&text),
+    }
 }
 
 /// Escapes more than JSON asks: whatever a terminal would obey, or a tool take for a line break.
-fn string(text: &str) -> String {
-    let json = serde_json::Value::from(text).to_string();
-    let is_unsafe = |symbol: char| symbol.is_control() || reorders_text(symbol);
-    if !json.contains(is_unsafe) {
+pub fn json(value: &impl Serialize) -> String {
+    let json = serde_json::to_string(value).expect("the command's own types are valid JSON");
+    if every_byte(&json, is_printable_ascii) {
         return json;
     }
-    json.chars().fold(String::new(), |mut out, symbol| {
-        let _ = match is_unsafe(symbol) {
+    json.chars().fold(String::with_capacity(json.len()), |mut out, symbol| {
+        let _ = match symbol.is_control() || reorders_text(symbol) {
             true => write!(out, "\\u{:04x}", u32::from(symbol)),
             false => out.write_char(symbol),
         };
         out
     })
+}
+
+/// Unlike `all`, it never ends early, so the compiler can test many bytes at once.
+fn every_byte(text: &str, test: impl Fn(u8) -> bool) -> bool {
+    text.bytes().fold(true, |all, byte| all & test(byte))
+}
+
+fn is_printable_ascii(byte: u8) -> bool {
+    matches!(byte, b' '..=b'~')
 }
 
 /// Whether a character breaks a line, or changes the direction in which the rest is shown.

@@ -57,9 +57,7 @@ async fn the_certificate_that_it_writes_is_good_for_both_names_of_its_one_port()
     let plain = broker.line().await;
     let secure = plain.replace("UseDevelopmentEmulator=true;", "");
     let mut ways = vec![plain.clone(), secure.replace("localhost", "127.0.0.1"), secure.clone()];
-    if cfg!(feature = "websockets") {
-        ways.extend([&plain, &secure].map(|way| format!("{way}TransportType=AmqpWebSockets")));
-    }
+    ways.extend([&plain, &secure].map(|way| format!("{way}TransportType=AmqpWebSockets")));
     for way in ways {
         let send = servicebus("send --queue a one --connection-string").arg(way);
         send.env("SSL_CERT_FILE", certificate.path()).run().await.ok();

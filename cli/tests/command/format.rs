@@ -187,6 +187,8 @@ fn files_are_read_as_people_save_them() {
     let (number, latin1) = Lines::new(&b"\ncaf\xe9\n"[..]).next().unwrap();
     assert!(number == 2 && latin1.unwrap_err().contains("not UTF-8"));
     assert_eq!(Lines::new(&b""[..]).count(), 0);
+    let cut_short: Vec<_> = Lines::new(&b"\xff\xfea\0\n\0b"[..]).collect();
+    assert!(matches!(&cut_short[..], [(1, Ok(_)), (2, Err(_))]), "{cut_short:?}");
 }
 
 #[test]

@@ -63,6 +63,7 @@ pub fn servicebus(words: &str) -> Servicebus {
     for name in [
         "SERVICEBUS_CONNECTION_STRING",
         "SERVICEBUS_BROKER_KEY",
+        "SERVICEBUS_PROXY",
         "RUST_LOG",
         "TRACEPARENT",
         "TRACESTATE",

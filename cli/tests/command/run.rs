@@ -156,3 +156,25 @@ async fn a_program_that_outlives_the_command_still_gets_the_whole_body() {
     let ended = script(&world, "", "kill -9 $PPID; wc -c").run().await;
     assert_eq!((ended.code, ended.stdout.trim()), (None, "250000"));
 }
+
+#[tokio::test]
+async fn a_parked_message_lets_others_have_its_slot() {
+    let world = World::new().await;
+    world.orders.send_all(["false", "true"]).unwrap();
+    let run = script(&world, "--retry parked --retry-delay 1m", "$(cat)").start();
+    soon(world.orders.wait_until(|orders| orders.ledger().completed == 1)).await;
+    run.signal(Signal::TERM);
+    run.end().await.ok();
+    assert_eq!(bodies(world.orders.messages()), ["false"]);
+}
+
+#[tokio::test]
+async fn a_signal_ends_it_on_a_dead_network() {
+    let world = World::new().await;
+    world.orders.send("").unwrap();
+    let mut run = script(&world, "--drain-timeout 50ms", STUCK).start();
+    run.line().await;
+    world.broker.black_hole_connections();
+    run.signal(Signal::TERM);
+    assert!(run.end().await.ok().stderr.contains("cut off 1 message"));
+}

@@ -13,7 +13,7 @@ use futures::{
     future::{BoxFuture, join_all, ready},
     stream::{self, AbortHandle, BoxStream, FuturesUnordered, SelectAll},
 };
-use servicebus_message::{Error, ErrorKind};
+use servicebus_message::{Error, ErrorKind, SessionMismatch};
 use servicebus_settlement::{LinkEvent, LockKeeper, OpenLink, Outcome, Target};
 use servicebus_tracing_glue::{LevelGuard, Operation};
 use tokio::time::{Instant, timeout};
@@ -246,11 +246,10 @@ async fn open(
 fn name_the_other_builder(error: Error, sessions: bool) -> Error {
     let is_mismatch =
         error.kind() == ErrorKind::NotAllowed && error.to_string().contains("sessionful");
-    match (is_mismatch, sessions) {
-        (false, _) => error,
-        (true, false) => {
-            error.context("the entity requires sessions, so use client.session_processor(..)")
-        }
-        (true, true) => error.context("the entity has no sessions, so use client.processor(..)"),
-    }
+    let advice = match (is_mismatch, sessions) {
+        (false, _) => return error,
+        (true, false) => "the entity requires sessions, so use client.session_processor(..)",
+        (true, true) => "the entity has no sessions, so use client.processor(..)",
+    };
+    error.clone().context(advice).with_source(SessionMismatch(error))
 }
