@@ -13,6 +13,11 @@ pub struct Namespace {
 }
 
 impl Namespace {
+    /// For an example that makes its own entities.
+    pub async fn empty() -> Result<Self, BoxError> {
+        Self::open(Vec::<Queue>::new()).await
+    }
+
     /// Uses `SERVICEBUS_CONNECTION_STRING` if it is set, and then `queues` must exist already.
     /// Otherwise it starts the embedded broker with them.
     pub async fn open(queues: impl IntoIterator<Item: Into<Queue>>) -> Result<Self, BoxError> {

@@ -1,5 +1,13 @@
 //! Runs the examples that `cargo test` has built beside this test.
 
+// These two have tests of their own, in virtual time.
+#[allow(dead_code)]
+#[path = "../examples/orders.rs"]
+mod orders;
+#[allow(dead_code)]
+#[path = "../examples/saga.rs"]
+mod saga;
+
 use std::{
     env,
     io::{BufRead, BufReader, Read, Write},
@@ -56,26 +64,85 @@ fn batches_dead_letters_one_reading() {
 
 #[cfg(unix)]
 #[test]
-fn service_serves_its_health_and_drains_on_sigterm() {
-    let mut service = example("service")
-        .env("HEALTH_ADDRESS", "127.0.0.1:0")
-        .stdout(Stdio::piped())
-        .spawn()
-        .unwrap();
+fn orders_serves_its_health_and_drains_on_sigterm() {
+    let mut service = example("orders");
+    service
+        .env("SHOP__HEALTH_ADDRESS", "127.0.0.1:0")
+        .env("SHOP__ORDERS__MAX_CONCURRENT_CALLS", "3");
+    let mut service = service.stdout(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(service.stdout.take().unwrap()).lines().map(Result::unwrap);
     let announcement = lines.find(|line| line.starts_with("Health")).unwrap();
-    lines.find(|line| line.starts_with("Starting")).unwrap();
-
-    let mut probe = TcpStream::connect(announcement.split('/').nth(2).unwrap()).unwrap();
-    probe.write_all(b"GET /ready HTTP/1.0\r\n\r\n").unwrap();
-    let mut response = String::new();
-    probe.read_to_string(&mut response).unwrap();
+    let get = |path| {
+        let mut probe = TcpStream::connect(announcement.split('/').nth(2).unwrap()).unwrap();
+        probe.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        std::io::read_to_string(probe).unwrap()
+    };
+    let pause = |_: &String| std::thread::sleep(std::time::Duration::from_millis(20));
+    let ready = (0..1500).map(|_| get("/ready")).inspect(pause).find(|it| it.contains("200 OK"));
+    let live = get("/live");
     Command::new("sh").args(["-c", "kill -TERM $0", &service.id().to_string()]).status().unwrap();
 
     let report = lines.last().unwrap();
     assert!(service.wait().unwrap().success());
-    assert!(response.contains("200 OK") && response.ends_with("running\n"), "{response}");
+    assert!(ready.is_some_and(|it| it.contains(r#"{"live":true,"ready":true,"#)), "{live}");
+    assert!(live.contains("200 OK") && live.contains(r#""concurrency":3,"#), "{live}");
     assert!(report.ends_with("0 cut off, 0 lost, 0 unconfirmed"), "{report}");
+}
+
+#[test]
+fn orders_refuses_a_misspelt_setting() {
+    let mut service = example("orders");
+    service.env("SHOP__HEALTH_ADDRESS", "127.0.0.1:0").env("SHOP__ORDERS__DRAIN_TIMOUT", "5s");
+    let output = service.output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("`drain_timout`"), "{output:?}");
+}
+
+#[test]
+fn orders_has_fewer_than_80_lines_before_its_test() {
+    let lines = include_str!("../examples/orders.rs").lines();
+    assert!(lines.take_while(|line| *line != "#[cfg(test)]").count() < 80);
+}
+
+#[test]
+fn saga_ships_the_paid_order_and_cancels_the_other() {
+    assert_prints("saga", &["ship order-1\n", "cancel order-2\n"]);
+}
+
+#[test]
+fn request_reply_gives_each_caller_its_own_answer() {
+    assert_prints("request_reply", &["cost [350, 700, 1050] cents"]);
+}
+
+#[test]
+fn claim_check_carries_five_megabytes_and_tidies_up() {
+    let sizes = ["1000 bytes in a message of 1000\n", "5000000 bytes in a message of 0\n"];
+    assert_prints("claim_check", &[sizes[0], sizes[1], "\n0 blobs are left"]);
+}
+
+#[test]
+fn masstransit_responds_in_an_envelope_with_the_requests_id() {
+    assert_prints(
+        "masstransit",
+        &[
+            "application/vnd.masstransit+json: {",
+            r#""requestId":"0b7e4f0a-52c1-4a6e-9d38-6f1c2a9e7b02""#,
+            r#"["urn:message:Shop.Contracts:OrderAccepted"],"message":{"orderNumber":17}"#,
+        ],
+    );
+}
+
+#[test]
+fn nservicebus_replies_in_the_commands_conversation() {
+    assert_prints(
+        "nservicebus",
+        &[
+            r#"{"OrderNumber":17} answers command-1"#,
+            "NServiceBus.EnclosedMessageTypes = Shop.OrderAccepted",
+            "NServiceBus.MessageIntent = Reply",
+            "NServiceBus.RelatedTo = command-1",
+            "NServiceBus.ConversationId = conversation-1",
+        ],
+    );
 }
 
 #[test]
