@@ -75,7 +75,9 @@ pub(crate) struct Pipeline {
     telemetry: EntityTelemetry,
     counters: Counters,
     command: watch::Sender<Command>,
-    status: watch::Sender<Status>,
+    status: Mutex<Status>,
+    /// Unlike a `watch` channel it wakes its waiters in order, so a simulated run can be repeated.
+    status_changed: Notify,
     /// Bounded by the jobs and links there are, each of which has only a few things to say.
     inbox: mpsc::UnboundedSender<Event<Held>>,
     errors: mpsc::Sender<ErrorContext>,
@@ -137,7 +139,8 @@ impl Pipeline {
             telemetry: wiring.telemetry,
             counters: Counters::default(),
             command: watch::Sender::new(Command { wish: Wish::Stop, number: 0, concurrency }),
-            status: watch::Sender::default(),
+            status: Mutex::default(),
+            status_changed: Notify::new(),
             inbox,
             errors,
             dropped_errors: Counter::default(),
@@ -187,7 +190,7 @@ impl Pipeline {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let vitals = self.status.borrow().vitals.clone();
+        let vitals = self.status.lock().vitals.clone();
         self.health_with(&vitals)
     }
 
@@ -196,9 +199,14 @@ impl Pipeline {
     }
 
     pub(crate) async fn status_where(&self, condition: impl Fn(&Status) -> bool) -> Status {
-        let mut status = self.status.subscribe();
-        let met = status.wait_for(condition).await.map(|status| status.clone());
-        met.unwrap_or_default()
+        loop {
+            let changed = self.status_changed.notified();
+            match &*self.status.lock() {
+                status if condition(status) => return status.clone(),
+                _ => {}
+            }
+            changed.await;
+        }
     }
 
     fn amend(&self, change: impl FnOnce(&mut Command)) -> Command {
@@ -254,11 +262,13 @@ impl Pipeline {
     }
 
     fn publish(&self, heard: u64, vitals: Vitals) {
-        self.status.send_if_modified(|status| {
-            let is_news = status.heard != heard || status.vitals.headline() != vitals.headline();
-            (status.heard, status.vitals) = (heard, vitals);
-            is_news
-        });
+        let mut status = self.status.lock();
+        let is_news = status.heard != heard || status.vitals.headline() != vitals.headline();
+        (status.heard, status.vitals) = (heard, vitals);
+        drop(status);
+        if is_news {
+            self.status_changed.notify_waiters();
+        }
         self.progress.notify_waiters();
     }
 
@@ -268,7 +278,8 @@ impl Pipeline {
         self.ended.cancel();
         self.publishing.lock().take();
         let vitals = Vitals { state: HealthState::Closed, quiet: true, ..Vitals::default() };
-        self.status.send_replace(Status { heard: u64::MAX, vitals, report });
+        *self.status.lock() = Status { heard: u64::MAX, vitals, report };
+        self.status_changed.notify_waiters();
         self.progress.notify_waiters();
     }
 }
