@@ -59,6 +59,8 @@ pub fn none_repeated(stories: &[Story]) -> Finding {
             };
             let late_by =
                 story.completions.first().and_then(|completed| start.checked_sub(*completed));
+            // In virtual time a quick handler starts, and its message is completed, in one instant.
+            let late_by = late_by.filter(|late_by| *late_by > 0);
             if so_far(&story.starts) > so_far(&story.deliveries) {
                 faults.push(format!(
                     "message {number}, delivery {count}, was handled more often than delivered"
