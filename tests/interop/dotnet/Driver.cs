@@ -163,11 +163,13 @@ static partial class Driver
         Equal(DateTimeOffset.Now >= due.AddMilliseconds(-1), true);
     }
 
+    static Task Publish(string to, params string[] subjects) =>
+        Client.CreateSender(to).SendMessagesAsync(subjects.Select(
+            subject => new ServiceBusMessage(subject) { MessageId = subject, Subject = subject }));
+
     static async Task Subscriptions()
     {
-        string[] colours = ["blue", "red"];
-        await Client.CreateSender("events").SendMessagesAsync(colours.Select(
-            colour => new ServiceBusMessage(colour) { MessageId = colour, Subject = colour }));
+        await Publish("events", "blue", "red");
         await Complete(Client.CreateReceiver("events", "all"), "blue", "red");
         await Complete(Client.CreateReceiver("events", "red"), "red");
     }

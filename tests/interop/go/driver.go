@@ -9,14 +9,17 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/to"
 	sb "github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus"
+	"github.com/Azure/azure-sdk-for-go/sdk/messaging/azservicebus/admin"
 	"github.com/Azure/go-amqp"
 )
 
 var (
-	ctx    = context.Background()
-	client = must(sb.NewClientFromConnectionString(os.Getenv("SERVICEBUS_CONNECTION_STRING"), nil))
+	ctx              = context.Background()
+	connectionString = os.Getenv("SERVICEBUS_CONNECTION_STRING")
+	client           = must(sb.NewClientFromConnectionString(connectionString, nil))
 )
 
 func check(err error) {
@@ -122,13 +125,17 @@ func schedule() {
 	equal(time.Now().Before(due), false)
 }
 
-func subscriptions() {
-	sender := must(client.NewSender("events", nil))
-	for _, colour := range []string{"blue", "red"} {
-		event := message(colour)
-		event.Subject = &colour
+func publish(to string, subjects ...string) {
+	sender := must(client.NewSender(to, nil))
+	for _, subject := range subjects {
+		event := message(subject)
+		event.Subject = &subject
 		check(sender.SendMessage(ctx, event, nil))
 	}
+}
+
+func subscriptions() {
+	publish("events", "blue", "red")
 	complete(must(client.NewReceiverForSubscription("events", "all", nil)), "blue", "red")
 	complete(must(client.NewReceiverForSubscription("events", "red", nil)), "red")
 }
@@ -185,10 +192,47 @@ func properties() {
 	check(must(client.NewSender("from-sdk", nil)).SendMessage(ctx, written, nil))
 }
 
+func administer() {
+	manager := must(admin.NewClientFromConnectionString(connectionString, nil))
+	equal(must(manager.GetNamespaceProperties(ctx, nil)).SKU, "Standard")
+	settings := admin.QueueProperties{LockDuration: to.Ptr("PT30S"), MaxDeliveryCount: to.Ptr[int32](3)}
+	must(manager.CreateQueue(ctx, "invoices", &admin.CreateQueueOptions{Properties: &settings}))
+	_, err := manager.CreateQueue(ctx, "invoices", nil)
+	var refusal *azcore.ResponseError
+	equal(errors.As(err, &refusal) && refusal.StatusCode == 409, true)
+	invoices := must(manager.GetQueue(ctx, "invoices", nil)).QueueProperties
+	equal(*invoices.MaxDeliveryCount, 3)
+	invoices.MaxDeliveryCount = to.Ptr[int32](7)
+	must(manager.UpdateQueue(ctx, "invoices", invoices, nil))
+	must(manager.DeleteQueue(ctx, "obsolete", nil))
+	equal(must(manager.GetQueue(ctx, "obsolete", nil)), nil)
+	queues := map[string]bool{}
+	for pages := manager.NewListQueuesPager(nil); pages.More(); {
+		for _, queue := range must(pages.NextPage(ctx)).Queues {
+			queues[queue.QueueName] = true
+		}
+	}
+	equal(len(queues), 121)
+
+	must(manager.CreateTopic(ctx, "news", nil))
+	must(manager.CreateSubscription(ctx, "news", "sport", nil))
+	sport := admin.SQLFilter{Expression: "sys.Label = @section", Parameters: map[string]any{"@section": "sport"}}
+	must(manager.CreateRule(ctx, "news", "sport", &admin.CreateRuleOptions{Name: to.Ptr("only-sport"), Filter: &sport}))
+	must(manager.DeleteRule(ctx, "news", "sport", "$Default", nil))
+	rules := must(manager.NewListRulesPager("news", "sport", nil).NextPage(ctx)).Rules
+	equal(rules, []admin.RuleProperties{{Name: "only-sport", Filter: &sport}})
+
+	publish("invoices", "invoice")
+	publish("news", "weather", "sport")
+	equal(must(manager.GetQueueRuntimeProperties(ctx, "invoices", nil)).ActiveMessageCount, 1)
+	equal(must(manager.GetSubscriptionRuntimeProperties(ctx, "news", "sport", nil)).ActiveMessageCount, 1)
+}
+
 func main() {
 	map[string]func(){
 		"settle": settle, "locks": locks, "schedule": schedule,
 		"subscriptions": subscriptions, "sessions": sessions, "properties": properties,
+		"administer": administer,
 	}[os.Args[1]]()
 	check(client.Close(ctx))
 }

@@ -37,13 +37,19 @@ import org.apache.qpid.proton.amqp.UnsignedLong;
 import org.apache.qpid.proton.amqp.UnsignedShort;
 
 /** Runs one scenario with Microsoft's Java SDK. sdks.rs sets each up and says what it shows. */
-final class Driver {
+class Driver {
+  static final String CONNECTION_STRING = System.getenv("SERVICEBUS_CONNECTION_STRING");
   static final ServiceBusClientBuilder CLIENT =
-      new ServiceBusClientBuilder().connectionString(System.getenv("SERVICEBUS_CONNECTION_STRING"));
+      new ServiceBusClientBuilder().connectionString(CONNECTION_STRING);
 
   public static void main(String[] args) throws ReflectiveOperationException {
     Thread.setDefaultUncaughtExceptionHandler((thread, error) -> fail(error));
-    Driver.class.getDeclaredMethod(args[0]).invoke(null);
+    switch (args[0]) {
+      case "administer" -> DriverAdministration.administer();
+      case "transactions" -> DriverTransactions.withinOneEntity();
+      case "crossEntityTransactions" -> DriverTransactions.acrossEntities();
+      default -> Driver.class.getDeclaredMethod(args[0]).invoke(null);
+    }
     System.exit(0);
   }
 
@@ -60,6 +66,18 @@ final class Driver {
     if (!Objects.equals(actual, expected)) {
       fail(new AssertionError("got " + actual + ", expected " + expected));
     }
+  }
+
+  static <E extends Exception> E refused(Class<E> kind, Runnable operation) {
+    try {
+      operation.run();
+    } catch (RuntimeException error) {
+      if (kind.isInstance(error)) {
+        return kind.cast(error);
+      }
+      throw error;
+    }
+    throw new AssertionError("expected a " + kind.getSimpleName());
   }
 
   static ServiceBusMessage message(String name) {
@@ -156,12 +174,8 @@ final class Driver {
         "expire");
     for (Runnable operation :
         List.<Runnable>of(() -> brief.renewMessageLock(expired), () -> brief.complete(expired))) {
-      try {
-        operation.run();
-        fail(new AssertionError("an operation worked on a lost lock"));
-      } catch (ServiceBusException error) {
-        equal(error.getReason(), ServiceBusFailureReason.MESSAGE_LOCK_LOST);
-      }
+      ServiceBusException error = refused(ServiceBusException.class, operation);
+      equal(error.getReason(), ServiceBusFailureReason.MESSAGE_LOCK_LOST);
     }
   }
 

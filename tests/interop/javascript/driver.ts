@@ -3,13 +3,15 @@
 import assert from "node:assert/strict";
 import {
   type ProcessErrorArgs,
+  ServiceBusAdministrationClient,
   ServiceBusClient,
   type ServiceBusMessage,
   type ServiceBusReceivedMessage,
   type ServiceBusReceiver,
 } from "@azure/service-bus";
 
-const client = new ServiceBusClient(process.env.SERVICEBUS_CONNECTION_STRING ?? "");
+const connectionString: string = process.env.SERVICEBUS_CONNECTION_STRING ?? "";
+const client = new ServiceBusClient(connectionString);
 const manual = { maxAutoLockRenewalDurationInMs: 0 };
 
 function message(name: string, fields: Partial<ServiceBusMessage> = {}): ServiceBusMessage {
@@ -191,6 +193,42 @@ async function properties(): Promise<void> {
     .sendMessages(message("typed", { ...fields, applicationProperties: written }));
 }
 
+async function names(list: AsyncIterable<{ name: string }>): Promise<Set<string>> {
+  const found = new Set<string>();
+  for await (const { name } of list) found.add(name);
+  return found;
+}
+
+async function administer(): Promise<void> {
+  const admin = new ServiceBusAdministrationClient(connectionString);
+  assert.equal((await admin.getNamespaceProperties()).messagingSku, "Standard");
+  await admin.createQueue("invoices", { lockDuration: "PT30S", maxDeliveryCount: 3 });
+  await assert.rejects(admin.createQueue("invoices"), { code: "MessageEntityAlreadyExistsError" });
+  const invoices = await admin.getQueue("invoices");
+  assert.equal(invoices.maxDeliveryCount, 3);
+  invoices.maxDeliveryCount = 7;
+  await admin.updateQueue(invoices);
+  await admin.deleteQueue("obsolete");
+  assert.equal(await admin.queueExists("obsolete"), false);
+  assert.equal((await names(admin.listQueues())).size, 121);
+
+  await admin.createTopic("news");
+  await admin.createSubscription("news", "sport");
+  await admin.createRule("news", "sport", "only-sport", {
+    sqlExpression: "sys.Label = @section",
+    sqlParameters: { "@section": "sport" },
+  });
+  await admin.deleteRule("news", "sport", "$Default");
+  assert.deepEqual([...(await names(admin.listRules("news", "sport")))], ["only-sport"]);
+
+  await client.createSender("invoices").sendMessages(message("invoice"));
+  const news = ["weather", "sport"].map((subject) => message(subject, { subject }));
+  await client.createSender("news").sendMessages(news);
+  assert.equal((await admin.getQueueRuntimeProperties("invoices")).activeMessageCount, 1);
+  const sport = await admin.getSubscriptionRuntimeProperties("news", "sport");
+  assert.equal(sport.activeMessageCount, 1);
+}
+
 const scenarios: Record<string, () => Promise<void>> = {
   settle,
   locks,
@@ -198,6 +236,7 @@ const scenarios: Record<string, () => Promise<void>> = {
   subscriptions,
   sessions,
   properties,
+  administer,
 };
 await scenarios[process.argv[2]]();
 await client.close();

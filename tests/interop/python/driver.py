@@ -2,10 +2,12 @@
 
 import os
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
+from azure.core.exceptions import ResourceExistsError, ResourceNotFoundError
 from azure.core.settings import settings
 from azure.servicebus import (
     NEXT_AVAILABLE_SESSION,
@@ -16,16 +18,26 @@ from azure.servicebus import (
     ServiceBusSubQueue,
 )
 from azure.servicebus.exceptions import MessageLockLostError
+from azure.servicebus.management import ServiceBusAdministrationClient, SqlRuleFilter
 from opentelemetry import trace as otel
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-client = ServiceBusClient.from_connection_string(os.environ["SERVICEBUS_CONNECTION_STRING"])
+connection_string = os.environ["SERVICEBUS_CONNECTION_STRING"]
+client = ServiceBusClient.from_connection_string(connection_string)
 
 
 def equal(actual: object, expected: object) -> None:
     assert actual == expected, f"got {actual!r}, expected {expected!r}"
+
+
+def refused(kind: type[Exception], operation: Callable[..., object], argument: object) -> None:
+    try:
+        operation(argument)
+    except kind:
+        return
+    raise AssertionError(f"{operation.__name__} raised no {kind.__name__}")
 
 
 def message(name: str, **fields: object) -> ServiceBusMessage:
@@ -79,11 +91,7 @@ def locks() -> None:
     expired = take(brief, "expire")
     take(client.get_queue_receiver("brief-locks", receive_mode="receiveanddelete"), "expire")
     for operation in (brief.renew_message_lock, brief.complete_message):
-        try:
-            operation(expired)
-        except MessageLockLostError:
-            continue
-        raise AssertionError(f"{operation.__name__} worked on a lost lock")
+        refused(MessageLockLostError, operation, expired)
 
 
 def schedule() -> None:
@@ -174,6 +182,33 @@ def properties() -> None:
     client.get_queue_sender("from-sdk").send_messages(
         message("typed", application_properties=written, **fields)
     )
+
+
+def administer() -> None:
+    admin = ServiceBusAdministrationClient.from_connection_string(connection_string)
+    equal(admin.get_namespace_properties().messaging_sku, "Standard")
+    admin.create_queue("invoices", lock_duration=timedelta(seconds=30), max_delivery_count=3)
+    refused(ResourceExistsError, admin.create_queue, "invoices")
+    invoices = admin.get_queue("invoices")
+    equal(invoices.max_delivery_count, 3)
+    admin.update_queue(invoices, max_delivery_count=7)
+    admin.delete_queue("obsolete")
+    refused(ResourceNotFoundError, admin.get_queue, "obsolete")
+    equal(len({queue.name for queue in admin.list_queues()}), 121)
+
+    admin.create_topic("news")
+    admin.create_subscription("news", "sport")
+    sport = SqlRuleFilter("sys.Label = @section", parameters={"@section": "sport"})
+    admin.create_rule("news", "sport", "only-sport", filter=sport)
+    admin.delete_rule("news", "sport", "$Default")
+    equal([rule.name for rule in admin.list_rules("news", "sport")], ["only-sport"])
+
+    client.get_queue_sender("invoices").send_messages(message("invoice"))
+    client.get_topic_sender("news").send_messages(
+        [message(section, subject=section) for section in ("weather", "sport")]
+    )
+    equal(admin.get_queue_runtime_properties("invoices").active_message_count, 1)
+    equal(admin.get_subscription_runtime_properties("news", "sport").active_message_count, 1)
 
 
 def trace() -> None:

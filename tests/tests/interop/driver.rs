@@ -45,18 +45,22 @@ impl Sdk {
     }
 
     pub fn start(self, scenario: &str, broker: &Broker) -> Child {
+        self.command(scenario, broker).spawn().expect("the driver has been built")
+    }
+
+    pub fn command(self, scenario: &str, broker: &Broker) -> Command {
         let tools =
             std::env::var_os("SERVICEBUS_TOOLS").expect("run this through tests/interop/run");
         let name = format!("bin/{}-driver", self.name());
-        Command::new(PathBuf::from(tools).join(name))
+        let mut command = Command::new(PathBuf::from(tools).join(name));
+        command
             .arg(scenario)
             .env("SERVICEBUS_CONNECTION_STRING", broker.connection_string())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .expect("the driver has been built")
+            .kill_on_drop(true);
+        command
     }
 }
 
