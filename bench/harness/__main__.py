@@ -68,6 +68,8 @@ def measure(options: argparse.Namespace, samples: Samples) -> Iterator[str]:
     started = time.monotonic()
     for run in range(1, options.runs + 1):
         for part, peer in chosen(options):
+            if run > (PARTS[part].most_runs or run):
+                continue
             try:
                 for name, value in PARTS[part].measure(peer):
                     samples.setdefault(name, []).append(value)

@@ -34,6 +34,8 @@ class Part:
     # Makes one run with one peer.
     measure: Callable[[str], Figures]
     peers: tuple[str, ...] = ("ours",)
+    # Limits `--runs`, for a part that takes minutes.
+    most_runs: int | None = None
     # Tables with a row for each peer: by heading, the title of each figure that is named "PEER ...".
     comparisons: dict[str, dict[str, str]] = field(default_factory=dict)
     # The title of each other figure.
@@ -48,6 +50,8 @@ def number(value: float) -> str:
 def spread(values: list[float] | None) -> str:
     if not values:
         return "not run"
+    if len(values) == 1:
+        return number(values[0])
     return f"{number(median(values))} ({number(min(values))}–{number(max(values))})"
 
 

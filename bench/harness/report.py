@@ -48,13 +48,13 @@ def verdicts(samples: Samples) -> Iterator[list[str]]:
 
 def markdown(samples: Samples) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    counts = sorted(map(len, samples.values())) or [0]
-    runs = counts[0] if counts[0] == counts[-1] else f"{counts[0]} to {counts[-1]}"
+    runs = max(map(len, samples.values()), default=0)
     machine = (
         f"Measured on {len(os.sched_getaffinity(0))} cores ({model[1] if model else os.uname().machine}), which "
-        f"the client and the broker share. Each figure is the median of {runs} runs, with the lowest and the highest.\n"
+        f"the client and the broker share. Each figure is the median of up to {runs} runs, with the lowest and the highest.\n"
+        "One without a range was taken once.\n"
     )
-    alone = "The processor and the broker alone"
+    alone = "Figures without a peer"
     return "\n".join(
         [
             machine,

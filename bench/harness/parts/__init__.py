@@ -19,6 +19,9 @@ NAMES = (
     "scaling",
     "publisher",
     "profile",
+    "pipe",
+    "bulk",
+    "tenfold",
     "tuning",
 )
 PARTS: dict[str, Part] = {name: import_module(f"parts.{name}").PART for name in NAMES}
