@@ -152,9 +152,10 @@ impl BrokerClock {
         Left { surely, probably, is_measured: measured.is_some() }
     }
 
-    /// The best guess at the broker's time, which has to lie within the lock of `grant`.
+    /// The best guess at the broker's time. Unless that is measured, it is kept within the lock of
+    /// `grant`.
     pub(super) fn time(&self, grant: &Grant, now: Now) -> SystemTime {
-        let offset = grant.apparent.map_or(self.offset, |apparent| {
+        let offset = grant.apparent.filter(|_| self.is_stale).map_or(self.offset, |apparent| {
             self.offset.clamp(apparent - whole_millis(grant.longest), apparent)
         });
         from_unix_millis(to_unix_millis(now.wall) + offset)
