@@ -67,7 +67,6 @@ pub(crate) enum Event<M> {
     Reported(Error),
     /// The handler has succeeded, and its sends or its commit are on their way. Credit follows them,
     /// but the slot is kept if the handler `may_run_again` in it.
-    #[allow(dead_code)]
     Sending {
         job: JobId,
         may_run_again: bool,

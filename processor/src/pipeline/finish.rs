@@ -113,7 +113,7 @@ impl Finish<'_> {
 
     /// The original is completed only once its copy is safe, so a crash may duplicate but never loses.
     ///
-    /// Gives nothing if the broker will not take the copy. The message then has to wait parked: an
+    /// Gives nothing if the copy could not be sent. The message then has to wait parked: an
     /// abandon would bring it straight back, until its deliveries are used up.
     async fn reschedule(
         &self,
@@ -134,15 +134,12 @@ impl Finish<'_> {
             }
             BundleEnd::Unsettled(error) => error,
         };
-        if held.loss().is_none() {
-            let may_pass = error.is_transient();
-            self.report(held, ErrorSource::Abandon, error.context("scheduling the retry")).await;
-            if !may_pass {
-                held.settling.lock().claim = Claim::Open;
-                return None;
-            }
+        if held.loss().is_some() {
+            return Some((ErrorSource::Abandon, held.settle(Outcome::abandon()).await));
         }
-        Some((ErrorSource::Abandon, held.settle(Outcome::abandon()).await))
+        self.report(held, ErrorSource::Abandon, error.context("scheduling the retry")).await;
+        held.settling.lock().claim = Claim::Open;
+        None
     }
 
     /// Past the drain timeout no more user code starts in a job, so the error takes the queue.

@@ -93,7 +93,7 @@ async fn the_original_is_completed_only_once_its_copy_is_confirmed() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_original_whose_copy_is_refused_is_abandoned() {
+async fn an_original_whose_copy_is_refused_makes_its_attempts_on_one_delivery() {
     let rig = Rig::new().await;
     rig.seed(1);
     rig.broker.inject(Fault::refuse(Operation::Send, Condition::Unauthorized));
@@ -102,5 +102,5 @@ async fn an_original_whose_copy_is_refused_is_abandoned() {
 
     soon(processor.closed()).await;
     assert_eq!(rig.errors.all()[1].source(), ErrorSource::Abandon);
-    assert_eq!((rig.queue.ledger().abandoned, rig.queue.counts().available), (1, 1));
+    assert_eq!((rig.queue.ledger().delivered, rig.queue.counts().dead_lettered), (1, 1));
 }
