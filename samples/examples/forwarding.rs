@@ -26,6 +26,9 @@ fn main() -> Result<(), BoxError> {
         .with_simple_exporter(recorded.clone());
     let mut metrics = SdkMeterProvider::builder().with_resource(service);
     if std::env::var_os("OTEL_EXPORTER_OTLP_ENDPOINT").is_some() {
+        // The exporters' HTTP client leaves the choice of cryptography to the program.
+        #[allow(deprecated)]
+        let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
         traces = traces.with_batch_exporter(SpanExporter::builder().with_http().build()?);
         metrics = metrics.with_periodic_exporter(MetricExporter::builder().with_http().build()?);
     }

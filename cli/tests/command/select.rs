@@ -53,10 +53,11 @@ async fn every_command_selects_the_same_messages() {
 #[tokio::test]
 async fn a_time_is_an_age_or_a_date() {
     let world = World::with(Queue::new("orders")).await;
-    for (body, age) in [("old", 3 * HOUR), ("recent", HOUR), ("new", Duration::ZERO)] {
-        world.broker.set_clock_behind(age);
+    for (body, pause) in [("old", 2 * HOUR), ("recent", HOUR), ("new", Duration::ZERO)] {
         world.orders.send(body).unwrap();
+        world.broker.fast_forward(pause);
     }
+    world.broker.set_clock_behind(3 * HOUR);
     let peek =
         async |times: &str| world.command(&format!("peek --queue orders {times}")).run().await;
     assert_eq!(peek("--since 2h").await.bodies(), ["recent", "new"]);

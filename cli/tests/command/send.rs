@@ -125,8 +125,8 @@ async fn a_brokers_timeout_is_said_to_leave_doubt() {
 
 #[tokio::test]
 async fn where_batches_can_be_partly_stored_no_line_is_sent_twice() {
-    // With a plain AMQP URL the client sends as it does to RabbitMQ, and to such an address.
-    let world = World::with(Queue::new("queues/orders")).await;
+    // With a plain AMQP URL the client sends as it does to RabbitMQ.
+    let world = World::with(Queue::new("orders")).await;
     let url = format!("amqp://RootManageSharedAccessKey:SAS_KEY_VALUE@{}", world.broker.address());
     world.broker.inject(
         Fault::refuse(Operation::Send, Condition::ResourceLimitExceeded).after(49).times(1),
