@@ -60,6 +60,14 @@ impl Selection {
         }
     }
 
+    /// No live message has a reason, so an unset shell variable would select them all.
+    pub fn check_for_removal(&self, source: &Entity) -> Result<(), String> {
+        match self.reason.iter().any(String::is_empty) && !source.is_dead_letter_queue() {
+            true => Err(format!("an empty --reason would select every message in {source}")),
+            false => Ok(()),
+        }
+    }
+
     pub fn is_everything(&self) -> bool {
         *self == Self::default()
     }

@@ -108,6 +108,7 @@ impl Job {
     async fn carry_out(&self, interrupted: &CancellationToken) -> Result<String, String> {
         let (verb, past) = self.action.verbs();
         self.scope.selection.check()?;
+        self.scope.selection.check_for_removal(self.receiver.entity())?;
         if let Some(consent) = self.consent() {
             consent.check()?;
         }

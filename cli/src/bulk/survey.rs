@@ -87,6 +87,10 @@ impl Survey {
             }
             print_to_reader(&output, page).await?;
         }
+        if room == 0 {
+            // All that were asked for can be taken, so none is left.
+            (survey.deferred, survey.scheduled) = (0, 0);
+        }
         survey.lanes.retain(|_, lane| lane.chosen > 0);
         Ok(survey)
     }

@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 use servicebus_broker::{
-    Broker, Condition, EntityHandle, Fault, Message, Operation, Queue, Tier, Topic,
+    Broker, Condition, EntityHandle, Fault, Message, Operation, Queue, Rule, Status, Subscription,
+    Tier, Topic,
 };
 
 use crate::harness::{World, bodies, numbers, soon};
@@ -62,6 +63,60 @@ async fn a_mistyped_target_touches_nothing() {
     let ended = world.command("move --queue orders --to praked").run().await;
     ended.failed_with(&["cannot send to praked", "no such entity"]);
     assert_eq!((world.orders.messages().len(), world.orders.ledger().delivered), (50, 0));
+}
+
+#[tokio::test]
+async fn a_target_that_would_keep_no_copy_touches_nothing() {
+    let world = World::new().await;
+    let World { broker, orders } = &world;
+    let with = |name: &str, subscription| Topic::new(name).subscription(subscription);
+    let all = || Subscription::new("all");
+    broker.add_topic("empty").unwrap();
+    broker.add_queue(Queue::new("forwards").forward_to("empty")).unwrap();
+    broker.add_topic(with("relays", all().forward_to("forwards"))).unwrap();
+    broker.add_topic(with("disabled", all().status(Status::Disabled))).unwrap();
+    broker.add_topic(with("never", all().rule(Rule::sql("never", "1=0")))).unwrap();
+    orders.send("1").unwrap();
+    for target in ["forwards", "relays", "disabled", "never"] {
+        let ended = world.command("move --queue orders --to").arg(target).run().await;
+        ended.failed_with(&["would drop every copy", "nothing was changed"]);
+    }
+    assert_eq!(orders.ledger().delivered, 0);
+}
+
+#[tokio::test]
+async fn the_rules_behind_a_target_that_forwards_are_named() {
+    let (world, parked) = plain().await;
+    let eu = Subscription::new("eu").rule(Rule::sql("only-eu", "region = 'eu'"));
+    world.broker.add_topic(Topic::new("events").subscription(eu)).unwrap();
+    world.broker.add_queue(Queue::new("to-events").forward_to("events")).unwrap();
+    world.broker.add_queue(Queue::new("to-parked").forward_to("parked")).unwrap();
+    world.orders.send("1").unwrap();
+
+    let dry = world.command("move --queue orders --to to-events --dry-run").run().await.ok();
+    assert!(dry.stderr.contains("selects: events/eu/only-eu (region = 'eu');"), "{dry:?}");
+    let ended = world.command("move --queue orders --to to-parked").run().await.ok();
+    assert_eq!(ended.stderr, "servicebus: moved 1 message to to-parked\n");
+    assert_eq!(bodies(parked.messages()), ["1"]);
+}
+
+#[tokio::test]
+async fn an_empty_reason_does_not_purge_every_live_message() {
+    let world = World::new().await;
+    world.orders.send("1").unwrap();
+    world.command(PURGE).arg("--reason=").run().await.failed_with(&["an empty --reason"]);
+    assert_eq!(world.orders.ledger().delivered, 0);
+}
+
+#[tokio::test]
+async fn a_limit_that_is_met_is_a_success_whatever_is_deferred() {
+    let world = World::new().await;
+    world.orders.send_all(["deferred", "first", "second"]).unwrap();
+    let receiver = world.client().receiver("orders");
+    receiver.defer(&receiver.receive(1, HOUR).await.unwrap()[0]).await.unwrap();
+    let ended = world.command(PURGE).arg("--limit=1").run().await.ok();
+    assert_eq!(ended.stderr, "servicebus: purged 1 message from orders\n");
+    assert_eq!(bodies(world.orders.messages()), ["deferred", "second"]);
 }
 
 #[tokio::test]

@@ -163,7 +163,7 @@ async fn a_topic_that_may_drop_the_copies_is_named_with_its_rules_and_saving_kee
     let replay = || world.command("replay --queue orders --to events");
 
     let dry = replay().arg("--dry-run").run().await.ok();
-    let warning = "none of its rules selects: eu/only-eu (region = 'eu'); --save FILE";
+    let warning = "none of these rules selects: events/eu/only-eu (region = 'eu'); --save FILE";
     assert!(dry.stderr.contains(warning), "{dry:?}");
 
     let file = folder.path().join("dead.jsonl");

@@ -8,8 +8,8 @@ mod deferred;
 #[cfg(feature = "entra")]
 mod entra;
 mod intake;
-mod partitions;
 mod outlet;
+mod partitions;
 mod parts;
 mod receiver;
 mod renewer;
@@ -21,8 +21,8 @@ mod session;
 mod settle;
 mod spares;
 mod steps;
-mod transaction;
 mod stream;
+mod transaction;
 mod wiring;
 
 use std::fmt;
