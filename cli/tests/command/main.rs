@@ -9,6 +9,7 @@ mod faults;
 mod format;
 mod harness;
 mod help;
+mod partitions;
 mod peek;
 mod receive;
 mod replay;

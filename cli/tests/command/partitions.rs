@@ -1,0 +1,55 @@
+//! The commands that take many messages, where sequence numbers say nothing about age or order.
+
+use std::time::{Duration, SystemTime};
+
+use servicebus_broker::{Broker, EntityHandle, Message, Queue, Tier};
+
+use crate::harness::{World, numbers};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn sorted_bodies(entity: &EntityHandle) -> Vec<usize> {
+    let mut bodies: Vec<usize> = entity.messages().iter().map(|it| it.json().unwrap()).collect();
+    bodies.sort_unstable();
+    bodies
+}
+
+#[tokio::test]
+async fn a_selection_moves_out_of_every_partition_and_into_ones_that_detect_duplicates() {
+    let world = World::with(Queue::new("orders").partitioned()).await;
+    let parked = Queue::new("parked").partitioned().duplicate_detection(HOUR);
+    let parked = world.broker.add_queue(parked).unwrap();
+    let message = |it: usize| Message::new(it.to_string()).with_subject(["go", "stay"][it % 3 % 2]);
+    world.orders.send_all((0..300).map(message)).unwrap();
+
+    world.command("move --queue orders --to parked --subject go").run().await.ok();
+    let (stayed, moved): (Vec<_>, Vec<_>) = (0..300).partition(|it| it % 3 == 1);
+    assert_eq!((sorted_bodies(&world.orders), sorted_bodies(&parked)), (stayed, moved));
+    assert!(world.orders.messages().iter().all(|it| it.delivery_count() == 0));
+}
+
+#[tokio::test]
+async fn a_limit_takes_the_oldest_and_not_the_lowest_numbers() {
+    let world = World::with(Queue::new("orders").partitioned()).await;
+    for body in numbers(40) {
+        world.orders.send(body).unwrap();
+        world.broker.fast_forward(Duration::from_secs(1));
+    }
+    world.command("purge --queue orders --yes --limit 20").run().await.ok();
+    assert_eq!(sorted_bodies(&world.orders), Vec::from_iter(21..=40));
+}
+
+/// Under a tier, a peek's page ends before each scheduled message.
+#[tokio::test]
+async fn scheduled_messages_are_cancelled_in_every_partition_among_active_ones() {
+    let broker = Broker::builder().tier(Tier::Premium).queue(Queue::new("orders").partitioned());
+    let broker = broker.start().await.unwrap();
+    let world = World { orders: broker.entity("orders").unwrap(), broker };
+    let later = Message::new("0").with_scheduled_enqueue_time(SystemTime::now() + HOUR);
+    for body in numbers(30) {
+        world.orders.send_all([Message::new(body), later.clone(), later.clone()]).unwrap();
+    }
+    let ended = world.command("cancel --queue orders --yes").run().await.ok();
+    assert_eq!(ended.stderr, "servicebus: cancelled 60 messages from orders\n");
+    assert_eq!(sorted_bodies(&world.orders), Vec::from_iter(1..=30));
+}
