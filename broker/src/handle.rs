@@ -11,7 +11,8 @@ use crate::description::Status;
 use crate::entities::EntityId;
 use crate::entities::address::{DEAD_LETTERS, TRANSFER_DEAD_LETTERS};
 use crate::entities::content::{Content, View, check_session_id};
-use crate::entities::store::{Store, Stored};
+use crate::entities::store::Store;
+use crate::entities::stored::StoredMessage;
 use crate::error::{Error, ErrorKind};
 use crate::ledger::{Counts, Event, Ledger};
 use crate::net::Shared;
@@ -119,14 +120,15 @@ impl EntityHandle {
     /// The messages that it holds in any state, as a peek shows them. The bytes given to
     /// [`send_raw`](Self::send_raw), or a body that cannot be decoded, appear as binary.
     pub fn messages(&self) -> Vec<ReceivedMessage> {
-        let stored: Vec<Stored> = self.look(|store| store.browse(0, None).cloned().collect());
-        let decode = |message: &Stored| {
+        let stored: Vec<StoredMessage> =
+            self.look(|store| store.browse(0, None).cloned().collect());
+        let decode = |message: &StoredMessage| {
             let mut bytes = Vec::new();
             message.encode(View::Inspection, 0, &mut bytes);
             ReceivedMessage::peeked(bytes.into()).ok()
         };
         let inspect =
-            |message: Stored| decode(&message).or_else(|| decode(&message.into_verbatim()));
+            |message: StoredMessage| decode(&message).or_else(|| decode(&message.into_verbatim()));
         stored.into_iter().filter_map(inspect).collect()
     }
 

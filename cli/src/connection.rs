@@ -14,7 +14,7 @@ const LONGEST_TRY: Duration = Duration::from_secs(24 * 3600);
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
-pub struct Connection {
+pub struct ConnectionArgs {
     /// The namespace's connection string. Other users can see an argument, so prefer the variable
     /// [env: SERVICEBUS_CONNECTION_STRING]
     // Not read by clap, for which the variable would clash with --namespace.
@@ -42,7 +42,7 @@ pub struct Connection {
     try_timeout: Duration,
 }
 
-impl Connection {
+impl ConnectionArgs {
     /// It has not touched the network yet.
     pub fn client(&self) -> Result<ServiceBusClient, BoxError> {
         if !(SHORTEST_TRY..=LONGEST_TRY).contains(&self.try_timeout) {

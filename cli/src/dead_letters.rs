@@ -13,8 +13,8 @@ use crate::output::{OutputArgs, shortened};
 use crate::peek::Pages;
 use crate::report::{self, Cell, Row, date};
 use crate::select::Selection;
-use crate::target::Target;
-use crate::terminal::{Progress, messages, say};
+use crate::target::EntityArgs;
+use crate::terminal::{ProgressLine, messages, say};
 
 /// A reason that holds an id makes a group of each message.
 const MAX_GROUPS: usize = 1000;
@@ -33,7 +33,7 @@ pub struct DeadLetters {
     selection: Selection,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 impl DeadLetters {
@@ -62,7 +62,7 @@ impl DeadLetters {
     }
 
     async fn read(&self, receiver: &Receiver, groups: &mut Groups) -> Result<(), String> {
-        let (mut pages, mut progress) = (Pages::new(receiver, 1), Progress::new());
+        let (mut pages, mut progress) = (Pages::new(receiver, 1), ProgressLine::new());
         while let Some(page) = pages.next(usize::MAX).await? {
             groups.seen += page.len();
             for message in page.iter().filter(|message| self.selection.includes(message)) {
@@ -76,7 +76,7 @@ impl DeadLetters {
 
 #[derive(Default)]
 struct Groups {
-    by_key: BTreeMap<Key, Group>,
+    by_key: BTreeMap<Key, FailureGroup>,
     seen: usize,
     left_out: usize,
 }
@@ -89,7 +89,7 @@ enum Key {
 
 /// The reason and the description are those of the newest message.
 #[derive(Default, Serialize)]
-struct Group {
+struct FailureGroup {
     kind: Option<String>,
     reason: Option<String>,
     count: usize,
@@ -107,7 +107,10 @@ impl Groups {
             self.left_out += 1;
             return;
         }
-        let group = self.by_key.entry(key).or_insert_with(|| Group { kind, ..Group::default() });
+        let group = self
+            .by_key
+            .entry(key)
+            .or_insert_with(|| FailureGroup { kind, ..FailureGroup::default() });
         // Dates of one length compare as their times do.
         let time = message.enqueued_time().and_then(date);
         group.count += 1;
@@ -119,7 +122,7 @@ impl Groups {
     }
 }
 
-impl Row for Group {
+impl Row for FailureGroup {
     fn cells(&self) -> Vec<Cell> {
         vec![
             Cell::number("COUNT", Some(self.count)),

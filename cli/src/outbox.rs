@@ -51,8 +51,8 @@ pub async fn send_in_order(sender: &Sender, messages: &[Message]) -> Result<(), 
     let sending = async {
         while let rest @ [_, ..] = &messages[sent..] {
             match send_batch(sender, rest).await? {
-                Batch::Sent(count) => sent += count,
-                Batch::Unsent(singles) => {
+                BatchResult::Sent(count) => sent += count,
+                BatchResult::Unsent(singles) => {
                     for message in singles {
                         sender.send(message.clone()).await?;
                         sent += 1;
@@ -70,8 +70,8 @@ pub async fn send_each(sender: &Sender, messages: &[Message]) -> Vec<Result<(), 
     let mut results = Vec::with_capacity(messages.len());
     while let (done, rest @ [_, ..]) = messages.split_at(results.len()) {
         match send_batch(sender, rest).await {
-            Ok(Batch::Sent(count)) => results.extend(repeat_n(Ok(()), count)),
-            Ok(Batch::Unsent(singles)) => {
+            Ok(BatchResult::Sent(count)) => results.extend(repeat_n(Ok(()), count)),
+            Ok(BatchResult::Unsent(singles)) => {
                 results.extend(join_all(singles.iter().map(|it| sender.send(it.clone()))).await);
             }
             Err(error) => results.push(Err(error)),
@@ -84,7 +84,7 @@ pub async fn send_each(sender: &Sender, messages: &[Message]) -> Vec<Result<(), 
     results
 }
 
-enum Batch<'a> {
+enum BatchResult<'a> {
     Sent(usize),
     /// A refused batch leaves nothing behind. One by one, its messages show which is at fault, or
     /// all pass where the entity only minded their being together.
@@ -92,15 +92,18 @@ enum Batch<'a> {
 }
 
 /// Tries as many of `messages`, which has at least one, as fit into a batch.
-async fn send_batch<'a>(sender: &Sender, messages: &'a [Message]) -> Result<Batch<'a>, Error> {
+async fn send_batch<'a>(
+    sender: &Sender,
+    messages: &'a [Message],
+) -> Result<BatchResult<'a>, Error> {
     let mut batch = sender.create_batch().await?;
     let count = messages.iter().take_while(|it| batch.try_add(it).unwrap_or(false)).count();
     if count <= 1 {
-        return Ok(Batch::Unsent(&messages[..1]));
+        return Ok(BatchResult::Unsent(&messages[..1]));
     }
     match sender.send_batch(batch).await {
-        Ok(()) => Ok(Batch::Sent(count)),
+        Ok(()) => Ok(BatchResult::Sent(count)),
         Err(error) if error.is_transient() || leaves_doubt(&error) => Err(error),
-        Err(_) => Ok(Batch::Unsent(&messages[..count])),
+        Err(_) => Ok(BatchResult::Unsent(&messages[..count])),
     }
 }

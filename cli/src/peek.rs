@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use crate::output::{Columns, Output, OutputArgs};
 use crate::report;
 use crate::select::Selection;
-use crate::target::{Target, explained};
-use crate::terminal::{Progress, messages, say};
+use crate::target::{EntityArgs, explained};
+use crate::terminal::{ProgressLine, messages, say};
 
 /// The most that Service Bus gives for one request.
 pub const PAGE: usize = 250;
@@ -39,7 +39,7 @@ pub struct Peek {
     selection: Selection,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 impl Peek {
@@ -57,7 +57,7 @@ impl Peek {
         let output = Output::new(&self.output, Columns { reason, everything: false });
         let mut pages = Pages::new(receiver, self.from);
         let wanted = self.max_messages.map_or(usize::MAX, usize::from);
-        let (mut printed, mut seen, mut progress) = (0, 0, Progress::new());
+        let (mut printed, mut seen, mut progress) = (0, 0, ProgressLine::new());
         let page_size = |missing| if self.selection.is_everything() { missing } else { PAGE };
         while printed < wanted
             && let Some(mut page) = pages.next(page_size(wanted - printed)).await?

@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::consume::{ConsumeArgs, Consumer};
 use crate::output::{self, Columns, Output, OutputArgs};
-use crate::target::Target;
+use crate::target::EntityArgs;
 use crate::terminal::say;
 
 const LINES_AT_ONCE: usize = 256;
@@ -29,7 +29,7 @@ pub struct Receive {
     output: OutputArgs,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 impl Receive {

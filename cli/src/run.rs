@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::consume::{ConsumeArgs, Consumer, not_zero};
 use crate::program::Program;
-use crate::target::{Target, duration};
+use crate::target::{EntityArgs, duration};
 
 const NOTES: &str = "\
 No shell is involved. The program gets the body on standard input, and SERVICEBUS_MESSAGE_ID,
@@ -39,7 +39,7 @@ pub struct Run {
     retry: RetryArgs,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 #[derive(Args)]
@@ -47,7 +47,7 @@ pub struct Run {
 struct RetryArgs {
     /// Try a failed message again after a delay, and dead-letter it after the last attempt
     #[arg(long, value_name = "HOW", value_enum)]
-    retry: Option<Retry>,
+    retry: Option<RetryArg>,
 
     /// How often the program runs for one message, the first time included
     #[arg(long, value_name = "N", default_value_t = 10, requires = "retry")]
@@ -63,7 +63,7 @@ struct RetryArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Retry {
+enum RetryArg {
     /// Keep the message locked and in its slot meanwhile, which keeps order
     InPlace,
     /// Keep the message locked and free its slot; a session stays in order
@@ -75,9 +75,9 @@ enum Retry {
 impl RetryArgs {
     fn policy(&self) -> Option<RetryPolicy> {
         let policy = match self.retry? {
-            Retry::InPlace => RetryPolicy::in_place(),
-            Retry::Parked => RetryPolicy::parked(),
-            Retry::Rescheduled => RetryPolicy::rescheduled(),
+            RetryArg::InPlace => RetryPolicy::in_place(),
+            RetryArg::Parked => RetryPolicy::parked(),
+            RetryArg::Rescheduled => RetryPolicy::rescheduled(),
         };
         let policy = policy.initial_delay(self.retry_delay).max_delay(self.max_retry_delay);
         Some(policy.max_attempts(self.max_attempts))
@@ -105,7 +105,7 @@ impl Run {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let program = Arc::new(Program::find(self.program)?);
         let mut consumer = Consumer::new(&self.target, self.consume)?;
-        consumer.reschedules = self.retry.retry == Some(Retry::Rescheduled);
+        consumer.reschedules = self.retry.retry == Some(RetryArg::Rescheduled);
         self.retry.check(&consumer)?;
         not_zero("--timeout", self.timeout)?;
         let halt = consumer.halt.clone();

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::input::{self, LINES_AHEAD, Line};
 use crate::outbox;
-use crate::target::{Target, explained};
-use crate::terminal::{Progress, messages, say};
+use crate::target::{EntityArgs, explained};
+use crate::terminal::{ProgressLine, messages, say};
 
 const MAX_BODY_MIB: u64 = 100;
 
@@ -64,7 +64,7 @@ pub struct Send {
     property: Vec<(String, String)>,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 fn property(text: &str) -> Result<(String, String), &'static str> {
@@ -113,7 +113,7 @@ impl Send {
             say("reading one message from each line; end with Ctrl-D");
         }
         let summary = |sent| format!("sent {} to {}", messages(sent), sender.entity());
-        let (mut input, mut progress) = (input::read(self.raw), Progress::new());
+        let (mut input, mut progress) = (input::read(self.raw), ProgressLine::new());
         let (mut sent, mut last_line, mut lines) = (0, 0, Vec::new());
         loop {
             let reading = input.recv_many(&mut lines, LINES_AHEAD);

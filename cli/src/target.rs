@@ -5,13 +5,13 @@ use std::time::Duration;
 use clap::Args;
 use servicebus_processor::{BoxError, Entity, Error, ErrorKind, ServiceBusClient};
 
-use crate::connection::Connection;
+use crate::connection::ConnectionArgs;
 
 pub const NO_ENTITY: &str = "name an entity with --queue or --topic";
 
 #[derive(Args)]
 #[command(next_help_heading = "Entity")]
-pub struct Target {
+pub struct EntityArgs {
     /// A queue [default: the connection string's EntityPath]
     #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "subscription"])]
     queue: Option<String>,
@@ -29,10 +29,10 @@ pub struct Target {
     dead_letter: bool,
 
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
-impl Target {
+impl EntityArgs {
     /// The client, and the queue or topic to send to.
     pub fn destination(&self) -> Result<(ServiceBusClient, Entity), BoxError> {
         if self.subscription.is_some() || self.dead_letter {

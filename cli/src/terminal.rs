@@ -41,9 +41,9 @@ pub fn messages(count: usize) -> String {
 }
 
 /// A line that is redrawn as work goes on, and erased when this is dropped.
-pub struct Progress(Option<ProgressBar>);
+pub struct ProgressLine(Option<ProgressBar>);
 
-impl Progress {
+impl ProgressLine {
     /// For work of unknown length. Nothing is drawn before [`show`](Self::show).
     pub fn new() -> Self {
         Self(None)

@@ -17,14 +17,14 @@ use crate::description::{
 use crate::entities::namespace::Namespace;
 use crate::entities::rules::{CompiledRule, Rules};
 use crate::error::{Error, ErrorKind};
-use node::{Document, Node};
+use node::{JsonDocument, JsonNode};
 
 const MAX_SIZE: usize = 16 * 1024 * 1024;
 const DEFAULT_MAX_DELIVERY_COUNT: u32 = 3;
 const DEFAULT_TIME_TO_LIVE: Duration = Duration::from_secs(3600);
 const DEFAULT_DUPLICATE_WINDOW: Duration = Duration::from_secs(20);
 
-type Reading = fn(&Node) -> Result<SettingValue, Error>;
+type Reading = fn(&JsonNode) -> Result<SettingValue, Error>;
 
 #[derive(Default)]
 pub(crate) struct Entities {
@@ -53,7 +53,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
         return Err(Error::config(format!("the configuration is larger than {MAX_SIZE} bytes")));
     }
     let text = decode(bytes)?;
-    let document = Document::parse(&text)?;
+    let document = JsonDocument::parse(&text)?;
     let [config] = document.root().members(["UserConfig"])?;
     let [namespaces, _] = config.members(["Namespaces", "Logging"])?;
     let [namespace] = &namespaces.required()?.items()?[..] else {
@@ -61,7 +61,8 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Entities, Error> {
     };
     let [_, queues, topics] = namespace.members(["Name", "Queues", "Topics"])?;
 
-    let mut reader = Reader { trial: Namespace::new(&Clock::real(), 0), forwards: Vec::new() };
+    let mut reader =
+        ConfigReader { trial: Namespace::new(&Clock::real(), 0), forwards: Vec::new() };
     let mut entities = Entities::default();
     for queue in queues.items()? {
         entities.queues.push(reader.queue(&queue)?);
@@ -86,13 +87,13 @@ fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
 }
 
 /// Adds each entity to a trial namespace as it is read, so that a refusal can name its line.
-struct Reader<'a> {
+struct ConfigReader<'a> {
     trial: Namespace,
-    forwards: Vec<(String, Node<'a>)>,
+    forwards: Vec<(String, JsonNode<'a>)>,
 }
 
-impl<'a> Reader<'a> {
-    fn queue(&mut self, node: &Node<'a>) -> Result<Queue, Error> {
+impl<'a> ConfigReader<'a> {
+    fn queue(&mut self, node: &JsonNode<'a>) -> Result<Queue, Error> {
         let [name, properties] = node.members(["Name", "Properties"])?;
         let mut queue = Queue::new(name.text()?);
         queue.settings = self.settings(&properties)?;
@@ -100,7 +101,7 @@ impl<'a> Reader<'a> {
         Ok(queue)
     }
 
-    fn topic(&mut self, node: &Node<'a>) -> Result<Topic, Error> {
+    fn topic(&mut self, node: &JsonNode<'a>) -> Result<Topic, Error> {
         let [name, properties, subscriptions] =
             node.members(["Name", "Properties", "Subscriptions"])?;
         let mut topic = Topic::new(name.text()?);
@@ -120,7 +121,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Only what the file gives counts as named, and not the emulator's defaults.
-    fn settings(&mut self, properties: &Node<'a>) -> Result<Settings, Error> {
+    fn settings(&mut self, properties: &JsonNode<'a>) -> Result<Settings, Error> {
         let [
             lock,
             deliveries,
@@ -177,7 +178,7 @@ impl<'a> Reader<'a> {
         Ok(settings)
     }
 
-    fn forward(&mut self, node: Node<'a>) -> Result<Option<String>, Error> {
+    fn forward(&mut self, node: JsonNode<'a>) -> Result<Option<String>, Error> {
         let target = node.text_if_any()?.map(str::to_owned);
         self.forwards.extend(target.clone().map(|target| (target, node)));
         Ok(target)
@@ -193,13 +194,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn refused(node: &Node) -> impl FnOnce(Refusal) -> Error {
+fn refused(node: &JsonNode) -> impl FnOnce(Refusal) -> Error {
     |refusal| node.error(refusal.description)
 }
 
-fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
+fn read_rules(list: &JsonNode) -> Result<Vec<Rule>, Error> {
     let mut trial = Rules::default();
-    let read = |node: &Node| {
+    let read = |node: &JsonNode| {
         let [name, properties] = node.members(["Name", "Properties"])?;
         let [kind, correlation, sql, action] =
             properties.members(["FilterType", "CorrelationFilter", "SqlFilter", "Action"])?;
@@ -227,7 +228,7 @@ fn read_rules(list: &Node) -> Result<Vec<Rule>, Error> {
     list.items()?.iter().map(read).collect()
 }
 
-fn read_correlation(node: &Node) -> Result<CorrelationFilter, Error> {
+fn read_correlation(node: &JsonNode) -> Result<CorrelationFilter, Error> {
     let mut names = ["Subject"; CORRELATED.len() + 2];
     names[..CORRELATED.len()].copy_from_slice(&CORRELATED.map(|property| property.name));
     names[CORRELATED.len()] = "Properties";

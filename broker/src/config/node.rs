@@ -13,12 +13,12 @@ use crate::error::Error;
 
 const MAX_TYPO_DISTANCE: usize = 2;
 
-pub(super) struct Document<'a> {
+pub(super) struct JsonDocument<'a> {
     text: &'a str,
     value: Option<Json<'a>>,
 }
 
-impl<'a> Document<'a> {
+impl<'a> JsonDocument<'a> {
     pub fn parse(text: &'a str) -> Result<Self, Error> {
         let options = ParseOptions { allow_missing_commas: false, ..ParseOptions::default() };
         let parsed = parse_to_ast(text, &CollectOptions::default(), &options).map_err(|error| {
@@ -29,8 +29,8 @@ impl<'a> Document<'a> {
         Ok(Self { text, value })
     }
 
-    pub fn root(&self) -> Node<'_> {
-        Node { text: self.text, path: String::new(), offset: 0, value: self.value.as_ref() }
+    pub fn root(&self) -> JsonNode<'_> {
+        JsonNode { text: self.text, path: String::new(), offset: 0, value: self.value.as_ref() }
     }
 }
 
@@ -39,14 +39,14 @@ pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
 }
 
 /// A member or an element. One that is missing or null has no value.
-pub(super) struct Node<'a> {
+pub(super) struct JsonNode<'a> {
     text: &'a str,
     path: String,
     offset: usize,
     value: Option<&'a Json<'a>>,
 }
 
-impl<'a> Node<'a> {
+impl<'a> JsonNode<'a> {
     pub fn error(&self, problem: impl Display) -> Error {
         let line = line_at(self.text.as_bytes(), self.offset);
         let path = self.path.strip_prefix('.').unwrap_or("the configuration");

@@ -14,7 +14,7 @@ use servicebus_message::names::{
 use uuid::Uuid;
 
 use super::sections::Sections;
-use super::store::{State, Stored};
+use super::stored::{State, StoredMessage};
 use crate::clock::{END_OF_TIME, Millis, shown};
 use crate::condition::{Condition, Refusal};
 
@@ -324,7 +324,7 @@ pub(crate) enum View {
     Inspection,
 }
 
-impl Stored {
+impl StoredMessage {
     /// The message with its body's encoding as plain bytes.
     pub fn into_verbatim(mut self) -> Self {
         Arc::make_mut(&mut self.content).is_verbatim = true;

@@ -6,7 +6,8 @@
 use std::sync::Arc;
 
 use super::TransactionId;
-use super::store::{Settlement, Store, Token};
+use super::store::{Settlement, Store};
+use super::stored::Token;
 use crate::condition::Refusal;
 use crate::ledger::EventKind;
 

@@ -9,7 +9,7 @@ use super::EntityId;
 use super::address::{owner_of, path_of};
 use super::content::Content;
 use super::namespace::Namespace;
-use super::store::{State, Stored};
+use super::stored::{State, StoredMessage};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 
@@ -65,7 +65,7 @@ impl Namespace {
             |message| message.content.scheduled_at.is_some(),
         );
         let condition = match self.tier {
-            _ if message.is_some_and(Stored::is_scheduled) => return Ok(()),
+            _ if message.is_some_and(StoredMessage::is_scheduled) => return Ok(()),
             Some(_) if may_have_been => return Ok(()),
             Some(_) => Condition::NotAllowed,
             None => Condition::MessageNotFound,
@@ -75,15 +75,16 @@ impl Namespace {
     }
 
     /// Ends a peek before the first scheduled message, unless it begins with one.
-    pub fn cut_peek(&self, found: &mut Vec<Stored>) {
-        if let (Some(_), Some(end @ 1..)) = (self.tier, found.iter().position(Stored::is_scheduled))
+    pub fn cut_peek(&self, found: &mut Vec<StoredMessage>) {
+        if let (Some(_), Some(end @ 1..)) =
+            (self.tier, found.iter().position(StoredMessage::is_scheduled))
         {
             found.truncate(end);
         }
     }
 
     /// Makes a scheduled message available. Azure goes on showing it as scheduled.
-    pub(super) fn activate(&self, message: &mut Stored) {
+    pub(super) fn activate(&self, message: &mut StoredMessage) {
         message.state = State::Available;
         message.looks_scheduled = self.tier.is_some();
     }

@@ -18,13 +18,14 @@ pub(crate) mod rules;
 pub(crate) mod sections;
 mod sessions;
 pub(crate) mod store;
+pub(crate) mod stored;
 pub(crate) mod work;
 
 use std::collections::VecDeque;
 
 use crate::clock::Millis;
 use crate::ledger::EventLog;
-use store::Stored;
+use stored::StoredMessage;
 
 /// Names an entity. An entity that is deleted and made again gets a new one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,12 +51,12 @@ pub(crate) struct Effects {
     pub evicted: Vec<Holder>,
     /// Entities that may have something new for a waiting receiver.
     pub changed: Vec<EntityId>,
-    moves: VecDeque<Move>,
+    moves: VecDeque<Departure>,
 }
 
 /// A message that has left a store, for the namespace to take elsewhere.
-enum Move {
-    DeadLetter(Stored),
+enum Departure {
+    DeadLetter(StoredMessage),
     /// Its scheduled time has come.
-    Due(Stored),
+    Due(StoredMessage),
 }

@@ -6,8 +6,9 @@ use super::address::path_of;
 use super::content::Content;
 use super::namespace::{Entity, Kind, Namespace};
 use super::partitions::{self, Partition};
-use super::store::{State, Store, Stored};
-use super::{EntityId, Move};
+use super::store::Store;
+use super::stored::{State, StoredMessage};
+use super::{Departure, EntityId};
 use crate::clock::{END_OF_TIME, Millis, millis};
 use crate::condition::{Condition, Refusal};
 
@@ -18,7 +19,7 @@ pub(crate) struct Shipment {
     pub to: EntityId,
     /// The queue or topic that takes them first, and passes them on.
     pub via: Option<EntityId>,
-    pub messages: Vec<Stored>,
+    pub messages: Vec<StoredMessage>,
 }
 
 impl Namespace {
@@ -40,12 +41,12 @@ impl Namespace {
             )));
         }
         partitions::check_keys(&messages, &store.options)?;
-        let stored = |content: Content| -> Result<Stored, Refusal> {
+        let stored = |content: Content| -> Result<StoredMessage, Refusal> {
             let content = self.screen(content)?;
             let due = content.scheduled_at.map(|at| at.saturating_sub(skew));
             let due = due.filter(|&at| at > self.effects.now);
             let state = due.map_or(State::Available, State::Scheduled);
-            Ok(Stored { state, ..Stored::new(content) })
+            Ok(StoredMessage { state, ..StoredMessage::new(content) })
         };
         let messages = messages.into_iter().map(stored).collect::<Result<_, _>>()?;
         Ok(Shipment { to, via, messages })
@@ -53,8 +54,9 @@ impl Namespace {
 
     /// Gives messages their sequence numbers ahead of a commit. Those that are scheduled keep them.
     pub fn reserve(&mut self, shipment: &mut Shipment) -> Result<Vec<i64>, Refusal> {
-        let number =
-            |message: &mut Stored| self.number(shipment.to, message).map(|()| message.sequence);
+        let number = |message: &mut StoredMessage| {
+            self.number(shipment.to, message).map(|()| message.sequence)
+        };
         shipment.messages.iter_mut().map(number).collect()
     }
 
@@ -105,7 +107,7 @@ impl Namespace {
         &mut self,
         via: EntityId,
         to: EntityId,
-        mut message: Stored,
+        mut message: StoredMessage,
     ) -> Result<i64, Refusal> {
         let Err(refusal) = self.check_room(to) else {
             return self.admit(to, message, 1);
@@ -118,11 +120,11 @@ impl Namespace {
     }
 
     /// Takes a message that left `from` to where it belongs.
-    pub(super) fn carry(&mut self, from: EntityId, departure: Move) {
+    pub(super) fn carry(&mut self, from: EntityId, departure: Departure) {
         // These fail only for a deleted entity, and `from` has just been in use.
         let _ = match departure {
-            Move::DeadLetter(message) => self.bury(from, message, 0),
-            Move::Due(mut message) => {
+            Departure::DeadLetter(message) => self.bury(from, message, 0),
+            Departure::Due(mut message) => {
                 self.touch(from);
                 self.activate(&mut message);
                 self.renumber(from, &mut message).and_then(|()| self.place(from, message, 0))
@@ -148,7 +150,12 @@ impl Namespace {
     }
 
     /// The door of a queue or topic, for sent and forwarded messages alike.
-    fn admit(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<i64, Refusal> {
+    fn admit(
+        &mut self,
+        id: EntityId,
+        mut message: StoredMessage,
+        hops: u8,
+    ) -> Result<i64, Refusal> {
         if message.state == State::Available || message.sequence == 0 {
             self.number(id, &mut message)?;
         }
@@ -170,7 +177,7 @@ impl Namespace {
     }
 
     /// Numbers a message that is new to a queue or topic, which chooses its partition.
-    fn number(&mut self, id: EntityId, message: &mut Stored) -> Result<(), Refusal> {
+    fn number(&mut self, id: EntityId, message: &mut StoredMessage) -> Result<(), Refusal> {
         message.enqueued_at = self.effects.now;
         let Entity { numbering, store, .. } = self.get_mut(id)?;
         let partition = numbering.partition_for(&message.content, &store.options);
@@ -179,7 +186,7 @@ impl Namespace {
     }
 
     /// Numbers a message that has come due or reached a subscription. It keeps its partition.
-    fn renumber(&mut self, id: EntityId, message: &mut Stored) -> Result<(), Refusal> {
+    fn renumber(&mut self, id: EntityId, message: &mut StoredMessage) -> Result<(), Refusal> {
         message.enqueued_at = self.effects.now;
         message.sequence = self.get_mut(id)?.numbering.next_in(Partition::of(message.sequence));
         Ok(())
@@ -192,7 +199,7 @@ impl Namespace {
     }
 
     /// Stores a numbered message, or passes it on if the entity is a topic or forwards.
-    fn place(&mut self, id: EntityId, mut message: Stored, hops: u8) -> Result<(), Refusal> {
+    fn place(&mut self, id: EntityId, mut message: StoredMessage, hops: u8) -> Result<(), Refusal> {
         let entity = self.get(id)?;
         let options = &entity.store.options;
         let lifetimes = [message.content.time_to_live, options.time_to_live.map(millis)];
@@ -227,7 +234,7 @@ impl Namespace {
     fn offer(
         &mut self,
         id: EntityId,
-        message: &Stored,
+        message: &StoredMessage,
         latest_expiry: Option<Millis>,
         hops: u8,
     ) -> Result<(), Refusal> {
@@ -262,7 +269,7 @@ impl Namespace {
         &mut self,
         from: EntityId,
         target: &str,
-        mut message: Stored,
+        mut message: StoredMessage,
         hops: u8,
     ) -> Result<(), Refusal> {
         let target = self.find(&path_of(target));
@@ -296,7 +303,7 @@ impl Namespace {
     pub(super) fn bury(
         &mut self,
         from: EntityId,
-        mut message: Stored,
+        mut message: StoredMessage,
         hops: u8,
     ) -> Result<(), Refusal> {
         let entity = self.get(from)?;
@@ -311,7 +318,7 @@ impl Namespace {
         self.forward(from, &target, message, hops)
     }
 
-    fn keep_dead_letter(&mut self, queue: Option<EntityId>, mut message: Stored) {
+    fn keep_dead_letter(&mut self, queue: Option<EntityId>, mut message: StoredMessage) {
         message.state = State::Available;
         message.expires_at = None;
         if let Some(queue) = queue {

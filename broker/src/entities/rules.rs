@@ -2,7 +2,7 @@
 
 use super::address::check_name;
 use super::content::{PropertyChange, id_text};
-use super::store::Stored;
+use super::stored::StoredMessage;
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::description::{CORRELATED, CorrelationFilter, DEFAULT_RULE, Filter, Rule};
@@ -94,7 +94,7 @@ impl Rules {
 
     /// One copy for all matching rules without an action, and one more for each with an action.
     /// A rule that fails gives a dead letter in place of its copy.
-    pub fn select(&self, message: &Stored) -> Vec<Result<Stored, Stored>> {
+    pub fn select(&self, message: &StoredMessage) -> Vec<Result<StoredMessage, StoredMessage>> {
         let mut copies = Vec::new();
         let mut has_plain_copy = false;
         for compiled in &self.0 {
@@ -150,7 +150,7 @@ impl CompiledRule {
         })
     }
 
-    fn matches(&self, message: &Stored) -> Result<bool, String> {
+    fn matches(&self, message: &StoredMessage) -> Result<bool, String> {
         Ok(match (&self.rule.filter, &self.condition) {
             (Filter::Correlation(filter), _) => correlates(filter, message),
             (_, Some(condition)) => condition.test(message)? == Some(true),
@@ -159,7 +159,7 @@ impl CompiledRule {
     }
 
     /// A dead letter keeps what the statements before the failed one did.
-    fn act(&self, message: &Stored) -> Result<Stored, Stored> {
+    fn act(&self, message: &StoredMessage) -> Result<StoredMessage, StoredMessage> {
         let mut copy = message.clone();
         copy.change(&[PropertyChange::text("RuleName", &self.rule.name)]);
         match self.statements.iter().try_for_each(|statement| statement.apply(&mut copy)) {
@@ -168,7 +168,7 @@ impl CompiledRule {
         }
     }
 
-    fn blame(&self, mut copy: Stored, reason: &str, problem: &str) -> Stored {
+    fn blame(&self, mut copy: StoredMessage, reason: &str, problem: &str) -> StoredMessage {
         copy.blame(reason, &format!("The rule '{}' failed: {problem}.", self.rule.name));
         copy
     }
@@ -178,7 +178,7 @@ fn is_blank(filter: &CorrelationFilter) -> bool {
     filter.properties.is_empty() && filter.system.iter().all(Option::is_none)
 }
 
-fn correlates(filter: &CorrelationFilter, message: &Stored) -> bool {
+fn correlates(filter: &CorrelationFilter, message: &StoredMessage) -> bool {
     let content = &message.content;
     let has_system = CORRELATED.iter().zip(&filter.system).all(|(property, wanted)| {
         wanted.as_deref().is_none_or(|wanted| {

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::store::{State, Store};
+use super::store::Store;
+use super::stored::State;
 use super::{Effects, Holder};
 use crate::clock::{END_OF_TIME, Millis};
 use crate::condition::{Condition, Refusal};
 use crate::ledger::EventKind;
 
 #[derive(Default)]
-pub(super) struct Sessions {
-    all: BTreeMap<Arc<str>, Session>,
+pub(super) struct MessageSessions {
+    all: BTreeMap<Arc<str>, MessageSession>,
     /// Unlocked sessions with available messages, in the order that they became so.
     free: BTreeMap<u64, Arc<str>>,
     next_turn: u64,
@@ -21,7 +22,7 @@ pub(super) struct Sessions {
 }
 
 #[derive(Default)]
-struct Session {
+struct MessageSession {
     messages: BTreeSet<i64>,
     available: BTreeSet<i64>,
     locked: BTreeSet<i64>,
@@ -36,13 +37,13 @@ struct Session {
     state: Option<(Bytes, Millis)>,
 }
 
-impl Session {
+impl MessageSession {
     fn is_taken(&self) -> bool {
         self.lock.is_some() || self.enlisted > 0
     }
 }
 
-impl Sessions {
+impl MessageSessions {
     pub fn file(&mut self, id: &Arc<str>, sequence: i64, state: State, effects: &mut Effects) {
         let session = self.all.entry(id.clone()).or_default();
         session.messages.insert(sequence);
@@ -143,7 +144,7 @@ impl Store {
         holder: Holder,
         effects: &mut Effects,
     ) -> Result<Millis, Refusal> {
-        if self.sessions.all.get(id).is_some_and(Session::is_taken) {
+        if self.sessions.all.get(id).is_some_and(MessageSession::is_taken) {
             return Err(Condition::SessionCannotBeLocked.because(format!(
                 "The session '{id}' cannot be accepted. Another receiver holds its lock."
             )));
@@ -183,7 +184,7 @@ impl Store {
             && at <= effects.now
         {
             match self.sessions.all.get(&id) {
-                Some(&Session { is_awaited: true, lock: Some((holder, _)), .. }) => {
+                Some(&MessageSession { is_awaited: true, lock: Some((holder, _)), .. }) => {
                     self.sessions.set_lock(&id, Some((holder, self.lock_expiry(effects))));
                 }
                 _ => self.lose_session(&id, effects),
@@ -217,7 +218,7 @@ impl Store {
     /// Sessions whose state was set after `time`, or at the end of time all that hold anything.
     pub fn sessions_since(&self, time: Millis, skew: Millis) -> impl Iterator<Item = &str> {
         let wants_all = time >= END_OF_TIME - 1;
-        let listed = move |session: &Session| match &session.state {
+        let listed = move |session: &MessageSession| match &session.state {
             Some((_, set_at)) => wants_all || set_at + skew > time,
             None => wants_all && !session.messages.is_empty(),
         };

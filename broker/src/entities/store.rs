@@ -6,75 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 use std::sync::Arc;
 
-use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
-use uuid::Uuid;
-
-use super::content::{Content, PropertyChange};
+use super::content::PropertyChange;
 use super::enlisted::Enlistment;
 use super::partitions::Partition;
-use super::sessions::Sessions;
-use super::{Effects, Move};
+use super::sessions::MessageSessions;
+use super::stored::{Lock, State, StoredMessage, Token};
+use super::{Departure, Effects};
 use crate::clock::{Millis, millis};
 use crate::condition::{Condition, Refusal};
 use crate::description::Settings;
 use crate::ledger::{Counts, EventKind, EventMessage, Ledger};
-
-/// A message with what the broker knows about it.
-#[derive(Clone)]
-pub(crate) struct Stored {
-    pub content: Arc<Content>,
-    pub sequence: i64,
-    /// Its number in the entity that it was first sent to, if it has been passed on since.
-    pub original_sequence: Option<i64>,
-    pub enqueued_at: Millis,
-    pub expires_at: Option<Millis>,
-    /// Deliveries charged so far, which is the header's `delivery-count`.
-    pub deliveries: u32,
-    pub dead_letter_source: Option<Arc<str>>,
-    pub state: State,
-    /// It has come due, and clients are told that it is still scheduled.
-    pub looks_scheduled: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum State {
-    Available,
-    Scheduled(Millis),
-    Deferred,
-    Locked(Lock),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Lock {
-    pub token: Token,
-    /// None where the session's lock covers the message, or only a transaction still holds it.
-    pub until: Option<Millis>,
-    pub was_deferred: bool,
-}
-
-/// A lock token. It carries the sequence number, so no index of locks is needed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Token {
-    nonce: u64,
-    pub(super) sequence: i64,
-}
-
-impl Token {
-    pub fn uuid(self) -> Uuid {
-        Uuid::from_u64_pair(self.nonce, self.sequence as u64)
-    }
-
-    pub fn from_uuid(uuid: Uuid) -> Self {
-        let (nonce, sequence) = uuid.as_u64_pair();
-        let sequence = sequence as i64;
-        Self { nonce, sequence }
-    }
-
-    pub fn random(sequence: i64) -> Self {
-        let nonce = fastrand::u64(1..);
-        Self { nonce, sequence }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
@@ -98,57 +39,6 @@ pub(crate) enum ReceiveMode {
     Delete,
 }
 
-impl Stored {
-    pub fn new(content: Content) -> Self {
-        Self {
-            content: Arc::new(content),
-            sequence: 0,
-            original_sequence: None,
-            enqueued_at: 0,
-            expires_at: None,
-            deliveries: 0,
-            dead_letter_source: None,
-            state: State::Available,
-            looks_scheduled: false,
-        }
-    }
-
-    pub fn is_scheduled(&self) -> bool {
-        matches!(self.state, State::Scheduled(_))
-    }
-
-    pub fn lock(&self) -> Option<Lock> {
-        match self.state {
-            State::Locked(lock) => Some(lock),
-            _ => None,
-        }
-    }
-
-    pub fn change(&mut self, changes: &[PropertyChange]) {
-        if !changes.is_empty() {
-            Arc::make_mut(&mut self.content).change_properties(changes);
-        }
-    }
-
-    /// Gives the message the reason that the broker dead-letters it for.
-    pub fn blame(&mut self, reason: &str, description: &str) {
-        self.change(&[
-            PropertyChange::text(DEAD_LETTER_REASON, reason),
-            PropertyChange::text(DEAD_LETTER_DESCRIPTION, description),
-        ]);
-    }
-
-    /// When the message next changes state by itself.
-    fn deadline(&self) -> Option<Millis> {
-        match self.state {
-            State::Available => self.expires_at,
-            State::Scheduled(at) => Some(at),
-            State::Deferred => None,
-            State::Locked(lock) => lock.until,
-        }
-    }
-}
-
 pub(crate) struct Store {
     pub path: Arc<str>,
     pub options: Settings,
@@ -156,8 +46,8 @@ pub(crate) struct Store {
     pub counts: Counts,
     /// The bytes of all its messages.
     pub(super) size: u64,
-    pub(super) messages: BTreeMap<i64, Stored>,
-    pub(super) sessions: Sessions,
+    pub(super) messages: BTreeMap<i64, StoredMessage>,
+    pub(super) sessions: MessageSessions,
     pub(super) enlisted: BTreeMap<i64, Enlistment>,
     is_dead_letter_queue: bool,
     /// Whether an abandon raises the delivery count. In Azure's dead-letter queues it does not.
@@ -178,7 +68,7 @@ impl Store {
             counts: Counts::default(),
             size: 0,
             messages: BTreeMap::new(),
-            sessions: Sessions::default(),
+            sessions: MessageSessions::default(),
             enlisted: BTreeMap::new(),
             is_dead_letter_queue,
             counts_abandons: true,
@@ -189,7 +79,7 @@ impl Store {
     }
 
     /// Takes in an available or scheduled message that has its sequence number.
-    pub fn enqueue(&mut self, message: Stored, effects: &mut Effects) {
+    pub fn enqueue(&mut self, message: StoredMessage, effects: &mut Effects) {
         if message.state == State::Available {
             self.record(EventKind::Enqueued, &message, effects);
         }
@@ -205,7 +95,7 @@ impl Store {
     }
 
     /// The available message of `session`, or of no session, that was enqueued first.
-    pub fn oldest_available(&self, session: Option<&str>) -> Option<&Stored> {
+    pub fn oldest_available(&self, session: Option<&str>) -> Option<&StoredMessage> {
         if session.is_some() {
             return self.get(self.next_available(session)?);
         }
@@ -224,7 +114,7 @@ impl Store {
         sequence: i64,
         mode: ReceiveMode,
         effects: &mut Effects,
-    ) -> Option<Stored> {
+    ) -> Option<StoredMessage> {
         let mut message = self.pull(sequence)?;
         self.last_served = Partition::of(sequence);
         self.record(EventKind::Delivered, &message, effects);
@@ -240,12 +130,12 @@ impl Store {
         Some(message)
     }
 
-    pub fn get(&self, sequence: i64) -> Option<&Stored> {
+    pub fn get(&self, sequence: i64) -> Option<&StoredMessage> {
         self.messages.get(&sequence)
     }
 
     /// The message that `token` locks, if it still does.
-    pub fn locked_by(&self, token: Token) -> Result<&Stored, Refusal> {
+    pub fn locked_by(&self, token: Token) -> Result<&StoredMessage, Refusal> {
         self.get(token.sequence)
             .filter(|message| message.lock().is_some_and(|lock| lock.token == token))
             .ok_or_else(|| match self.options.requires_session {
@@ -259,7 +149,7 @@ impl Store {
         &self,
         token: Token,
         settlement: &Settlement,
-    ) -> Result<&Stored, Refusal> {
+    ) -> Result<&StoredMessage, Refusal> {
         let message = self.locked_by(token)?;
         message.content.check_changes(&settlement.changes)?;
         let problem = if self.enlisted.contains_key(&token.sequence) {
@@ -329,7 +219,7 @@ impl Store {
     /// Ends every message and session lock as if it had run out.
     pub fn void_all(&mut self, effects: &mut Effects) {
         self.void_sessions(effects);
-        let locks: Vec<Lock> = self.messages.values().filter_map(Stored::lock).collect();
+        let locks: Vec<Lock> = self.messages.values().filter_map(StoredMessage::lock).collect();
         for lock in locks {
             self.void(lock.token, effects);
         }
@@ -346,7 +236,7 @@ impl Store {
     }
 
     /// Removes the messages that wait for a receiver, for a target that was set after they came.
-    pub fn take_available(&mut self) -> Vec<Stored> {
+    pub fn take_available(&mut self) -> Vec<StoredMessage> {
         std::iter::from_fn(|| self.pull(*self.available.first()?)).collect()
     }
 
@@ -355,7 +245,7 @@ impl Store {
         &'a self,
         sequence: i64,
         session: Option<&str>,
-    ) -> Box<dyn Iterator<Item = &'a Stored> + 'a> {
+    ) -> Box<dyn Iterator<Item = &'a StoredMessage> + 'a> {
         match session.filter(|_| self.options.requires_session) {
             Some(id) => {
                 let numbers = self.sessions.messages_from(id, sequence);
@@ -379,7 +269,7 @@ impl Store {
         {
             match message.state {
                 State::Locked(_) => self.unlock(message, EventKind::LockLost, effects),
-                State::Scheduled(_) => effects.moves.push_back(Move::Due(message)),
+                State::Scheduled(_) => effects.moves.push_back(Departure::Due(message)),
                 State::Available | State::Deferred => self.expire(message, effects),
             }
         }
@@ -396,7 +286,7 @@ impl Store {
     }
 
     /// Puts a locked message back where it came from. All but a release cost it a delivery.
-    fn unlock(&mut self, mut message: Stored, why: EventKind, effects: &mut Effects) {
+    fn unlock(&mut self, mut message: StoredMessage, why: EventKind, effects: &mut Effects) {
         if let Some(enlistment) = self.enlisted.get_mut(&message.sequence)
             && let State::Locked(lock) = &mut message.state
         {
@@ -414,7 +304,7 @@ impl Store {
                 );
                 self.record(EventKind::DeadLettered, &message, effects);
                 message.deliveries = message.deliveries.saturating_add(1);
-                return effects.moves.push_back(Move::DeadLetter(message));
+                return effects.moves.push_back(Departure::DeadLetter(message));
             }
             message.deliveries = message.deliveries.saturating_add(1);
         }
@@ -428,7 +318,7 @@ impl Store {
         self.put(message, effects);
     }
 
-    fn expire(&mut self, mut message: Stored, effects: &mut Effects) {
+    fn expire(&mut self, mut message: StoredMessage, effects: &mut Effects) {
         self.record(EventKind::Expired, &message, effects);
         if self.options.dead_letter_on_expiration {
             message.blame("TTLExpiredException", "The message expired and was dead lettered.");
@@ -436,12 +326,12 @@ impl Store {
         }
     }
 
-    pub(super) fn dead_letter(&mut self, message: Stored, effects: &mut Effects) {
+    pub(super) fn dead_letter(&mut self, message: StoredMessage, effects: &mut Effects) {
         self.record(EventKind::DeadLettered, &message, effects);
-        effects.moves.push_back(Move::DeadLetter(message));
+        effects.moves.push_back(Departure::DeadLetter(message));
     }
 
-    fn record(&mut self, kind: EventKind, message: &Stored, effects: &mut Effects) {
+    fn record(&mut self, kind: EventKind, message: &StoredMessage, effects: &mut Effects) {
         self.ledger.count(kind);
         effects.log.record(kind, |event| {
             event.entity = Some(self.path.clone());
@@ -455,7 +345,7 @@ impl Store {
     }
 
     /// Files a message in every index. With `pull`, the only place that touches them.
-    fn put(&mut self, message: Stored, effects: &mut Effects) {
+    fn put(&mut self, message: StoredMessage, effects: &mut Effects) {
         let sequence = message.sequence;
         *self.count_of(message.state) += 1;
         self.size += message.content.size() as u64;
@@ -470,7 +360,7 @@ impl Store {
         self.messages.insert(sequence, message);
     }
 
-    fn pull(&mut self, sequence: i64) -> Option<Stored> {
+    fn pull(&mut self, sequence: i64) -> Option<StoredMessage> {
         let message = self.messages.remove(&sequence)?;
         *self.count_of(message.state) -= 1;
         self.size -= message.content.size() as u64;
@@ -485,7 +375,7 @@ impl Store {
         Some(message)
     }
 
-    pub(super) fn session_of<'a>(&self, message: &'a Stored) -> Option<&'a Arc<str>> {
+    pub(super) fn session_of<'a>(&self, message: &'a StoredMessage) -> Option<&'a Arc<str>> {
         let id = message.content.session_id.as_ref();
         id.filter(|_| self.options.requires_session)
     }

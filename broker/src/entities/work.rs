@@ -6,7 +6,8 @@ use bytes::Bytes;
 
 use super::namespace::Namespace;
 use super::routing::Shipment;
-use super::store::{Settlement, Stored, Token};
+use super::store::Settlement;
+use super::stored::{StoredMessage, Token};
 use super::{EntityId, TransactionId};
 use crate::condition::Refusal;
 
@@ -59,7 +60,7 @@ impl Namespace {
             }
             Work::CancelScheduled { entity, numbers } => self.update(entity, |store, _| {
                 for number in numbers {
-                    if store.get(number).is_some_and(Stored::is_scheduled) {
+                    if store.get(number).is_some_and(StoredMessage::is_scheduled) {
                         store.remove(number);
                     }
                 }

@@ -10,9 +10,9 @@ use servicebus_amqp_proto::frame::{
 
 use super::auth::Rights;
 use super::connection::{HANDLE_MAX, check_encoding, illegal};
-use super::faults::{Reply, Verdict};
+use super::faults::{Interception, Reply};
 use super::intake::SENDER_CREDIT;
-use super::link::{Drain, Link, Node, Port, Stage};
+use super::link::{Drain, LinkEndpoint, NodeKind, Port, Stage};
 use super::via::{off_the_via_entity, transfer_destination};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::{Millis, ticks};
@@ -45,16 +45,16 @@ fn address_of<'a>(attach: &Attach<'a>) -> Option<&'a str> {
 }
 
 /// The node that an attach is addressed to, and the path of its entity.
-fn node_of(attach: &Attach) -> (Node, String) {
+fn node_of(attach: &Attach) -> (NodeKind, String) {
     let target = attach.target.composite().map(|(code, _)| code);
     if attach.role == Role::Sender && target == Some(frame::code::COORDINATOR) {
-        return (Node::Coordinator, String::new());
+        return (NodeKind::Coordinator, String::new());
     }
     let path = path_of(address_of(attach).unwrap_or_default());
     match managed_entity(&path) {
-        Some(entity) => (Node::Management, entity.to_owned()),
-        None if path.eq_ignore_ascii_case("$cbs") => (Node::Cbs, "$cbs".to_owned()),
-        None => (Node::Entity, path),
+        Some(entity) => (NodeKind::Management, entity.to_owned()),
+        None if path.eq_ignore_ascii_case("$cbs") => (NodeKind::Cbs, "$cbs".to_owned()),
+        None => (NodeKind::Entity, path),
     }
 }
 
@@ -70,7 +70,7 @@ impl Server {
         self.make_room(connection_id, channel, attach.handle, request.len())?;
         let (node, path) = node_of(&attach);
         let path = &*transfer_destination(&attach).unwrap_or(path);
-        let link = Link {
+        let link = LinkEndpoint {
             connection: connection_id,
             channel,
             peer_handle: attach.handle,
@@ -114,13 +114,13 @@ impl Server {
         let connection = self.connection(connection_id)?;
         connection.link_count += 1;
         connection.links_by_name.insert(link.name.clone(), id);
-        if node != Node::Entity && peer_receives {
+        if node != NodeKind::Entity && peer_receives {
             connection.reply_links.push(id);
         }
         self.links.insert(id, link);
 
         let operations: &[Operation] = match node {
-            Node::Management | Node::Cbs | Node::Coordinator => &[],
+            NodeKind::Management | NodeKind::Cbs | NodeKind::Coordinator => &[],
             _ if session_filter(&attach).is_some() => {
                 self.usage.session_accepts += 1;
                 self.usage.billed_operations += 1;
@@ -128,8 +128,8 @@ impl Server {
             }
             _ => &[Operation::Attach],
         };
-        self.traffic.attaches += u64::from(node == Node::Entity);
-        self.intercept(operations, path, move |server, Verdict { permit, reply }| {
+        self.traffic.attaches += u64::from(node == NodeKind::Entity);
+        self.intercept(operations, path, move |server, Interception { permit, reply }| {
             if let Err(refusal) = permit.and_then(|()| server.bind(id, reply)) {
                 server.reply(reply, move |server| server.detach(id, refusal));
             }
@@ -146,7 +146,7 @@ impl Server {
         size: usize,
     ) -> Result<(), Refusal> {
         if let Ok(old) = self.link_at(id, channel, handle) {
-            if self.links.get(&old).is_some_and(Link::is_live) {
+            if self.links.get(&old).is_some_and(LinkEndpoint::is_live) {
                 return Err(illegal(format!("Handle {handle} is in use.")));
             }
             self.remove_link(old);
@@ -168,15 +168,15 @@ impl Server {
         self.links.get(&id).map_or(Ok(()), |link| self.check_access_at(link, &link.path))
     }
 
-    fn check_access_at(&self, link: &Link, path: &str) -> Result<(), Refusal> {
+    fn check_access_at(&self, link: &LinkEndpoint, path: &str) -> Result<(), Refusal> {
         let Some(grants) = self.connections.get(&link.connection).map(|open| &open.grants) else {
             return Ok(());
         };
         match link.node {
-            Node::Cbs | Node::Coordinator => Ok(()),
-            Node::Management => grants.check(&format!("{path}/$management"), None),
-            Node::Entity if link.peer_receives => grants.check(path, Some(Rights::Listen)),
-            Node::Entity => grants.check(path, Some(Rights::Send)),
+            NodeKind::Cbs | NodeKind::Coordinator => Ok(()),
+            NodeKind::Management => grants.check(&format!("{path}/$management"), None),
+            NodeKind::Entity if link.peer_receives => grants.check(path, Some(Rights::Listen)),
+            NodeKind::Entity => grants.check(path, Some(Rights::Send)),
         }
     }
 
@@ -189,9 +189,11 @@ impl Server {
         let attach = Attach::read(Item::first(&request));
         let attach = attach.ok_or_else(|| illegal("The attach is malformed."))?;
         match link.node {
-            Node::Entity | Node::Management => return self.bind_to_entity(id, &attach, reply),
-            Node::Coordinator => self.check_transactions_exist()?,
-            Node::Cbs => {}
+            NodeKind::Entity | NodeKind::Management => {
+                return self.bind_to_entity(id, &attach, reply);
+            }
+            NodeKind::Coordinator => self.check_transactions_exist()?,
+            NodeKind::Cbs => {}
         }
         self.reply(reply, move |server| server.open_link(id, None));
         Ok(())
@@ -210,7 +212,7 @@ impl Server {
             self.check_transactions_exist()?;
             self.check_access_at(link, &path)?;
             Some(self.namespace.find(&path)?).filter(|&via| via != entity)
-        } else if node == Node::Entity {
+        } else if node == NodeKind::Entity {
             self.via_for(connection, channel, entity)?
         } else {
             None
@@ -219,15 +221,15 @@ impl Server {
             (link.entity, link.via) = (Some(entity), via);
         }
         match (node, attach.role) {
-            (Node::Entity, Role::Receiver) if via.is_some() => return Err(off_the_via_entity()),
-            (Node::Entity, Role::Receiver) => self.bind_consumer(id, entity, attach, reply)?,
-            (Node::Entity, Role::Sender) => {
+            (NodeKind::Entity, Role::Receiver) if via.is_some() => return Err(off_the_via_entity()),
+            (NodeKind::Entity, Role::Receiver) => self.bind_consumer(id, entity, attach, reply)?,
+            (NodeKind::Entity, Role::Sender) => {
                 self.namespace.check_send(entity, via)?;
                 self.reply(reply, move |server| server.open_link(id, None));
             }
             _ => self.reply(reply, move |server| server.open_link(id, None)),
         }
-        if node == Node::Entity {
+        if node == NodeKind::Entity {
             self.offer_as_via(connection, channel, via.unwrap_or(entity))?;
         }
         Ok(())
@@ -319,7 +321,7 @@ impl Server {
             port.link.credit = SENDER_CREDIT;
             port.send_flow(false);
         }
-        if let (Node::Entity, Some(entity)) = (port.link.node, port.link.entity) {
+        if let (NodeKind::Entity, Some(entity)) = (port.link.node, port.link.entity) {
             let (path, receives) = (port.link.path.clone(), port.link.peer_receives);
             (self.namespace)
                 .apply(entity, |store, _| store.ledger.receivers += u64::from(receives));

@@ -29,23 +29,23 @@ pub(crate) struct Credentials {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Grant {
+pub(crate) struct AccessGrant {
     pub rights: Rights,
     expiry: Millis,
     /// Set for an entity's own key, which is no good for another whose name lies beneath.
     is_confined: bool,
 }
 
-impl Grant {
+impl AccessGrant {
     fn lasting(rights: Rights, is_confined: bool) -> Self {
         Self { rights, expiry: Millis::MAX, is_confined }
     }
 }
 
 /// Each secret of an entity's key, with what it grants.
-fn secrets_of(key: &AccessKey) -> impl Iterator<Item = (&str, Grant)> {
+fn secrets_of(key: &AccessKey) -> impl Iterator<Item = (&str, AccessGrant)> {
     let secrets = [&key.primary, &key.secondary].into_iter().filter(|secret| !secret.is_empty());
-    secrets.map(|secret| (&**secret, Grant::lasting(key.rights, true)))
+    secrets.map(|secret| (&**secret, AccessGrant::lasting(key.rights, true)))
 }
 
 fn unauthorized(text: impl Into<String>) -> Refusal {
@@ -60,7 +60,7 @@ impl Server {
     }
 
     /// Checks a SASL PLAIN response, a key's name and its text. Gives its grants by audience.
-    pub(crate) fn check_plain(&self, response: &[u8]) -> Vec<(String, Grant)> {
+    pub(crate) fn check_plain(&self, response: &[u8]) -> Vec<(String, AccessGrant)> {
         let mut parts = str::from_utf8(response).unwrap_or_default().splitn(3, '\0').skip(1);
         let (Some(name), Some(given)) = (parts.next(), parts.next()) else {
             return Vec::new();
@@ -77,13 +77,13 @@ impl Server {
         &self,
         token: &str,
         audience: Option<&str>,
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<AccessGrant, Refusal> {
         let grant = match token.strip_prefix(SIGNATURE_PREFIX) {
             Some(fields) => self.check_signature(fields, audience)?,
-            None => Grant {
+            None => AccessGrant {
                 expiry: *(self.credentials.bearer_tokens.get(token))
                     .ok_or_else(|| unauthorized("InvalidIssuer: the bearer token is unknown."))?,
-                ..Grant::lasting(Rights::Manage, false)
+                ..AccessGrant::lasting(Rights::Manage, false)
             },
         };
         match grant.expiry > self.now() + self.skew {
@@ -98,7 +98,7 @@ impl Server {
         kind: &str,
         token: &str,
         audience: &str,
-    ) -> Result<Grant, Refusal> {
+    ) -> Result<AccessGrant, Refusal> {
         match kind {
             SIGNATURE_TYPE if !token.starts_with(SIGNATURE_PREFIX) => Err(malformed()),
             // Python calls its shared access signatures JWTs.
@@ -108,12 +108,16 @@ impl Server {
         }
     }
 
-    fn namespace_secret(&self, name: &str) -> Option<(&str, Grant)> {
+    fn namespace_secret(&self, name: &str) -> Option<(&str, AccessGrant)> {
         let (secret, rights) = self.credentials.keys.get(name)?;
-        Some((secret, Grant::lasting(*rights, false)))
+        Some((secret, AccessGrant::lasting(*rights, false)))
     }
 
-    fn check_signature(&self, fields: &str, audience: Option<&str>) -> Result<Grant, Refusal> {
+    fn check_signature(
+        &self,
+        fields: &str,
+        audience: Option<&str>,
+    ) -> Result<AccessGrant, Refusal> {
         let invalid = || unauthorized("InvalidSignature: the token has an invalid signature.");
         let field = |name: &str| {
             let mut pairs = fields.split('&').filter_map(|pair| pair.split_once('='));
@@ -125,7 +129,7 @@ impl Server {
         let seconds: u64 = field("se")?.parse().map_err(|_| malformed())?;
         let signature = STANDARD.decode(&*decoded("sig")?).map_err(|_| invalid())?;
         let (name, signed) = (decoded("skn")?, format!("{}\n{}", field("sr")?, field("se")?));
-        let has_signed = |&(secret, _): &(&str, Grant)| {
+        let has_signed = |&(secret, _): &(&str, AccessGrant)| {
             Hmac::<Sha256>::new_from_slice(secret.as_bytes())
                 .is_ok_and(|mac| mac.chain_update(&signed).verify_slice(&signature).is_ok())
         };
@@ -146,7 +150,7 @@ impl Server {
         let expiry = seconds.min(END_OF_TIME as u64 / 1000) as Millis * 1000;
         let expiry = expiry + self.namespace.signature_grace();
         // The signer's clock took no part in the jumps, so its tokens would all be born expired.
-        Ok(Grant { expiry: expiry + self.clock.skipped(), ..grant })
+        Ok(AccessGrant { expiry: expiry + self.clock.skipped(), ..grant })
     }
 }
 
@@ -164,10 +168,10 @@ fn scope_of(resource: &str) -> String {
 
 /// What one connection has been granted, by audience.
 #[derive(Default)]
-pub(super) struct Grants(HashMap<String, Grant>);
+pub(super) struct Grants(HashMap<String, AccessGrant>);
 
 impl Grants {
-    pub fn add(&mut self, audience: String, grant: Grant) -> Result<(), Refusal> {
+    pub fn add(&mut self, audience: String, grant: AccessGrant) -> Result<(), Refusal> {
         if self.0.len() >= MAX_TOKENS && !self.0.contains_key(&audience) {
             let text = format!("A connection may hold at most {MAX_TOKENS} tokens.");
             return Err(Condition::ResourceLimitExceeded.because(text));

@@ -33,11 +33,11 @@ const MAX_BUFFERED: usize = 32 * 1024 * 1024;
 /// How long a closed connection's socket may take to carry off the last bytes.
 const LINGER: Millis = 5000;
 
-pub(super) struct Connection {
+pub(super) struct ConnectionEndpoint {
     pub phase: Phase,
     pub outbox: Outbox,
     /// By the peer's channel number.
-    pub sessions: BTreeMap<u16, Session>,
+    pub sessions: BTreeMap<u16, SessionEndpoint>,
     pub channels: Numbers,
     pub grants: Grants,
     pub links_by_name: HashMap<Arc<str>, LinkId>,
@@ -65,7 +65,7 @@ pub(super) struct Activity {
     pub heartbeat_interval: Option<Millis>,
 }
 
-pub(super) struct Session {
+pub(super) struct SessionEndpoint {
     /// The broker's channel number.
     pub channel: u16,
     /// By the peer's handle.
@@ -151,7 +151,7 @@ impl Server {
         let (id, now) = (self.next_id(), self.now());
         let (admit, admitted) = oneshot::channel();
         let (has_output, cut) = (Arc::new(Notify::new()), CancellationToken::new());
-        let connection = Connection {
+        let connection = ConnectionEndpoint {
             phase: Phase::Greeting,
             outbox: Outbox {
                 bytes: Vec::new(),
@@ -329,7 +329,7 @@ impl Server {
         if connection.sessions.contains_key(&channel) {
             return Err(illegal(format!("Channel {channel} is in use.")));
         }
-        let session = Session {
+        let session = SessionEndpoint {
             channel: connection.channels.take() as u16,
             links: BTreeMap::new(),
             handles: Numbers::default(),
@@ -368,7 +368,10 @@ impl Server {
         }
     }
 
-    pub(super) fn connection(&mut self, id: ConnectionId) -> Result<&mut Connection, Refusal> {
+    pub(super) fn connection(
+        &mut self,
+        id: ConnectionId,
+    ) -> Result<&mut ConnectionEndpoint, Refusal> {
         let connection = self.connections.get_mut(&id);
         connection.ok_or_else(|| illegal("The connection is closed."))
     }
@@ -377,7 +380,7 @@ impl Server {
         &mut self,
         id: ConnectionId,
         channel: u16,
-    ) -> Result<&mut Session, Refusal> {
+    ) -> Result<&mut SessionEndpoint, Refusal> {
         let session = self.connection(id)?.sessions.get_mut(&channel);
         session.ok_or_else(|| illegal(format!("No session is open on channel {channel}.")))
     }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::connection::HIGH_WATER;
-use super::link::{Link, Node, Stage};
+use super::link::{LinkEndpoint, NodeKind, Stage};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
@@ -35,13 +35,14 @@ impl Server {
     }
 
     pub(super) fn detach_unusable_links(&mut self) {
-        let check = |link: &Link, entity| match link.node {
+        let check = |link: &LinkEndpoint, entity| match link.node {
             _ if self.namespace.get(entity).is_err() => Err(Refusal::not_found(&link.path)),
-            Node::Entity if link.peer_receives => self.namespace.check_receive(entity),
-            Node::Entity => self.namespace.check_send(entity, link.via),
+            NodeKind::Entity if link.peer_receives => self.namespace.check_receive(entity),
+            NodeKind::Entity => self.namespace.check_send(entity, link.via),
             _ => Ok(()),
         };
-        let unusable = |(&id, link): (&LinkId, &Link)| Some((id, check(link, link.entity?).err()?));
+        let unusable =
+            |(&id, link): (&LinkId, &LinkEndpoint)| Some((id, check(link, link.entity?).err()?));
         let links: Vec<(LinkId, Refusal)> = self.links.iter().filter_map(unusable).collect();
         for (id, refusal) in links {
             self.detach(id, refusal);
@@ -50,9 +51,9 @@ impl Server {
 
     /// The open send and receive links of one entity, or the open links of every kind.
     fn open_links(&self, entity: Option<EntityId>) -> Vec<LinkId> {
-        let is_meant = |link: &Link| {
+        let is_meant = |link: &LinkEndpoint| {
             link.stage == Stage::Open
-                && (entity.is_none() || (link.node, link.entity) == (Node::Entity, entity))
+                && (entity.is_none() || (link.node, link.entity) == (NodeKind::Entity, entity))
         };
         let links = self.links.iter().filter(|(_, link)| is_meant(link));
         links.map(|(&id, _)| id).collect()

@@ -5,7 +5,7 @@ use servicebus_amqp_proto::frame::{
     Composite, Declared, Discharge, Field as _, TransactionalState, code,
 };
 
-use super::faults::Verdict;
+use super::faults::Interception;
 use super::{ConnectionId, LinkId, Server};
 use crate::condition::{Condition, Refusal};
 use crate::entities::TransactionId;
@@ -69,7 +69,7 @@ impl Server {
 
     fn on_declare(&mut self, connection: ConnectionId, link: LinkId, delivery: u32) {
         self.usage.declares += 1;
-        self.intercept(&[Operation::Declare], "", move |server, Verdict { permit, reply }| {
+        self.intercept(&[Operation::Declare], "", move |server, Interception { permit, reply }| {
             // A fault may have held this past the end of the link, and nothing would roll it back.
             if server.open_port(link).is_none() {
                 return;
@@ -95,7 +95,7 @@ impl Server {
         };
         let entity = self.entity_of(id).and_then(|entity| self.namespace.get(entity).ok());
         let path = entity.map(|entity| entity.store.path.clone()).unwrap_or_default();
-        self.intercept(operations, &path, move |server, Verdict { permit, reply }| {
+        self.intercept(operations, &path, move |server, Interception { permit, reply }| {
             // Clients take a refused discharge to mean that nothing was committed, or ever will be.
             let result = match permit {
                 Ok(()) if commits => server.commit(id),

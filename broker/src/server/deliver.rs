@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 
 use servicebus_amqp_proto::frame::Flow;
 
-use super::faults::{Reply, Verdict};
-use super::link::{Drain, Node, Stage, send_flow};
+use super::faults::{Interception, Reply};
+use super::link::{Drain, NodeKind, Stage, send_flow};
 use super::{ConnectionId, LinkId, Server};
 use crate::condition::Refusal;
 use crate::entities::EntityId;
 use crate::entities::content::View;
-use crate::entities::store::Token;
+use crate::entities::stored::Token;
 use crate::fault::Operation;
 
 /// Who waits on an entity, in the order that they came.
@@ -91,7 +91,7 @@ impl Server {
         }
     }
 
-    fn begin_receive(&mut self, id: LinkId, credit: u32, verdict: Verdict) {
+    fn begin_receive(&mut self, id: LinkId, credit: u32, verdict: Interception) {
         if let Err(refusal) = verdict.permit {
             return self.detach(id, refusal);
         }
@@ -103,7 +103,7 @@ impl Server {
         });
     }
 
-    fn begin_drain(&mut self, id: LinkId, verdict: Verdict) {
+    fn begin_drain(&mut self, id: LinkId, verdict: Interception) {
         if let Err(refusal) = verdict.permit {
             return self.detach(id, refusal);
         }
@@ -139,11 +139,11 @@ impl Server {
         };
         port.continue_delivery();
         match (port.link.node, port.link.entity) {
-            (Node::Entity, Some(entity)) if port.link.session_id.is_none() => {
+            (NodeKind::Entity, Some(entity)) if port.link.session_id.is_none() => {
                 self.join_line(id, entity);
                 self.serve_credit(entity);
             }
-            (Node::Entity, _) => while self.deliver_next(id) {},
+            (NodeKind::Entity, _) => while self.deliver_next(id) {},
             _ => self.send_replies(id),
         }
         self.finish_drain(id);

@@ -20,7 +20,7 @@ struct Active {
 }
 
 /// What is to become of an operation.
-pub(super) struct Verdict {
+pub(super) struct Interception {
     /// An error, if the operation is not to be carried out.
     pub permit: Result<(), Refusal>,
     pub reply: Reply,
@@ -33,7 +33,7 @@ pub(super) enum Reply {
     Never,
 }
 
-impl Verdict {
+impl Interception {
     const fn proceed(reply: Reply) -> Self {
         let permit = Ok(());
         Self { permit, reply }
@@ -100,9 +100,9 @@ impl Server {
         &mut self,
         operations: &[Operation],
         path: &str,
-        carry_out: impl FnOnce(&mut Self, Verdict) + Send + 'static,
+        carry_out: impl FnOnce(&mut Self, Interception) + Send + 'static,
     ) {
-        const UNHARMED: Verdict = Verdict::proceed(Reply::Now);
+        const UNHARMED: Interception = Interception::proceed(Reply::Now);
         let mut faults = self.faults.0.iter_mut();
         let striking = faults.find_map(|active| active.strikes(operations, path).then_some(active));
         let Some(active) = striking else {
@@ -110,9 +110,11 @@ impl Server {
         };
         match active.fault.effect {
             Effect::Ignore => {}
-            Effect::Refuse(condition) => carry_out(self, Verdict::refuse(condition, path)),
-            Effect::LoseReply => carry_out(self, Verdict::proceed(Reply::Never)),
-            Effect::DelayReply(by) => carry_out(self, Verdict::proceed(Reply::After(millis(by)))),
+            Effect::Refuse(condition) => carry_out(self, Interception::refuse(condition, path)),
+            Effect::LoseReply => carry_out(self, Interception::proceed(Reply::Never)),
+            Effect::DelayReply(by) => {
+                carry_out(self, Interception::proceed(Reply::After(millis(by))))
+            }
             Effect::Hold => active.held.push(Box::new(|server| carry_out(server, UNHARMED))),
             Effect::Delay(by) => {
                 self.at(self.now() + millis(by), |server| carry_out(server, UNHARMED));

@@ -6,7 +6,7 @@ use servicebus_amqp_proto::frame::{
     SASL_HEADER, SaslMechanisms, SaslOutcome,
 };
 
-use super::connection::{CHANNEL_MAX, Connection, illegal};
+use super::connection::{CHANNEL_MAX, ConnectionEndpoint, illegal};
 use super::{ConnectionId, Server, Settings};
 use crate::clock::{Millis, millis};
 use crate::condition::{Condition, Refusal};
@@ -101,7 +101,7 @@ impl Server {
     }
 }
 
-impl Connection {
+impl ConnectionEndpoint {
     /// The broker's header always follows the client's: JavaScript stalls otherwise.
     fn on_header(&mut self, header: &[u8]) -> Result<(), Refusal> {
         if header == AMQP_HEADER {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use servicebus_amqp_proto::frame::Transfer;
 
 use super::connection::illegal;
-use super::link::Node;
+use super::link::NodeKind;
 use super::settle::encode_outcome;
 use super::{ConnectionId, LinkId, Server};
 use crate::condition::{Condition, Refusal};
@@ -24,7 +24,7 @@ const MAX_BATCH_COUNT: usize = 4500;
 const REQUEST_OVERHEAD: usize = 64 * 1024;
 
 /// A delivery from a client, as far as it has come.
-pub(super) struct Arrival {
+pub(super) struct PartialDelivery {
     delivery_id: u32,
     format: u32,
     settled: bool,
@@ -36,13 +36,13 @@ pub(super) struct Arrival {
 
 /// Where a sender's messages go, and how.
 #[derive(Clone, Copy)]
-pub(super) struct Route {
+pub(super) struct SendRoute {
     pub to: EntityId,
     pub via: Option<EntityId>,
     pub transaction: Option<TransactionId>,
 }
 
-impl Arrival {
+impl PartialDelivery {
     pub fn held_bytes(&self) -> usize {
         self.bytes.len()
     }
@@ -77,7 +77,7 @@ impl Server {
         port.link.last_used = port.namespace.effects.now;
         let mut arrival = match port.link.arriving.take() {
             Some(arrival) => arrival,
-            None => Arrival {
+            None => PartialDelivery {
                 delivery_id: (transfer.delivery_id)
                     .ok_or_else(|| illegal("A delivery's first transfer has no id."))?,
                 format: transfer.message_format.unwrap_or(0),
@@ -88,8 +88,10 @@ impl Server {
             },
         };
         let limit = match port.link.node {
-            Node::Entity if arrival.format == BATCH_FORMAT => max_message_size.min(MAX_BATCH_SIZE),
-            Node::Entity => max_message_size,
+            NodeKind::Entity if arrival.format == BATCH_FORMAT => {
+                max_message_size.min(MAX_BATCH_SIZE)
+            }
+            NodeKind::Entity => max_message_size,
             _ => max_message_size + REQUEST_OVERHEAD,
         };
         *port.held_bytes -= arrival.held_bytes();
@@ -118,7 +120,7 @@ impl Server {
         Ok(())
     }
 
-    fn on_arrival(&mut self, id: LinkId, arrival: Arrival, limit: usize) {
+    fn on_arrival(&mut self, id: LinkId, arrival: PartialDelivery, limit: usize) {
         let Some(link) = self.links.get(&id) else {
             return;
         };
@@ -130,8 +132,8 @@ impl Server {
                 self.doom_if_refused(transaction, &result);
                 self.answer_transfer(id, answer_to, transaction, result);
             }
-            (Node::Entity, Some(to)) => {
-                let route = Route { to, via: link.via, transaction };
+            (NodeKind::Entity, Some(to)) => {
+                let route = SendRoute { to, via: link.via, transaction };
                 self.usage.sends += 1;
                 self.intercept(&[Operation::Send], &link.path.clone(), move |server, verdict| {
                     let result = verdict.permit.and_then(|()| server.take_in(route, arrival));
@@ -141,7 +143,7 @@ impl Server {
                     });
                 });
             }
-            (Node::Coordinator, _) => {
+            (NodeKind::Coordinator, _) => {
                 self.on_control_message(link.connection, id, answer_to, &arrival.bytes);
             }
             _ => {
@@ -177,7 +179,7 @@ impl Server {
         }
     }
 
-    fn take_in(&mut self, route: Route, arrival: Arrival) -> Result<(), Refusal> {
+    fn take_in(&mut self, route: SendRoute, arrival: PartialDelivery) -> Result<(), Refusal> {
         let messages = match arrival.format {
             0 => vec![arrival.bytes.into_boxed_slice().into()],
             // Each is copied, or the last one left would keep the whole batch in memory.
@@ -201,7 +203,7 @@ impl Server {
     /// Charges for encoded messages, and checks them all.
     pub(super) fn read_shipment(
         &mut self,
-        route: Route,
+        route: SendRoute,
         messages: Vec<Bytes>,
     ) -> Result<Shipment, Refusal> {
         self.charge(messages.len() as u64 * self.cost_of_message(route.to))?;

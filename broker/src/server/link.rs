@@ -7,9 +7,9 @@ use bytes::{Buf, Bytes};
 use servicebus_amqp_proto::codec::Item;
 use servicebus_amqp_proto::frame::{self, Composite, Detach, Disposition, Flow, Role, Transfer};
 
-use super::connection::{Outbox, Session, WINDOW};
+use super::connection::{Outbox, SessionEndpoint, WINDOW};
 use super::faults::Reply;
-use super::intake::Arrival;
+use super::intake::PartialDelivery;
 use super::{ConnectionId, LinkId, Server, TimerKey};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
@@ -22,7 +22,7 @@ use crate::ledger::EventKind;
 /// More than a transfer frame needs before its payload.
 const TRANSFER_OVERHEAD: usize = 80;
 
-pub(super) struct Link {
+pub(super) struct LinkEndpoint {
     pub connection: ConnectionId,
     /// The peer's channel and handle.
     pub channel: u16,
@@ -32,7 +32,7 @@ pub(super) struct Link {
     pub name: Arc<str>,
     /// The entity's path, or the node's for `$cbs`.
     pub path: Arc<str>,
-    pub node: Node,
+    pub node: NodeKind,
     pub peer_receives: bool,
     pub mode: ReceiveMode,
     pub stage: Stage,
@@ -54,7 +54,7 @@ pub(super) struct Link {
     pub is_blocked: bool,
     /// It waits for the tier's credits.
     pub is_starved: bool,
-    pub arriving: Option<Arrival>,
+    pub arriving: Option<PartialDelivery>,
     /// What is left of a delivery of many frames.
     pub leaving: Option<(Envelope, Bytes)>,
     pub replies: VecDeque<Vec<u8>>,
@@ -63,7 +63,7 @@ pub(super) struct Link {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Node {
+pub(super) enum NodeKind {
     Entity,
     Management,
     Cbs,
@@ -96,13 +96,13 @@ pub(super) struct Envelope {
     settled: bool,
 }
 
-impl Link {
+impl LinkEndpoint {
     pub fn is_live(&self) -> bool {
         matches!(self.stage, Stage::Attaching | Stage::Open)
     }
 
     pub fn is_consumer(&self) -> bool {
-        self.node == Node::Entity && self.peer_receives
+        self.node == NodeKind::Entity && self.peer_receives
     }
 
     pub fn usable_credit(&self) -> u32 {
@@ -131,8 +131,8 @@ impl Link {
 
 /// A link with all that is needed to send on it.
 pub(super) struct Port<'a> {
-    pub link: &'a mut Link,
-    pub session: &'a mut Session,
+    pub link: &'a mut LinkEndpoint,
+    pub session: &'a mut SessionEndpoint,
     pub outbox: &'a mut Outbox,
     pub held_bytes: &'a mut usize,
     pub namespace: &'a mut Namespace,
@@ -173,7 +173,7 @@ impl Port<'_> {
     fn takes_frame(&self) -> bool {
         self.session.window > 0
             && match self.link.node {
-                Node::Entity => !self.outbox.is_full(),
+                NodeKind::Entity => !self.outbox.is_full(),
                 _ => self.outbox.takes_replies(),
             }
     }
@@ -256,7 +256,7 @@ impl Port<'_> {
 /// Sends a session's state, with a link's handle, delivery count and credit if they are given.
 pub(super) fn send_flow(
     outbox: &mut Outbox,
-    session: &Session,
+    session: &SessionEndpoint,
     link: Option<[u32; 3]>,
     drain: bool,
 ) {
@@ -322,7 +322,7 @@ impl Server {
             return Ok(());
         };
         let operations = match link.node {
-            Node::Entity => &[Operation::Detach][..],
+            NodeKind::Entity => &[Operation::Detach][..],
             _ => &[],
         };
         self.intercept(operations, &link.path.clone(), move |server, verdict| {
@@ -341,7 +341,7 @@ impl Server {
     /// Ends a link from the broker's side, or refuses it if it is still attaching.
     pub(super) fn detach(&mut self, id: LinkId, refusal: Refusal) {
         if let Some(link) = self.links.get(&id)
-            && (link.node, link.stage) == (Node::Entity, Stage::Attaching)
+            && (link.node, link.stage) == (NodeKind::Entity, Stage::Attaching)
         {
             self.traffic.attaches_refused += 1;
             self.log(EventKind::AttachRefused, Some(link.path.clone()));
@@ -377,8 +377,8 @@ impl Server {
         let (timer, path) = (link.timer.take(), link.path.clone());
         let connection = link.connection;
         match link.node {
-            Node::Entity if was_open => self.log(EventKind::Detached, Some(path)),
-            Node::Coordinator => self.roll_back_all(connection, id),
+            NodeKind::Entity if was_open => self.log(EventKind::Detached, Some(path)),
+            NodeKind::Coordinator => self.roll_back_all(connection, id),
             _ => {}
         }
         self.cancel(timer);
@@ -406,7 +406,7 @@ impl Server {
         if connection.links_by_name.get(&link.name) == Some(&id) {
             connection.links_by_name.remove(&link.name);
         }
-        if link.node != Node::Entity {
+        if link.node != NodeKind::Entity {
             connection.reply_links.retain(|&other| other != id);
         }
         connection.link_count -= 1;

@@ -10,9 +10,9 @@ use servicebus_message::names::{DEAD_LETTER_DESCRIPTION, DEAD_LETTER_REASON};
 
 use super::Server;
 use super::auth::Rights;
-use super::faults::Verdict;
-use super::intake::Route;
-use super::link::Link;
+use super::faults::Interception;
+use super::intake::SendRoute;
+use super::link::LinkEndpoint;
 use super::requests::{Request, Response};
 use super::throttle::ADMINISTRATION_COST;
 use super::via::off_the_via_entity;
@@ -21,7 +21,8 @@ use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
 use crate::entities::content::{PropertyChange, View};
 use crate::entities::partitions::Partition;
-use crate::entities::store::{Outcome, ReceiveMode, Settlement, State, Stored, Token};
+use crate::entities::store::{Outcome, ReceiveMode, Settlement};
+use crate::entities::stored::{State, StoredMessage, Token};
 use crate::entities::work::Work;
 use crate::fault::Operation;
 
@@ -38,7 +39,7 @@ const TRANSACTIONAL: [&str; 4] = [
     "com.microsoft:set-session-state",
 ];
 
-type Answer = Result<Response, Refusal>;
+type OperationResult = Result<Response, Refusal>;
 
 /// Reads a member of a request's map, or says what is wrong with it.
 pub(super) fn member<'a, T>(
@@ -116,7 +117,7 @@ impl Server {
         });
     }
 
-    fn answer_request(&mut self, request: Request, operation: Operation, verdict: Verdict) {
+    fn answer_request(&mut self, request: Request, operation: Operation, verdict: Interception) {
         let result = verdict.permit.and_then(|()| self.manage(&request));
         if TRANSACTIONAL.contains(&request.operation()) {
             self.doom_if_refused(request.transaction, &result);
@@ -131,7 +132,7 @@ impl Server {
         self.reply(verdict.reply, move |server| server.respond(&request, result));
     }
 
-    fn manage(&mut self, request: &Request) -> Answer {
+    fn manage(&mut self, request: &Request) -> OperationResult {
         let entity = request.entity.ok_or_else(|| Refusal::not_found(&request.path))?;
         let operation = request.operation();
         let name = operation.strip_prefix("com.microsoft:").unwrap_or_default();
@@ -160,7 +161,7 @@ impl Server {
             "peek-message" => self.peek(entity, request),
             "receive-by-sequence-number" => self.receive_deferred(entity, request),
             "schedule-message" => {
-                self.schedule(Route { to: entity, via, transaction: request.transaction }, body)
+                self.schedule(SendRoute { to: entity, via, transaction: request.transaction }, body)
             }
             "cancel-scheduled-message" => self.cancel_scheduled(entity, request),
             "batch-delete-messages" => self.delete_batch(entity, request),
@@ -177,7 +178,7 @@ impl Server {
         }
     }
 
-    fn associated_link(&mut self, request: &Request) -> Option<&mut Link> {
+    fn associated_link(&mut self, request: &Request) -> Option<&mut LinkEndpoint> {
         let name = request.property("associated-link-name").as_str()?;
         let connection = self.connections.get(&request.connection)?;
         self.links.get_mut(connection.links_by_name.get(name)?)
@@ -202,7 +203,7 @@ impl Server {
         }
         let name = request.property("associated-link-name").as_str();
         let holder = id.as_ref().and_then(|id| self.links.get(&store.session_holder(id)?));
-        let is_requester = |link: &Link| {
+        let is_requester = |link: &LinkEndpoint| {
             link.connection == request.connection && name.is_none_or(|name| name == &*link.name)
         };
         match holder.is_some_and(is_requester) {
@@ -221,7 +222,7 @@ impl Server {
         })
     }
 
-    fn renew_locks(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
+    fn renew_locks(&mut self, entity: EntityId, body: Item<'_>) -> OperationResult {
         let (tokens, skew) = (tokens(body)?, self.skew);
         let expirations: Vec<Millis> = self.namespace.update(entity, |store, effects| {
             let renew = |&token| store.renew(token, effects).map(|until| shown(until, skew));
@@ -230,7 +231,7 @@ impl Server {
         Ok(Response::with(|map| _ = map.string("expirations").timestamps(&expirations)))
     }
 
-    fn update_disposition(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn update_disposition(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let body = request.body();
         let statuses = "completed, abandoned, defered or suspended";
         let outcome =
@@ -265,21 +266,21 @@ impl Server {
         Ok(Response::done())
     }
 
-    fn peek(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn peek(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let body = request.body();
         let from = member(body, "from-sequence-number", "a long", Item::integer)?;
         let limit = count(body, "message-count")?.min(MAX_PEEK_COUNT);
         let with_body = !body.at("omit-message-body").is_true();
         let session = self.named_session(request);
         let (mut size, mut partition) = (0, None);
-        let fits = |message: &&Stored| {
+        let fits = |message: &&StoredMessage| {
             let has_room = size < MAX_PEEK_SIZE;
             size += message.content.size();
             let own = Partition::of(message.sequence);
             has_room && *partition.get_or_insert(own) == own
         };
         let found = self.namespace.get(entity)?.store.browse(from, session.as_deref());
-        let mut found: Vec<Stored> = found.take(limit).take_while(fits).cloned().collect();
+        let mut found: Vec<StoredMessage> = found.take(limit).take_while(fits).cloned().collect();
         self.namespace.cut_peek(&mut found);
         Ok(match found.is_empty() {
             true => Response::no_content(),
@@ -287,7 +288,7 @@ impl Server {
         })
     }
 
-    fn receive_deferred(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn receive_deferred(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let body = request.body();
         let mode =
             member(body, "receiver-settle-mode", "0 or 1", |mode| match mode.integer()? {
@@ -307,11 +308,11 @@ impl Server {
             ));
         }
         let session = self.held_session(entity, request)?;
-        let is_receivable = |message: &Stored| {
+        let is_receivable = |message: &StoredMessage| {
             message.state == State::Deferred
                 && (session.is_none() || message.content.session_id == session)
         };
-        let messages: Vec<Stored> = self.namespace.update(entity, |store, effects| {
+        let messages: Vec<StoredMessage> = self.namespace.update(entity, |store, effects| {
             if let Some(number) =
                 numbers.iter().find(|&&n| !store.get(n).is_some_and(is_receivable))
             {
@@ -324,10 +325,10 @@ impl Server {
         Ok(self.message_list(&messages, View::Delivery))
     }
 
-    fn message_list(&mut self, messages: &[Stored], view: View) -> Response {
+    fn message_list(&mut self, messages: &[StoredMessage], view: View) -> Response {
         // The request itself has paid for the first.
         self.spend(messages.len().saturating_sub(1) as u64);
-        let write_entry = |entry: &mut Writer, message: &Stored| {
+        let write_entry = |entry: &mut Writer, message: &StoredMessage| {
             let mut bytes = Vec::new();
             message.encode(view, self.skew, &mut bytes);
             entry.string("message").binary(&bytes);
@@ -344,7 +345,7 @@ impl Server {
         })
     }
 
-    fn schedule(&mut self, route: Route, body: Item<'_>) -> Answer {
+    fn schedule(&mut self, route: SendRoute, body: Item<'_>) -> OperationResult {
         let messages = member(body, "messages", "a list of maps with a message each", |list| {
             let bytes = |entry: Item| entry.at("message").as_binary().map(Bytes::copy_from_slice);
             (list.is_list() || list.is_array()).then(|| list.elements())?.map(bytes).collect()
@@ -361,14 +362,14 @@ impl Server {
         Ok(Response::with(|map| _ = map.string("sequence-numbers").longs(&numbers)))
     }
 
-    fn cancel_scheduled(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn cancel_scheduled(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let numbers = sequence_numbers(request.body())?;
         numbers.iter().try_for_each(|&number| self.namespace.check_cancellation(entity, number))?;
         self.perform(Work::CancelScheduled { entity, numbers }, request.transaction)?;
         Ok(Response::done())
     }
 
-    fn delete_batch(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn delete_batch(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let body = request.body();
         let limit = count(body, "message-count")?.min(MAX_DELETE_COUNT);
         let before = member(body, "enqueued-time-utc", "a timestamp", Item::as_timestamp)?;
@@ -390,7 +391,7 @@ impl Server {
         })
     }
 
-    fn renew_session(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn renew_session(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let id = self.required_session(entity, request)?;
         let until =
             self.namespace.update(entity, |store, effects| store.renew_session(&id, effects))?;
@@ -398,7 +399,7 @@ impl Server {
         Ok(Response::with(|map| _ = map.string("expiration").timestamp(until)))
     }
 
-    fn get_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn get_session_state(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let id = self.required_session(entity, request)?;
         let state = self.namespace.get(entity)?.store.session_state(&id);
         Ok(Response::with(|map| {
@@ -406,7 +407,7 @@ impl Server {
         }))
     }
 
-    fn set_session_state(&mut self, entity: EntityId, request: &Request) -> Answer {
+    fn set_session_state(&mut self, entity: EntityId, request: &Request) -> OperationResult {
         let state = member(request.body(), "session-state", "binary or null", |state| {
             state.as_binary().map(Some).or(state.is_null().then_some(None))
         })?;
@@ -421,7 +422,7 @@ impl Server {
         Ok(Response::done())
     }
 
-    fn list_sessions(&mut self, entity: EntityId, body: Item<'_>) -> Answer {
+    fn list_sessions(&mut self, entity: EntityId, body: Item<'_>) -> OperationResult {
         let since = member(body, "last-updated-time", "a timestamp", Item::as_timestamp)?;
         let (skip, top) = (count(body, "skip")?, count(body, "top")?);
         let sessions = self.namespace.get(entity)?.store.sessions_since(since, self.skew);

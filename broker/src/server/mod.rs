@@ -34,10 +34,10 @@ use crate::ledger::Traffic;
 use crate::tier::{Tier, Usage};
 use auth::Credentials;
 pub(crate) use connection::{Admission, Output};
-use connection::{Connection, HIGH_WATER};
+use connection::{ConnectionEndpoint, HIGH_WATER};
 use deliver::Waiting;
 use faults::Faults;
-use link::Link;
+use link::LinkEndpoint;
 use throttle::Credits;
 
 pub(crate) type ConnectionId = u64;
@@ -87,8 +87,8 @@ pub(crate) struct Server {
     high_water: usize,
     traffic: Traffic,
     faults: Faults,
-    connections: BTreeMap<ConnectionId, Connection>,
-    links: BTreeMap<LinkId, Link>,
+    connections: BTreeMap<ConnectionId, ConnectionEndpoint>,
+    links: BTreeMap<LinkId, LinkEndpoint>,
     waiting: HashMap<EntityId, Waiting>,
     timers: BTreeMap<TimerKey, Action>,
     last_seeded_body: Bytes,

@@ -6,13 +6,14 @@ use jiff::Timestamp;
 use servicebus_amqp_proto::codec::{Item, Writer, encoded};
 use servicebus_amqp_proto::frame::code;
 
-use super::link::{Node, Stage};
+use super::link::{NodeKind, Stage};
 use super::{ConnectionId, LinkId, Server};
 use crate::clock::shown;
 use crate::condition::{Condition, Refusal};
 use crate::entities::content::{random_uuid, slot};
 use crate::entities::sections::Sections;
-use crate::entities::store::{ReceiveMode, Token};
+use crate::entities::store::ReceiveMode;
+use crate::entities::stored::Token;
 use crate::entities::{EntityId, TransactionId};
 
 /// A request, with the link that it came on.
@@ -24,7 +25,7 @@ pub(super) struct Request {
     /// The via entity, if the link names one in the old form.
     pub via: Option<EntityId>,
     pub transaction: Option<TransactionId>,
-    node: Node,
+    node: NodeKind,
     message_id: Vec<u8>,
     reply_to: Option<String>,
     properties: Vec<u8>,
@@ -110,7 +111,7 @@ impl Server {
             self.namespace.touch(entity);
         }
         match request.node {
-            Node::Cbs => self.on_cbs_request(request),
+            NodeKind::Cbs => self.on_cbs_request(request),
             _ => self.on_management_request(request),
         }
     }
@@ -120,7 +121,7 @@ impl Server {
             return;
         };
         let [status_key, description_key, condition_key] = match request.node {
-            Node::Cbs => ["status-code", "status-description", "error-condition"],
+            NodeKind::Cbs => ["status-code", "status-description", "error-condition"],
             _ => ["statusCode", "statusDescription", "errorCondition"],
         };
         let result = result.map_err(|refusal| self.tracked(refusal, &request.path));

@@ -6,12 +6,13 @@ use servicebus_amqp_proto::codec::{Item, encoded};
 use servicebus_amqp_proto::frame::{Composite, Disposition, Modified, Rejected, Role, code};
 
 use super::connection::check_encoding;
-use super::faults::Verdict;
+use super::faults::Interception;
 use super::{ConnectionId, LinkId, Server};
 use crate::condition::{Condition, Refusal};
 use crate::entities::content::PropertyChange;
 use crate::entities::namespace::Namespace;
-use crate::entities::store::{Outcome, Settlement, Token};
+use crate::entities::store::{Outcome, Settlement};
+use crate::entities::stored::Token;
 use crate::entities::work::Work;
 use crate::entities::{EntityId, TransactionId};
 use crate::fault::Operation;
@@ -22,7 +23,7 @@ const COMMITS_REMEMBERED: usize = 1024;
 /// The deliveries of one AMQP session that the peer has not settled, by delivery id.
 #[derive(Default)]
 pub(super) struct Unsettled {
-    deliveries: BTreeMap<u32, Delivery>,
+    deliveries: BTreeMap<u32, UnsettledDelivery>,
     /// How many were left by the last sweep, and a link that lost some to it.
     last_sweep: Option<(usize, LinkId)>,
     /// The latest that commits have settled. The peer may settle one again before it hears of that.
@@ -30,7 +31,7 @@ pub(super) struct Unsettled {
 }
 
 #[derive(Clone, Copy)]
-struct Delivery {
+struct UnsettledDelivery {
     link: LinkId,
     entity: EntityId,
     token: Token,
@@ -62,7 +63,7 @@ impl Unsettled {
         token: Token,
         namespace: &Namespace,
     ) {
-        self.deliveries.insert(id, Delivery { link, entity, token });
+        self.deliveries.insert(id, UnsettledDelivery { link, entity, token });
         let kept = self.last_sweep.map_or(0, |(kept, _)| kept);
         if self.deliveries.len() >= FIRST_SWEEP.max(2 * kept) {
             self.deliveries.retain(|_, delivery| {
@@ -78,7 +79,7 @@ impl Unsettled {
     }
 
     /// The deliveries in a range of ids, which may wrap around or be written backwards.
-    fn find(&self, first: u32, last: u32) -> Vec<(u32, Delivery)> {
+    fn find(&self, first: u32, last: u32) -> Vec<(u32, UnsettledDelivery)> {
         let is_backwards = (last.wrapping_sub(first) as i32) < 0;
         let (first, last) = if is_backwards { (last, first) } else { (first, last) };
         let find = |ids| self.deliveries.range(ids).map(|(&id, &delivery)| (id, delivery));
@@ -199,7 +200,7 @@ impl Server {
         self.doom_if_refused(instruction.transaction, &result);
     }
 
-    fn settle_delivery(&mut self, id: u32, delivery: Delivery, instruction: Instruction) {
+    fn settle_delivery(&mut self, id: u32, delivery: UnsettledDelivery, instruction: Instruction) {
         let Some(link) = self.links.get_mut(&delivery.link) else {
             return;
         };
@@ -215,8 +216,14 @@ impl Server {
         });
     }
 
-    fn follow(&mut self, id: u32, delivery: Delivery, instruction: Instruction, verdict: Verdict) {
-        let Delivery { link, entity, token } = delivery;
+    fn follow(
+        &mut self,
+        id: u32,
+        delivery: UnsettledDelivery,
+        instruction: Instruction,
+        verdict: Interception,
+    ) {
+        let UnsettledDelivery { link, entity, token } = delivery;
         let Instruction { settlement, transaction, wants_answer } = instruction;
         let result = verdict.permit.and(settlement).and_then(|settlement| {
             let outcome = settlement.outcome;

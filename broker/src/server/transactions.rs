@@ -7,7 +7,7 @@ use super::{Action, ConnectionId, LinkId, Server, TimerKey};
 use crate::clock::Millis;
 use crate::condition::{Condition, Refusal};
 use crate::entities::partitions::Partition;
-use crate::entities::store::Token;
+use crate::entities::stored::Token;
 use crate::entities::work::Work;
 use crate::entities::{EntityId, TransactionId};
 use crate::ledger::EventKind;
@@ -23,20 +23,20 @@ const MAX_SIZE: usize = 256 * 1024 * 1024;
 /// The transactions of one connection that have not been discharged.
 #[derive(Default)]
 pub(super) struct Transactions {
-    by_number: BTreeMap<u64, Transaction>,
+    by_number: BTreeMap<u64, OpenTransaction>,
     size: usize,
 }
 
-struct Transaction {
+struct OpenTransaction {
     coordinator: LinkId,
     /// The queue or topic that its first work was in.
     entity: Option<EntityId>,
     partition: Option<Partition>,
-    status: Status,
+    status: TransactionState,
     pending: Pending,
 }
 
-enum Status {
+enum TransactionState {
     Active,
     /// Some of its work was refused, so it can only be rolled back. Java's SDK takes a refused
     /// send for a success, and learns of it only from the commit.
@@ -74,7 +74,7 @@ fn undeclared() -> Refusal {
         .because("Transaction hasn't been declared yet, or has already been discharged.")
 }
 
-impl Transaction {
+impl OpenTransaction {
     /// Holds the transaction to the first queue or topic that it works in, and to one partition.
     fn enter(&mut self, entity: EntityId, partitions: &[Partition]) -> Result<(), Refusal> {
         let is_own = |&partition: &Partition| *self.partition.get_or_insert(partition) == partition;
@@ -97,10 +97,10 @@ impl Server {
         if open.len() >= MAX_OPEN {
             return Err(over_limit(format!("A connection may have {MAX_OPEN} open transactions.")));
         }
-        let (status, pending) = (Status::Active, Pending::default());
+        let (status, pending) = (TransactionState::Active, Pending::default());
         open.insert(
             number,
-            Transaction { coordinator, entity: None, partition: None, status, pending },
+            OpenTransaction { coordinator, entity: None, partition: None, status, pending },
         );
         self.traffic.open_transactions += 1;
         Ok(TransactionId { connection, number })
@@ -123,7 +123,7 @@ impl Server {
         let all =
             &mut self.connections.get_mut(&id.connection).ok_or_else(undeclared)?.transactions;
         let transaction = all.by_number.get_mut(&id.number).ok_or_else(undeclared)?;
-        if matches!(transaction.status, Status::TimedOut) {
+        if matches!(transaction.status, TransactionState::TimedOut) {
             return Err(timed_out(Condition::NotAllowed, id));
         }
         let partitions = self.namespace.partitions_of(&work)?;
@@ -159,9 +159,9 @@ impl Server {
     ) {
         if let (Some(id), Err(refusal)) = (transaction, result)
             && let Ok(transaction) = self.transaction(id)
-            && matches!(transaction.status, Status::Active)
+            && matches!(transaction.status, TransactionState::Active)
         {
-            transaction.status = Status::Doomed(refusal.clone());
+            transaction.status = TransactionState::Doomed(refusal.clone());
         }
     }
 
@@ -183,7 +183,7 @@ impl Server {
             tokens.as_ref().iter().find_map(|&token| found.store.enlisted_in(token))
         });
         match holder.and_then(|id| self.transaction(id).ok()) {
-            Some(Transaction { pending, .. }) if pending.waiting.len() < MAX_WAITING => {
+            Some(OpenTransaction { pending, .. }) if pending.waiting.len() < MAX_WAITING => {
                 pending
                     .waiting
                     .push(Box::new(move |server| server.when_decided(entity, tokens, settle)));
@@ -208,11 +208,11 @@ impl Server {
                 .because(format!("The transaction was rolled back after {condition}: {text}"))
         };
         let result = match &transaction.status {
-            Status::Active => (transaction.pending.work.iter())
+            TransactionState::Active => (transaction.pending.work.iter())
                 .try_for_each(|work| self.namespace.check_commit(work))
                 .map_err(|cause| rolled_back(&cause)),
-            Status::Doomed(cause) => Err(rolled_back(cause)),
-            Status::TimedOut => Err(timed_out(Condition::TransactionTimeout, id)),
+            TransactionState::Doomed(cause) => Err(rolled_back(cause)),
+            TransactionState::TimedOut => Err(timed_out(Condition::TransactionTimeout, id)),
         };
         self.discharge(id, result.is_ok())?;
         result
@@ -236,7 +236,7 @@ impl Server {
 
     fn time_out(&mut self, id: TransactionId) {
         if let Ok(transaction) = self.transaction(id) {
-            transaction.status = Status::TimedOut;
+            transaction.status = TransactionState::TimedOut;
             let (entity, pending) = (transaction.entity, std::mem::take(&mut transaction.pending));
             self.conclude(id.connection, entity, pending, false);
         }
@@ -245,7 +245,7 @@ impl Server {
     fn discharge(&mut self, id: TransactionId, commits: bool) -> Result<(), Refusal> {
         let open = &mut self.connection(id.connection)?.transactions.by_number;
         let transaction = open.remove(&id.number).ok_or_else(undeclared)?;
-        if !matches!(transaction.status, Status::TimedOut) {
+        if !matches!(transaction.status, TransactionState::TimedOut) {
             self.conclude(id.connection, transaction.entity, transaction.pending, commits);
         }
         Ok(())
@@ -281,7 +281,7 @@ impl Server {
         }
     }
 
-    fn transaction(&mut self, id: TransactionId) -> Result<&mut Transaction, Refusal> {
+    fn transaction(&mut self, id: TransactionId) -> Result<&mut OpenTransaction, Refusal> {
         let connection = self.connections.get_mut(&id.connection).ok_or_else(undeclared)?;
         connection.transactions.by_number.get_mut(&id.number).ok_or_else(undeclared)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use servicebus_amqp_proto::frame::{Attach, Role};
 
-use super::link::Node;
+use super::link::NodeKind;
 use super::{ConnectionId, Server};
 use crate::condition::{Condition, Refusal};
 use crate::entities::EntityId;
@@ -29,10 +29,10 @@ pub(super) enum Routing {
 }
 
 impl Routing {
-    pub fn note_attach(&mut self, node: Node) {
+    pub fn note_attach(&mut self, node: NodeKind) {
         match (&self, node) {
-            (Self::Undecided, Node::Coordinator) => *self = Self::AwaitingVia,
-            (Self::Undecided, Node::Entity) => *self = Self::Direct,
+            (Self::Undecided, NodeKind::Coordinator) => *self = Self::AwaitingVia,
+            (Self::Undecided, NodeKind::Entity) => *self = Self::Direct,
             _ => {}
         }
     }

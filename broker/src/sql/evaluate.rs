@@ -7,7 +7,7 @@ use super::like::like;
 use super::property::change;
 use super::{Comparison, Expression, Operator, Property, Statement};
 use crate::entities::content::random_uuid;
-use crate::entities::store::Stored;
+use crate::entities::stored::StoredMessage;
 
 const MAX_PATTERN: usize = 1024;
 
@@ -16,11 +16,11 @@ type Evaluated = Result<Option<Value>, String>;
 
 impl Expression {
     /// Whether the condition holds, if that is known.
-    pub fn test(&self, message: &Stored) -> Result<Option<bool>, String> {
+    pub fn test(&self, message: &StoredMessage) -> Result<Option<bool>, String> {
         Ok(self.evaluate(message)?.and_then(|value| value.as_bool()))
     }
 
-    fn evaluate(&self, message: &Stored) -> Evaluated {
+    fn evaluate(&self, message: &StoredMessage) -> Evaluated {
         let truth = match self {
             Self::Constant(value) => return Ok(Some(value.clone())),
             Self::Property(property) => return Ok(property.read(message)),
@@ -41,7 +41,7 @@ impl Expression {
 
 impl Operator {
     /// From left to right, and no further than is needed: what is skipped can't fail.
-    fn apply(self, left: &Expression, right: &Expression, message: &Stored) -> Evaluated {
+    fn apply(self, left: &Expression, right: &Expression, message: &StoredMessage) -> Evaluated {
         let left = left.evaluate(message)?;
         // The value that decides an OR is true, and the one that decides an AND is false.
         let decided_by = |decisive: bool| -> Evaluated {
@@ -66,7 +66,7 @@ impl Operator {
     }
 }
 
-fn look_up(name: Option<Value>, message: &Stored) -> Evaluated {
+fn look_up(name: Option<Value>, message: &StoredMessage) -> Evaluated {
     let Some(name) = name.as_ref().and_then(as_text) else {
         return Ok(None);
     };
@@ -85,7 +85,7 @@ fn look_up(name: Option<Value>, message: &Stored) -> Evaluated {
 fn is_among(
     value: &Expression,
     items: &[Expression],
-    message: &Stored,
+    message: &StoredMessage,
 ) -> Result<Option<bool>, String> {
     let Some(value) = value.evaluate(message)? else {
         return Ok(None);
@@ -103,7 +103,7 @@ fn is_among(
     Ok(otherwise)
 }
 
-fn is_like(parts: &[Expression; 3], message: &Stored) -> Result<Option<bool>, String> {
+fn is_like(parts: &[Expression; 3], message: &StoredMessage) -> Result<Option<bool>, String> {
     let [text, pattern, escape] = parts.each_ref().map(|part| part.evaluate(message));
     let (Some(text), Some(pattern), Some(escape)) = (text?, pattern?, escape?) else {
         return Ok(None);
@@ -120,7 +120,7 @@ fn is_like(parts: &[Expression; 3], message: &Stored) -> Result<Option<bool>, St
 }
 
 impl Statement {
-    pub fn apply(&self, message: &mut Stored) -> Result<(), String> {
+    pub fn apply(&self, message: &mut StoredMessage) -> Result<(), String> {
         match self {
             Self::Set(target, value) => {
                 let value = value.evaluate(message)?.unwrap_or_default();

@@ -20,16 +20,16 @@ const RESERVED: [&str; 10] =
     ["and", "or", "not", "is", "in", "like", "escape", "exists", "set", "remove"];
 
 #[derive(Debug)]
-struct State<'a> {
+struct ParserState<'a> {
     depth: usize,
     /// Each parameter, and whether the text has used it.
     parameters: Vec<(&'a Binding, bool)>,
     extension: Option<&'static str>,
 }
 
-type Input<'a> = Stateful<&'a str, State<'a>>;
+type Input<'a> = Stateful<&'a str, ParserState<'a>>;
 type Reason = ContextError<&'static str>;
-type Outcome<T> = ModalResult<T, Reason>;
+type ParseResult<T> = ModalResult<T, Reason>;
 
 trait Rule<'a, T>: Parser<Input<'a>, T, ErrMode<Reason>> {}
 
@@ -63,7 +63,8 @@ fn parse<'a, T>(sql: &'a Sql, rule: impl Rule<'a, T>) -> Result<Parsed<T>, Strin
         return Err(format!("is longer than {MAX_LENGTH} characters"));
     }
     let parameters = sql.parameters.iter().map(|parameter| (parameter, false)).collect();
-    let mut input = Input { input: text, state: State { depth: 0, parameters, extension: None } };
+    let mut input =
+        Input { input: text, state: ParserState { depth: 0, parameters, extension: None } };
     let mut whole = delimited(multispace0, rule, need(eof, "expected an operator or the end"));
     let syntax = whole.parse_next(&mut input).map_err(|error| {
         let before = text.strip_suffix(input.input).unwrap_or(text);
@@ -130,28 +131,28 @@ fn binary(left: Expression, operator: Operator, right: Expression) -> Expression
 /// Operands joined by operators of one precedence, from left to right.
 fn chain<'a>(
     input: &mut Input<'a>,
-    operand: fn(&mut Input<'a>) -> Outcome<Expression>,
+    operand: fn(&mut Input<'a>) -> ParseResult<Expression>,
     operator: impl Rule<'a, Operator>,
-) -> Outcome<Expression> {
+) -> ParseResult<Expression> {
     let first = operand(input)?;
     let rest: Vec<_> = repeat(0.., (operator, operand)).parse_next(input)?;
     Ok(rest.into_iter().fold(first, |left, (operator, right)| binary(left, operator, right)))
 }
 
-fn disjunction(input: &mut Input) -> Outcome<Expression> {
+fn disjunction(input: &mut Input) -> ParseResult<Expression> {
     chain(input, conjunction, keyword("or").value(Operator::Or))
 }
 
-fn conjunction(input: &mut Input) -> Outcome<Expression> {
+fn conjunction(input: &mut Input) -> ParseResult<Expression> {
     chain(input, negation, keyword("and").value(Operator::And))
 }
 
-fn negation(input: &mut Input) -> Outcome<Expression> {
+fn negation(input: &mut Input) -> ParseResult<Expression> {
     let negated = preceded(keyword("not"), nested(negation));
     alt((negated.map(|inner| Expression::Not(Box::new(inner))), predicate)).parse_next(input)
 }
 
-fn predicate(input: &mut Input) -> Outcome<Expression> {
+fn predicate(input: &mut Input) -> ParseResult<Expression> {
     let left = sum(input)?;
     if let Some((operator, right)) = opt((comparison, sum)).parse_next(input)? {
         return Ok(binary(left, Operator::Compare(operator), right));
@@ -180,7 +181,7 @@ fn predicate(input: &mut Input) -> Outcome<Expression> {
     Ok(if is_negated { Expression::Not(Box::new(test)) } else { test })
 }
 
-fn comparison(input: &mut Input) -> Outcome<Comparison> {
+fn comparison(input: &mut Input) -> ParseResult<Comparison> {
     alt((
         alt((mark("<>"), mark("!="))).value(Comparison::NotEqual),
         mark("<=").value(Comparison::LessOrEqual),
@@ -192,16 +193,16 @@ fn comparison(input: &mut Input) -> Outcome<Comparison> {
     .parse_next(input)
 }
 
-fn sign(input: &mut Input) -> Outcome<Operator> {
+fn sign(input: &mut Input) -> ParseResult<Operator> {
     let sign = alt((mark("+").value(Arithmetic::Add), mark("-").value(Arithmetic::Subtract)));
     sign.map(Operator::Calculate).parse_next(input)
 }
 
-fn sum(input: &mut Input) -> Outcome<Expression> {
+fn sum(input: &mut Input) -> ParseResult<Expression> {
     chain(input, product, sign)
 }
 
-fn product(input: &mut Input) -> Outcome<Expression> {
+fn product(input: &mut Input) -> ParseResult<Expression> {
     let operator = alt((
         mark("*").value(Arithmetic::Multiply),
         mark("/").value(Arithmetic::Divide),
@@ -210,7 +211,7 @@ fn product(input: &mut Input) -> Outcome<Expression> {
     chain(input, operand, operator.map(Operator::Calculate))
 }
 
-fn operand(input: &mut Input) -> Outcome<Expression> {
+fn operand(input: &mut Input) -> ParseResult<Expression> {
     let zero = || Expression::Constant(Value::I32(0));
     let lookup = (alt((keyword("property"), keyword("p"))), mark("("));
     let exists = (keyword("exists"), need(mark("("), "expected '('"));
@@ -226,7 +227,7 @@ fn operand(input: &mut Input) -> Outcome<Expression> {
     need(operand, "expected a value or a property").parse_next(input)
 }
 
-fn constant(input: &mut Input) -> Outcome<Value> {
+fn constant(input: &mut Input) -> ParseResult<Value> {
     alt((
         quoted('\'', '\'').map(Value::String),
         preceded(peek(digits), need(digits.verify_map(number), "the number is out of range")),
@@ -238,7 +239,7 @@ fn constant(input: &mut Input) -> Outcome<Value> {
     .parse_next(input)
 }
 
-fn parameter(input: &mut Input) -> Outcome<Value> {
+fn parameter(input: &mut Input) -> ParseResult<Value> {
     let name = peek(('@', take_while(1.., is_name_part)).take()).parse_next(input)?;
     let mut known = input.state.parameters.iter_mut();
     let Some((parameter, is_used)) =
@@ -251,7 +252,7 @@ fn parameter(input: &mut Input) -> Outcome<Value> {
     (name, multispace0).value(value).parse_next(input)
 }
 
-fn digits<'a>(input: &mut Input<'a>) -> Outcome<&'a str> {
+fn digits<'a>(input: &mut Input<'a>) -> ParseResult<&'a str> {
     let bare_point = alt(((digit1, '.').void(), ('.', digit1).void()));
     let mantissa = alt((
         (digit1, '.', digit1).void(),
@@ -276,7 +277,7 @@ fn quoted<'a>(open: char, close: char) -> impl Rule<'a, String> {
     delimited(open, repeat(0.., character), end)
 }
 
-fn name(input: &mut Input) -> Outcome<String> {
+fn name(input: &mut Input) -> ParseResult<String> {
     let is_allowed = |word: &str| !RESERVED.iter().any(|other| other.eq_ignore_ascii_case(word));
     let start = one_of(|c: char| c.is_alphabetic() || c == '_');
     let word = (start, take_while(0.., |c| is_name_part(c) || c == '.')).take();
@@ -288,7 +289,7 @@ fn name(input: &mut Input) -> Outcome<String> {
     Ok(word.to_owned())
 }
 
-fn property(input: &mut Input) -> Outcome<Property> {
+fn property(input: &mut Input) -> ParseResult<Property> {
     if opt(Caseless("sys.")).parse_next(input)?.is_none() {
         return preceded(opt(Caseless("user.")), name).map(Property::User).parse_next(input);
     }
@@ -298,7 +299,7 @@ fn property(input: &mut Input) -> Outcome<Property> {
     Ok(property)
 }
 
-fn statement(input: &mut Input) -> Outcome<Statement> {
+fn statement(input: &mut Input) -> ParseResult<Statement> {
     let settable = property.verify(Property::is_settable);
     let removable = property.verify_map(|property| match property {
         Property::User(name) => Some(name),

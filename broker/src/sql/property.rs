@@ -9,7 +9,7 @@ use super::convert::{TICKS_PER_MILLI, to_text, to_type_of};
 use crate::clock::END_OF_TIME;
 use crate::description::CORRELATED;
 use crate::entities::content::{PropertyChange, id_text, slot};
-use crate::entities::store::Stored;
+use crate::entities::stored::StoredMessage;
 
 /// .NET's earliest time, which Azure shows as the scheduled time of a message that has none.
 const NO_TIME: Value = Value::Timestamp(i64::MIN);
@@ -62,7 +62,7 @@ impl Property {
     }
 
     /// None for a user property that the message lacks. A system property that is not set is null.
-    pub(super) fn read(&self, message: &Stored) -> Option<Value> {
+    pub(super) fn read(&self, message: &StoredMessage) -> Option<Value> {
         let content = &message.content;
         Some(match self {
             Self::User(name) => content.application_property(name)?.1.to_value(),
@@ -90,7 +90,7 @@ impl Property {
     }
 
     /// A property that exists keeps its type.
-    pub(super) fn set(&self, message: &mut Stored, value: Value) -> Result<(), String> {
+    pub(super) fn set(&self, message: &mut StoredMessage, value: Value) -> Result<(), String> {
         let value = match self {
             Self::Slot(_) | Self::PartitionKey if value != Value::Null => to_text(&value).into(),
             _ => to_type_of(&self.read(message).unwrap_or_default(), value)
@@ -130,7 +130,7 @@ fn encode(value: &Value) -> Vec<u8> {
 
 /// Names ignore case, so a user property that exists keeps its spelling.
 pub(super) fn change(
-    message: &mut Stored,
+    message: &mut StoredMessage,
     name: &str,
     value: Option<Vec<u8>>,
 ) -> Result<(), String> {

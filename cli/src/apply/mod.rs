@@ -10,11 +10,11 @@ use servicebus_processor::BoxError;
 use servicebus_processor::admin::{Admin, Description};
 use tokio_util::sync::CancellationToken;
 
-use crate::connection::Connection;
+use crate::connection::ConnectionArgs;
 use crate::output::OutputArgs;
 use crate::report;
 use crate::target::explained;
-use crate::terminal::{Consent, Progress, say};
+use crate::terminal::{Consent, ProgressLine, say};
 use plan::Plan;
 use step::Step;
 
@@ -41,7 +41,7 @@ pub struct Apply {
     output: OutputArgs,
 
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 impl Apply {
@@ -81,7 +81,7 @@ impl Apply {
             return Ok(format!("would make {count} in {namespace}"));
         }
 
-        let (mut done, progress) = (Vec::new(), Progress::bar("changed", planned.len()));
+        let (mut done, progress) = (Vec::new(), ProgressLine::bar("changed", planned.len()));
         let writing = plan.carry_out(admin, |steps| {
             done.extend(steps);
             progress.advance(steps.len());

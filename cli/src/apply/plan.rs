@@ -5,15 +5,15 @@ use servicebus_processor::admin::{Admin, Description, Settings};
 use servicebus_processor::{Entity, Error};
 
 use super::step::Step;
-use crate::terminal::Progress;
+use crate::terminal::ProgressLine;
 
 /// Enough to hide the distance, and few enough to leave the namespace's credits to its consumers.
 const READS_AT_ONCE: usize = 4;
 
 /// The queues and topics that differ. Those that others forward to come first.
-pub struct Plan(Vec<Part>);
+pub struct Plan(Vec<EntityPlan>);
 
-struct Part {
+struct EntityPlan {
     description: Description,
     steps: Vec<Step>,
     is_target: bool,
@@ -26,7 +26,7 @@ impl Plan {
         for description in &mut descriptions.clone() {
             targets.extend(all_settings(description).into_iter().flat_map(take_targets));
         }
-        let progress = Progress::bar("compared", descriptions.len());
+        let progress = ProgressLine::bar("compared", descriptions.len());
         let compare = async |description: Description| {
             let mut steps = Vec::new();
             for change in admin.plan(description.clone()).await? {
@@ -35,7 +35,7 @@ impl Plan {
             progress.advance(1);
             let path = format!("/{}", name(&description).to_lowercase());
             let is_target = targets.iter().any(|target| target.ends_with(&path));
-            Ok::<_, Error>(Part { description, steps, is_target })
+            Ok::<_, Error>(EntityPlan { description, steps, is_target })
         };
         let parts = stream::iter(descriptions).map(compare).buffered(READS_AT_ONCE);
         let mut parts: Vec<_> = parts.try_collect().await?;
@@ -70,7 +70,7 @@ impl Plan {
     }
 }
 
-impl Part {
+impl EntityPlan {
     /// The description without the subscriptions that exist, unless there is nothing to create.
     fn missing(&self) -> Option<Description> {
         let mut missing = self.description.clone();

@@ -7,16 +7,16 @@ use futures::future::join_all;
 use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Sender};
 use tokio_util::sync::CancellationToken;
 
-use super::Job;
+use super::BulkJob;
 use super::save::SaveFile;
 use super::survey::{Survey, number};
-use super::tally::{Left, Tally};
+use super::tally::{LeftBehind, Tally};
 use crate::output::due_time;
 use crate::target::explained;
 
 /// It peeks again, since some may have come due while the user was being asked.
 pub async fn run(
-    job: &Job,
+    job: &BulkJob,
     sender: &Sender,
     survey: &Survey,
     save: Option<&SaveFile>,
@@ -42,7 +42,7 @@ pub async fn run(
                 format!("cannot cancel in {}: {}", sender.entity(), explained(&error))
             })?;
         }
-        tally.leave(Left::NoLongerScheduled, unseen);
+        tally.leave(LeftBehind::NoLongerScheduled, unseen);
         Ok(())
     };
     if let Err(fault) = cancelling.await {
@@ -61,7 +61,7 @@ async fn cancel(sender: &Sender, numbers: &[i64], tally: &Tally) -> Result<(), E
     for result in join_all(numbers.iter().map(|number| sender.cancel_scheduled(*number))).await {
         match result {
             Ok(()) => tally.advance(1),
-            Err(error) if is_gone(&error) => tally.leave(Left::NoLongerScheduled, 1),
+            Err(error) if is_gone(&error) => tally.leave(LeftBehind::NoLongerScheduled, 1),
             Err(error) => outcome = Err(error),
         }
     }

@@ -4,7 +4,7 @@ use clap::Args;
 use servicebus_processor::{BoxError, Entity};
 use tokio_util::sync::CancellationToken;
 
-use super::{Action, Job, Scope};
+use super::{BulkAction, BulkArgs, BulkJob};
 use crate::terminal::Consent;
 
 const REPLAY_NOTES: &str = "\
@@ -41,7 +41,7 @@ pub struct Replay {
     to: Option<String>,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: BulkArgs,
 }
 
 impl Replay {
@@ -60,8 +60,8 @@ impl Replay {
             true => entity,
             false => entity.dead_letter_queue(),
         };
-        let action = Action::Replay(client.sender(destination));
-        Job::new(self.scope, client, source, action).run(&interrupted).await
+        let action = BulkAction::Replay(client.sender(destination));
+        BulkJob::new(self.scope, client, source, action).run(&interrupted).await
     }
 }
 
@@ -73,14 +73,14 @@ pub struct Move {
     to: String,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: BulkArgs,
 }
 
 impl Move {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let (client, source) = self.scope.target.source()?;
-        let action = Action::Move(client.sender(self.to));
-        Job::new(self.scope, client, source, action).run(&interrupted).await
+        let action = BulkAction::Move(client.sender(self.to));
+        BulkJob::new(self.scope, client, source, action).run(&interrupted).await
     }
 }
 
@@ -91,13 +91,15 @@ pub struct Purge {
     consent: Consent,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: BulkArgs,
 }
 
 impl Purge {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let (client, source) = self.scope.target.source()?;
-        Job::new(self.scope, client, source, Action::Purge(self.consent)).run(&interrupted).await
+        BulkJob::new(self.scope, client, source, BulkAction::Purge(self.consent))
+            .run(&interrupted)
+            .await
     }
 }
 
@@ -108,13 +110,13 @@ pub struct Cancel {
     consent: Consent,
 
     #[command(flatten)]
-    scope: Scope,
+    scope: BulkArgs,
 }
 
 impl Cancel {
     pub async fn execute(self, interrupted: CancellationToken) -> Result<(), BoxError> {
         let (client, source) = self.scope.target.schedule()?;
-        let action = Action::Cancel(client.sender(&source), self.consent);
-        Job::new(self.scope, client, source, action).run(&interrupted).await
+        let action = BulkAction::Cancel(client.sender(&source), self.consent);
+        BulkJob::new(self.scope, client, source, action).run(&interrupted).await
     }
 }

@@ -28,14 +28,14 @@ use self::tally::Tally;
 use crate::outbox;
 use crate::output::OutputArgs;
 use crate::select::Selection;
-use crate::target::Target;
+use crate::target::EntityArgs;
 use crate::terminal::{Consent, messages, say};
 
 /// The most messages that are kept locked only to get past them.
 const MAX_HELD: usize = 10_000;
 
 #[derive(Args)]
-struct Scope {
+struct BulkArgs {
     /// At most this many, the oldest first [default: all]
     #[arg(long, value_name = "N", visible_alias = "limit")]
     max_messages: Option<NonZeroUsize>,
@@ -55,17 +55,17 @@ struct Scope {
     selection: Selection,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
-enum Action {
+enum BulkAction {
     Replay(Sender),
     Move(Sender),
     Purge(Consent),
     Cancel(Sender, Consent),
 }
 
-impl Action {
+impl BulkAction {
     /// Its verb, and that verb's past tense.
     fn verbs(&self) -> (&'static str, &'static str) {
         match self {
@@ -84,15 +84,15 @@ impl Action {
     }
 }
 
-struct Job {
-    scope: Scope,
+struct BulkJob {
+    scope: BulkArgs,
     client: ServiceBusClient,
     receiver: Receiver,
-    action: Action,
+    action: BulkAction,
 }
 
-impl Job {
-    fn new(scope: Scope, client: ServiceBusClient, source: Entity, action: Action) -> Self {
+impl BulkJob {
+    fn new(scope: BulkArgs, client: ServiceBusClient, source: Entity, action: BulkAction) -> Self {
         Self { scope, receiver: client.receiver(source), client, action }
     }
 
@@ -126,7 +126,7 @@ impl Job {
         }
         let tally = tally.with_progress_bar();
         match &self.action {
-            Action::Cancel(sender, _) => {
+            BulkAction::Cancel(sender, _) => {
                 cancel::run(self, sender, &survey, save.as_ref(), &tally, interrupted).await;
             }
             _ => taker::run(self, survey, save.as_ref(), &tally, interrupted).await,
@@ -172,7 +172,7 @@ impl Job {
     /// Only deleting needs it.
     fn consent(&self) -> Option<&Consent> {
         match &self.action {
-            Action::Purge(consent) | Action::Cancel(_, consent) if !self.scope.dry_run => {
+            BulkAction::Purge(consent) | BulkAction::Cancel(_, consent) if !self.scope.dry_run => {
                 Some(consent)
             }
             _ => None,
@@ -187,7 +187,7 @@ impl Job {
     fn nothing_chosen(&self, survey: &Survey) -> String {
         let source = self.receiver.entity();
         match (survey.passed_over, &self.action) {
-            (0, Action::Cancel(..)) => format!("no scheduled messages in {source}"),
+            (0, BulkAction::Cancel(..)) => format!("no scheduled messages in {source}"),
             (0, _) if survey.scheduled > 0 => format!("no active messages in {source}"),
             (others, _) => self.scope.selection.none_among(others, source),
         }

@@ -9,11 +9,11 @@ use servicebus_processor::{ErrorKind, MessageState, ReceivedMessage, Uuid};
 
 use super::extent::Extent;
 use super::save::SaveFile;
-use super::{Action, Job};
+use super::{BulkAction, BulkJob};
 use crate::output::{Columns, Output, due_time};
 use crate::peek::print_to_reader;
 use crate::target::explained;
-use crate::terminal::{Progress, messages};
+use crate::terminal::{ProgressLine, messages};
 
 pub struct Survey {
     pub extent: Extent,
@@ -45,7 +45,7 @@ pub struct Lane {
 
 impl Survey {
     /// In a dry run it prints and saves what it chooses.
-    pub async fn make(job: &Job, save: Option<&SaveFile>) -> Result<Self, String> {
+    pub async fn make(job: &BulkJob, save: Option<&SaveFile>) -> Result<Self, String> {
         let (receiver, scope) = (&job.receiver, &job.scope);
         let extent = Extent::find(receiver).await?;
         let limit = scope.max_messages.map_or(usize::MAX, usize::from);
@@ -67,7 +67,7 @@ impl Survey {
         };
         let reason = receiver.entity().is_dead_letter_queue();
         let output = Output::new(&scope.output, Columns { reason, everything: false });
-        let (mut pages, mut progress) = (pin!(extent.pages(receiver)), Progress::new());
+        let (mut pages, mut progress) = (pin!(extent.pages(receiver)), ProgressLine::new());
         let mut room = limit;
         while (room > 0 || oldest.is_some())
             && let Some(mut page) = pages.try_next().await?
@@ -108,13 +108,19 @@ impl Survey {
     }
 
     /// Tells whether `message` is chosen.
-    fn consider(&mut self, job: &Job, message: &ReceivedMessage, is_within_limit: bool) -> bool {
-        let (state, is_selected) = (State::of(message), job.scope.selection.includes(message));
+    fn consider(
+        &mut self,
+        job: &BulkJob,
+        message: &ReceivedMessage,
+        is_within_limit: bool,
+    ) -> bool {
+        let (state, is_selected) =
+            (Availability::of(message), job.scope.selection.includes(message));
         self.largest = self.largest.max(message.encoded_size());
-        if state != State::wanted_by(&job.action) {
-            let is_left = is_selected && !matches!(job.action, Action::Cancel(..));
-            self.deferred += usize::from(is_left && state == State::Deferred);
-            self.scheduled += usize::from(is_left && state == State::Scheduled);
+        if state != Availability::wanted_by(&job.action) {
+            let is_left = is_selected && !matches!(job.action, BulkAction::Cancel(..));
+            self.deferred += usize::from(is_left && state == Availability::Deferred);
+            self.scheduled += usize::from(is_left && state == Availability::Scheduled);
             return false;
         }
         let is_chosen = is_selected && is_within_limit;
@@ -122,7 +128,7 @@ impl Survey {
             self.chosen.insert(number(message));
         }
         self.passed_over += usize::from(!is_selected);
-        if state == State::Active && (is_chosen || !is_selected) {
+        if state == Availability::Active && (is_chosen || !is_selected) {
             let session = message.session_id().filter(|_| self.has_sessions);
             let lane = self.lanes.entry(session.map(str::to_owned)).or_default();
             if is_chosen {
@@ -138,13 +144,13 @@ impl Survey {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum Availability {
     Active,
     Deferred,
     Scheduled,
 }
 
-impl State {
+impl Availability {
     fn of(message: &ReceivedMessage) -> Self {
         match message.state() {
             MessageState::Deferred => Self::Deferred,
@@ -153,8 +159,8 @@ impl State {
         }
     }
 
-    fn wanted_by(action: &Action) -> Self {
-        if matches!(action, Action::Cancel(..)) { Self::Scheduled } else { Self::Active }
+    fn wanted_by(action: &BulkAction) -> Self {
+        if matches!(action, BulkAction::Cancel(..)) { Self::Scheduled } else { Self::Active }
     }
 }
 
@@ -164,11 +170,11 @@ pub fn number(message: &ReceivedMessage) -> u64 {
 }
 
 /// The `limit` oldest that the job would take. Across partitions, numbers say nothing about age.
-async fn oldest(job: &Job, extent: &Extent, limit: usize) -> Result<RoaringTreemap, String> {
+async fn oldest(job: &BulkJob, extent: &Extent, limit: usize) -> Result<RoaringTreemap, String> {
     let (mut pages, mut oldest) = (pin!(extent.pages(&job.receiver)), BinaryHeap::new());
     while let Some(page) = pages.try_next().await? {
         for message in &page {
-            let is_wanted = State::of(message) == State::wanted_by(&job.action);
+            let is_wanted = Availability::of(message) == Availability::wanted_by(&job.action);
             if is_wanted && job.scope.selection.includes(message) {
                 oldest.push((message.enqueued_time(), number(message)));
             }
@@ -181,9 +187,9 @@ async fn oldest(job: &Job, extent: &Extent, limit: usize) -> Result<RoaringTreem
 }
 
 /// Asks for a session that nobody uses, which needs no more than the Listen right.
-async fn requires_sessions(job: &Job) -> Result<bool, String> {
+async fn requires_sessions(job: &BulkJob) -> Result<bool, String> {
     let source = job.receiver.entity();
-    if source.is_dead_letter_queue() || matches!(job.action, Action::Cancel(..)) {
+    if source.is_dead_letter_queue() || matches!(job.action, BulkAction::Cancel(..)) {
         return Ok(false);
     }
     match job.receiver.accept_session(Uuid::new_v4().to_string()).await {

@@ -18,8 +18,8 @@ use super::copy::copy_of;
 use super::extent::Extent;
 use super::save::SaveFile;
 use super::survey::{Lane, Survey, number};
-use super::tally::{Left, Tally};
-use super::{Job, MAX_HELD};
+use super::tally::{LeftBehind, Tally};
+use super::{BulkJob, MAX_HELD};
 use crate::outbox;
 use crate::target::explained;
 use crate::terminal::{messages, say};
@@ -32,7 +32,7 @@ const CONCURRENT_SESSIONS: usize = 100;
 const QUIET: Duration = Duration::from_secs(3);
 
 pub async fn run(
-    job: &Job,
+    job: &BulkJob,
     survey: Survey,
     save: Option<&SaveFile>,
     tally: &Tally,
@@ -58,7 +58,7 @@ pub async fn run(
 }
 
 struct Taker<'a> {
-    job: &'a Job,
+    job: &'a BulkJob,
     extent: Extent,
     remaining: RefCell<RoaringTreemap>,
     /// How many messages one receiver asks for at a time.
@@ -70,7 +70,7 @@ struct Taker<'a> {
 }
 
 /// A receiver, and the messages that it has locked.
-struct Source<'a> {
+struct LockHolder<'a> {
     receiver: &'a Receiver,
     is_session: bool,
     /// By sequence number. A session's messages have no locks of their own.
@@ -79,13 +79,13 @@ struct Source<'a> {
     lapsed: usize,
 }
 
-impl<'a> Source<'a> {
+impl<'a> LockHolder<'a> {
     fn new(receiver: &'a Receiver, is_session: bool) -> Self {
         Self { receiver, is_session, held: HashMap::new(), lapsed: 0 }
     }
 }
 
-enum Flow {
+enum Continuation {
     GoOn,
     /// A copy was refused, and the session's later messages must not overtake it.
     LeaveSession,
@@ -93,7 +93,7 @@ enum Flow {
 
 impl Taker<'_> {
     async fn take_without_sessions(&self, lane: Lane) {
-        let mut source = Source::new(&self.job.receiver, false);
+        let mut source = LockHolder::new(&self.job.receiver, false);
         self.take(&mut source, lane).await;
         let releases = stream::iter(source.held.into_values().flatten()).map(Renewed::release);
         let failures = releases.buffer_unordered(ROUND_MESSAGES).filter(|&worked| ready(!worked));
@@ -110,14 +110,14 @@ impl Taker<'_> {
             match self.unless_ending(self.job.receiver.accept_session(&id)).await {
                 Some(Ok(session)) => {
                     let lock = self.renewer.session(&session);
-                    self.take(&mut Source::new(&session, true), lane).await;
+                    self.take(&mut LockHolder::new(&session, true), lane).await;
                     drop(lock);
                     // This hands back what is left, in order and with its delivery counts unchanged.
                     session.close().await;
                 }
                 Some(Err(error)) if error.kind() == ErrorKind::SessionCannotBeLocked => {
                     self.tally.mention(format!("another receiver holds the session {id:?}"));
-                    self.tally.leave(Left::InHeldSession, lane.chosen);
+                    self.tally.leave(LeftBehind::InHeldSession, lane.chosen);
                 }
                 Some(Err(error)) => self.cannot_receive(&error),
                 None => {}
@@ -126,7 +126,7 @@ impl Taker<'_> {
         stream::iter(lanes).for_each_concurrent(at_once, take).await;
     }
 
-    async fn take(&self, source: &mut Source<'_>, lane: Lane) {
+    async fn take(&self, source: &mut LockHolder<'_>, lane: Lane) {
         let (mut wanted, mut last_surveyed) = (lane.chosen, Instant::now());
         while wanted > 0 {
             // Past those that the survey counted, it asks for twice as many each time.
@@ -146,15 +146,17 @@ impl Taker<'_> {
             let chosen: Vec<_> = received.into_iter().filter(is_chosen).collect();
             wanted -= chosen.len().min(wanted);
             match self.dispose_of(source, &chosen).await {
-                Ok(Flow::GoOn) => {}
-                Ok(Flow::LeaveSession) => return self.tally.leave(Left::BehindRefused, wanted),
+                Ok(Continuation::GoOn) => {}
+                Ok(Continuation::LeaveSession) => {
+                    return self.tally.leave(LeftBehind::BehindRefused, wanted);
+                }
                 Err(fault) => return self.tally.fail(fault),
             }
             if has_surveyed {
                 last_surveyed = Instant::now();
             }
             if is_past_all || last_surveyed.elapsed() > QUIET {
-                return self.tally.leave(Left::Unreachable, wanted);
+                return self.tally.leave(LeftBehind::Unreachable, wanted);
             } else if wanted > 0 && source.held.len() > MAX_HELD {
                 return self
                     .tally
@@ -163,7 +165,7 @@ impl Taker<'_> {
         }
     }
 
-    fn hold(&self, source: &mut Source<'_>, received: &[ReceivedMessage]) {
+    fn hold(&self, source: &mut LockHolder<'_>, received: &[ReceivedMessage]) {
         for message in received {
             let lock = self.renewer.message(source.receiver, message);
             let earlier = source.held.insert(message.sequence_number(), lock);
@@ -173,31 +175,33 @@ impl Taker<'_> {
 
     /// Whether a later message shows that no earlier one is available. A dead letter keeps the
     /// number that it had when it lived, so there the broker may go by another order.
-    fn is_in_order(&self, source: &Source<'_>) -> bool {
+    fn is_in_order(&self, source: &LockHolder<'_>) -> bool {
         let is_dead_letter_queue = source.receiver.entity().is_dead_letter_queue();
         source.is_session || !(is_dead_letter_queue || self.extent.is_partitioned())
     }
 
     async fn dispose_of(
         &self,
-        source: &mut Source<'_>,
+        source: &mut LockHolder<'_>,
         chosen: &[ReceivedMessage],
-    ) -> Result<Flow, String> {
+    ) -> Result<Continuation, String> {
         if let Some(save) = self.save {
             save.append(chosen).await?;
         }
         match self.job.action.destination() {
             Some(sender) => self.replace(source, sender, chosen).await,
-            None => self.complete(source, chosen.iter().collect()).await.map(|()| Flow::GoOn),
+            None => {
+                self.complete(source, chosen.iter().collect()).await.map(|()| Continuation::GoOn)
+            }
         }
     }
 
     async fn replace(
         &self,
-        source: &mut Source<'_>,
+        source: &mut LockHolder<'_>,
         sender: &Sender,
         originals: &[ReceivedMessage],
-    ) -> Result<Flow, String> {
+    ) -> Result<Continuation, String> {
         let entity = source.receiver.entity();
         let copies: Vec<_> = originals.iter().map(|message| copy_of(message, entity)).collect();
         let results = match source.is_session {
@@ -221,18 +225,18 @@ impl Taker<'_> {
                 return Err(refusal);
             }
             self.tally.mention(refusal);
-            self.tally.leave(Left::Refused, 1);
+            self.tally.leave(LeftBehind::Refused, 1);
             if source.is_session {
-                self.tally.leave(Left::BehindRefused, originals.len() - results.len());
-                return Ok(Flow::LeaveSession);
+                self.tally.leave(LeftBehind::BehindRefused, originals.len() - results.len());
+                return Ok(Continuation::LeaveSession);
             }
         }
-        Ok(Flow::GoOn)
+        Ok(Continuation::GoOn)
     }
 
     async fn complete(
         &self,
-        source: &mut Source<'_>,
+        source: &mut LockHolder<'_>,
         done: Vec<&ReceivedMessage>,
     ) -> Result<(), String> {
         let answers = join_all(done.iter().map(|message| source.receiver.complete(message))).await;

@@ -2,16 +2,16 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::Job;
+use super::BulkJob;
 use super::survey::Survey;
-use crate::terminal::{Progress, messages, say};
+use crate::terminal::{ProgressLine, messages, say};
 
 /// How many refused messages and held sessions are named. The rest are only counted.
 const MAX_MENTIONS: usize = 10;
 
 /// Why a selected message is still there.
 #[derive(Clone, Copy)]
-pub enum Left {
+pub enum LeftBehind {
     Refused,
     BehindRefused,
     Unreachable,
@@ -20,7 +20,7 @@ pub enum Left {
     NoLongerScheduled,
 }
 
-/// In the order of [`Left`].
+/// In the order of [`LeftBehind`].
 const WHY_LEFT: [&str; 6] = [
     "refused",
     "behind a refused one in their session",
@@ -39,11 +39,11 @@ pub struct Tally {
     /// The first fault that ended the work.
     fault: RefCell<Option<String>>,
     mentions: Cell<usize>,
-    progress: Progress,
+    progress: ProgressLine,
 }
 
 impl Tally {
-    pub fn new(job: &Job, survey: &Survey) -> Self {
+    pub fn new(job: &BulkJob, survey: &Survey) -> Self {
         let tally = Self {
             past: job.action.verbs().1,
             route: job.route(),
@@ -52,14 +52,14 @@ impl Tally {
             left: Default::default(),
             fault: RefCell::new(None),
             mentions: Cell::new(0),
-            progress: Progress::new(),
+            progress: ProgressLine::new(),
         };
-        tally.leave(Left::Deferred, survey.deferred);
+        tally.leave(LeftBehind::Deferred, survey.deferred);
         tally
     }
 
     pub fn with_progress_bar(self) -> Self {
-        Self { progress: Progress::bar(self.past, self.chosen), ..self }
+        Self { progress: ProgressLine::bar(self.past, self.chosen), ..self }
     }
 
     pub fn advance(&self, count: usize) {
@@ -73,7 +73,7 @@ impl Tally {
         }
     }
 
-    pub fn leave(&self, why: Left, count: usize) {
+    pub fn leave(&self, why: LeftBehind, count: usize) {
         self.left[why as usize].update(|left| left + count);
     }
 
@@ -93,7 +93,7 @@ impl Tally {
     /// It is an error if any selected message is still there, unless a signal is why.
     pub fn conclude(self) -> Result<String, String> {
         let (past, route, done) = (self.past, &self.route, self.done.get());
-        let selected = self.chosen + self.left[Left::Deferred as usize].get();
+        let selected = self.chosen + self.left[LeftBehind::Deferred as usize].get();
         let left: usize = self.left.iter().map(Cell::get).sum();
         let partly = format!("{past} {done} of {} {route}", messages(selected));
         let partly = self.with_what_is_left(partly);

@@ -19,7 +19,7 @@ pub struct ConsumeArgs {
 
     /// How many more messages to lock in advance; auto takes just enough to hide the network
     #[arg(long, value_name = "N|auto", default_value = "0", value_parser = prefetch)]
-    prefetch: Prefetch,
+    prefetch: PrefetchArg,
 
     /// The entity has sessions: hold this many at once, and keep each in order
     #[arg(long, value_name = "N", conflicts_with = "dead_letter")]
@@ -47,15 +47,15 @@ pub struct ConsumeArgs {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Prefetch {
+enum PrefetchArg {
     Auto,
     Count(usize),
 }
 
-fn prefetch(text: &str) -> Result<Prefetch, &'static str> {
+fn prefetch(text: &str) -> Result<PrefetchArg, &'static str> {
     match text {
-        "auto" => Ok(Prefetch::Auto),
-        _ => text.parse().map(Prefetch::Count).map_err(|_| "expected a number, or auto"),
+        "auto" => Ok(PrefetchArg::Auto),
+        _ => text.parse().map(PrefetchArg::Count).map_err(|_| "expected a number, or auto"),
     }
 }
 
@@ -66,8 +66,8 @@ impl ConsumeArgs {
 
     pub fn check(&self) -> Result<(), String> {
         let prefetch = match self.prefetch {
-            Prefetch::Auto => None,
-            Prefetch::Count(count) => Some(count),
+            PrefetchArg::Auto => None,
+            PrefetchArg::Count(count) => Some(count),
         };
         for (flag, count, least) in [
             ("--sessions", self.sessions, 1),
@@ -85,7 +85,9 @@ impl ConsumeArgs {
     /// The flags given that only Service Bus can honour.
     pub fn service_bus_flags(&self) -> impl Iterator<Item = &'static str> {
         let sessions = self.has_sessions().then_some("--sessions");
-        sessions.into_iter().chain((self.prefetch == Prefetch::Auto).then_some("--prefetch auto"))
+        sessions
+            .into_iter()
+            .chain((self.prefetch == PrefetchArg::Auto).then_some("--prefetch auto"))
     }
 
     pub fn builder(&self, client: &ServiceBusClient, entity: &Entity) -> ProcessorBuilder {
@@ -94,8 +96,8 @@ impl ConsumeArgs {
             None => client.processor(entity),
         };
         builder = match self.prefetch {
-            Prefetch::Auto => builder.auto_prefetch(),
-            Prefetch::Count(count) => builder.prefetch_count(count),
+            PrefetchArg::Auto => builder.auto_prefetch(),
+            PrefetchArg::Count(count) => builder.prefetch_count(count),
         };
         if let Some(count) = self.concurrency {
             builder = builder.max_concurrent_calls(count);

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use args::{ConsumeArgs, not_zero};
 use backlog::Backlog;
 
-use crate::target::{Target, explained};
+use crate::target::{EntityArgs, explained};
 use crate::terminal::{messages, say};
 
 const GOODBYE: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ impl Halt {
 }
 
 impl Consumer {
-    pub fn new(target: &Target, args: ConsumeArgs) -> Result<Self, BoxError> {
+    pub fn new(target: &EntityArgs, args: ConsumeArgs) -> Result<Self, BoxError> {
         args.check()?;
         let (client, entity) = target.source()?;
         Ok(Self { client, args, entity, halt: Halt::default(), reschedules: false })

@@ -17,22 +17,22 @@ use tokio_rustls::rustls::crypto::ring;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
-pub enum Route {
+pub enum TokenRoute {
     /// By way of `HTTPS_PROXY`, if that is set.
     ThroughProxy,
     /// For a service on the host itself, whose answers no proxy should see.
     Direct,
 }
 
-pub fn options(route: Route) -> reqwest::Result<ClientOptions> {
+pub fn options(route: TokenRoute) -> reqwest::Result<ClientOptions> {
     // rustls frowns on ring for having no post-quantum key exchange, but ring builds anywhere.
     #[allow(deprecated)]
     let _ = ring::default_provider().install_default();
     // A redirect would take the secret along.
     let builder = reqwest::Client::builder().redirect(Policy::none());
     let client = match route {
-        Route::ThroughProxy => builder.build()?,
-        Route::Direct => builder.no_proxy().build()?,
+        TokenRoute::ThroughProxy => builder.build()?,
+        TokenRoute::Direct => builder.no_proxy().build()?,
     };
     Ok(ClientOptions {
         transport: Some(Transport::new(Arc::new(Https(client)))),

@@ -18,7 +18,7 @@ use azure_identity::{
 use clap::ValueEnum;
 use servicebus_processor::{AccessToken, BoxError, Error, ErrorKind, TokenProvider};
 
-use https::Route;
+use https::TokenRoute;
 
 const TENANT: &str = "AZURE_TENANT_ID";
 const CLIENT: &str = "AZURE_CLIENT_ID";
@@ -50,19 +50,20 @@ impl Auth {
                     token_file_path: Some(variable("AZURE_FEDERATED_TOKEN_FILE")?.into()),
                     ..Default::default()
                 };
-                options.credential_options.client_options = https::options(Route::ThroughProxy)?;
+                options.credential_options.client_options =
+                    https::options(TokenRoute::ThroughProxy)?;
                 WorkloadIdentityCredential::new(Some(options))?
             }
             Self::ManagedIdentity => {
                 ManagedIdentityCredential::new(Some(ManagedIdentityCredentialOptions {
                     user_assigned_id: variable(CLIENT).ok().map(UserAssignedId::ClientId),
-                    client_options: https::options(Route::Direct)?,
+                    client_options: https::options(TokenRoute::Direct)?,
                 }))?
             }
             Self::ClientSecret => {
                 let (tenant, client) = (variable(TENANT)?, variable(CLIENT)?);
                 let secret = variable("AZURE_CLIENT_SECRET")?.into();
-                let client_options = https::options(Route::ThroughProxy)?;
+                let client_options = https::options(TokenRoute::ThroughProxy)?;
                 let options = ClientSecretCredentialOptions { client_options };
                 ClientSecretCredential::new(&tenant, client, secret, Some(options))?
             }

@@ -13,22 +13,22 @@ use crate::report::{Cell, Row};
 const NEARLY_FULL_PERCENT: u64 = 80;
 
 #[derive(Serialize)]
-pub struct Line {
+pub struct EntityStats {
     pub entity: String,
     pub active: u64,
     pub scheduled: u64,
     pub dead_letters: u64,
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub kind: EntityType,
     #[serde(flatten)]
-    details: Option<Details>,
+    details: Option<AdminDetails>,
     #[serde(flatten)]
     pub trend: Option<Trend>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum EntityType {
     Queue,
     Topic,
     Subscription,
@@ -36,7 +36,7 @@ pub enum Kind {
 
 /// What peeking can't tell.
 #[derive(Serialize)]
-struct Details {
+struct AdminDetails {
     transfers: u64,
     transfer_dead_letters: u64,
     /// A subscription's messages count towards the size of its topic.
@@ -45,28 +45,30 @@ struct Details {
     status: &'static str,
 }
 
-impl Line {
-    pub fn new(entity: String, kind: Kind) -> Self {
+impl EntityStats {
+    pub fn new(entity: String, kind: EntityType) -> Self {
         Self { entity, active: 0, scheduled: 0, dead_letters: 0, kind, details: None, trend: None }
     }
 
     pub fn of_queue(queue: &Queue) -> Self {
-        Self::new(queue.name().to_owned(), Kind::Queue).with(queue.settings(), queue.runtime())
+        Self::new(queue.name().to_owned(), EntityType::Queue)
+            .with(queue.settings(), queue.runtime())
     }
 
     pub fn of_topic(topic: &Topic) -> Self {
-        Self::new(topic.name().to_owned(), Kind::Topic).with(topic.settings(), topic.runtime())
+        Self::new(topic.name().to_owned(), EntityType::Topic)
+            .with(topic.settings(), topic.runtime())
     }
 
     pub fn of_subscription(topic: &str, subscription: &Subscription) -> Self {
-        Self::new(Entity::subscription(topic, subscription.name()).path(), Kind::Subscription)
+        Self::new(Entity::subscription(topic, subscription.name()).path(), EntityType::Subscription)
             .with(subscription.settings(), subscription.runtime())
     }
 
     fn with(self, settings: &Settings, runtime: Option<&Runtime>) -> Self {
         let counts = runtime.map(|runtime| runtime.counts).unwrap_or_default();
-        let has_size = self.kind != Kind::Subscription;
-        let details = Details {
+        let has_size = self.kind != EntityType::Subscription;
+        let details = AdminDetails {
             transfers: counts.transfers,
             transfer_dead_letters: counts.transfer_dead_letters,
             bytes: has_size.then_some(counts.bytes),
@@ -109,7 +111,7 @@ impl Line {
     }
 }
 
-impl Row for Line {
+impl Row for EntityStats {
     fn cells(&self) -> Vec<Cell> {
         let mut cells = vec![
             Cell::text("ENTITY", Some(&self.entity)),

@@ -13,9 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::output::{Format, OutputArgs};
 use crate::report;
-use crate::target::{Target, duration, explained};
+use crate::target::{EntityArgs, duration, explained};
 use crate::terminal::say;
-use count::{Counter, Scope};
+use count::{BacklogCounter, Scope};
 use trend::Trends;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -40,7 +40,7 @@ pub struct Stats {
     output: OutputArgs,
 
     #[command(flatten)]
-    target: Target,
+    target: EntityArgs,
 }
 
 fn pause(text: &str) -> Result<Duration, String> {
@@ -58,7 +58,7 @@ impl Stats {
     }
 
     async fn report(&self, client: &ServiceBusClient, scope: &Scope) -> Result<(), String> {
-        let counter = Counter::new(client);
+        let counter = BacklogCounter::new(client);
         let lines = match self.peek {
             true => vec![count::by_peeking(client, scope).await?],
             false => match counter.count(scope).await {
@@ -78,9 +78,9 @@ impl Stats {
     /// Goes on through any fault, since an outage is when someone watches.
     async fn watch(
         &self,
-        first: Vec<line::Line>,
+        first: Vec<line::EntityStats>,
         pause: Duration,
-        count: impl AsyncFn() -> Result<Vec<line::Line>, Error>,
+        count: impl AsyncFn() -> Result<Vec<line::EntityStats>, Error>,
     ) -> Result<(), String> {
         let (format, mut trends) = (self.output.format(), Trends::default());
         let (mut counted, mut last_fault) = (Ok::<_, Error>(first), None);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use serde::Serialize;
 
-use super::line::Line;
+use super::line::EntityStats;
 use crate::report::date;
 
 /// Rates are averaged over this long, since messages come and go in bursts.
@@ -33,7 +33,7 @@ pub struct Trends(HashMap<String, VecDeque<Sample>>);
 
 impl Trends {
     /// Gives each line its trend, and forgets the entities that are gone.
-    pub fn add(&mut self, lines: &mut [Line], now: Instant, wall_clock: SystemTime) {
+    pub fn add(&mut self, lines: &mut [EntityStats], now: Instant, wall_clock: SystemTime) {
         let mut earlier = std::mem::take(&mut self.0);
         for line in lines {
             let mut samples = earlier.remove(&line.entity).unwrap_or_default();
@@ -68,14 +68,14 @@ fn rounded(rate: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::line::Kind;
+    use super::super::line::EntityType;
     use super::*;
 
     #[test]
     fn rates_follow_the_last_half_minute() {
         let (mut trends, start) = (Trends::default(), Instant::now());
         let mut after = |seconds, active| {
-            let mut lines = [Line::new("orders".into(), Kind::Queue)];
+            let mut lines = [EntityStats::new("orders".into(), EntityType::Queue)];
             lines[0].active = active;
             trends.add(&mut lines, start + Duration::from_secs(seconds), SystemTime::UNIX_EPOCH);
             lines[0].trend.take().map(|it| (it.active_per_second, it.empty_in_seconds)).unwrap()

@@ -11,7 +11,7 @@ use crate::description::Setting::{self, *};
 use crate::description::{
     AccessKey, Counts, Rights, Rule, Runtime, SettingValue, Settings, UnknownElement,
 };
-use Part::{Is, Out};
+use LayoutItem::{Is, Out};
 
 pub(super) const FIRST_RULE: &str = "DefaultRuleDescription";
 const COUNTS: &str = "http://schemas.microsoft.com/netservices/2011/06/servicebus";
@@ -28,7 +28,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Part {
+enum LayoutItem {
     Is(Setting),
     /// An element that only the service writes.
     Out(&'static str),
@@ -36,7 +36,7 @@ enum Part {
 }
 
 #[rustfmt::skip]
-const QUEUE: &[Part] = &[
+const QUEUE: &[LayoutItem] = &[
     Is(LockDuration), Is(MaxSizeInMegabytes), Is(RequiresDuplicateDetection), Is(RequiresSession),
     Is(DefaultMessageTimeToLive), Is(DeadLetteringOnMessageExpiration),
     Is(DuplicateDetectionHistoryTimeWindow), Is(MaxDeliveryCount), Is(EnableBatchedOperations),
@@ -48,7 +48,7 @@ const QUEUE: &[Part] = &[
 ];
 
 #[rustfmt::skip]
-const TOPIC: &[Part] = &[
+const TOPIC: &[LayoutItem] = &[
     Is(DefaultMessageTimeToLive), Is(MaxSizeInMegabytes), Is(RequiresDuplicateDetection),
     Is(DuplicateDetectionHistoryTimeWindow), Is(EnableBatchedOperations), Out("SizeInBytes"),
     Is(FilteringMessagesBeforePublishing), Is(IsAnonymousAccessible), Is(AuthorizationRules),
@@ -60,17 +60,17 @@ const TOPIC: &[Part] = &[
 ];
 
 #[rustfmt::skip]
-const SUBSCRIPTION: &[Part] = &[
+const SUBSCRIPTION: &[LayoutItem] = &[
     Is(LockDuration), Is(RequiresSession), Is(DefaultMessageTimeToLive),
     Is(DeadLetteringOnMessageExpiration), Is(DeadLetteringOnFilterEvaluationExceptions),
-    Part::FirstRule, Out("MessageCount"), Is(MaxDeliveryCount), Is(EnableBatchedOperations),
+    LayoutItem::FirstRule, Out("MessageCount"), Is(MaxDeliveryCount), Is(EnableBatchedOperations),
     Is(Status), Is(ForwardTo), Out("CreatedAt"), Out("UpdatedAt"), Out("AccessedAt"),
     Out("CountDetails"), Is(UserMetadata), Is(ForwardDeadLetteredMessagesTo), Is(AutoDeleteOnIdle),
     Out("EntityAvailabilityStatus"), Is(IsClientAffine),
 ];
 
 impl Kind {
-    fn parts(self) -> &'static [Part] {
+    fn parts(self) -> &'static [LayoutItem] {
         match self {
             Self::Queue => QUEUE,
             Self::Topic => TOPIC,
@@ -84,7 +84,7 @@ impl Kind {
     }
 }
 
-impl Part {
+impl LayoutItem {
     fn name(self) -> &'static str {
         match self {
             Is(setting) => setting.as_str(),
@@ -216,7 +216,7 @@ pub(super) fn write_request(
     for &part in kind.parts() {
         match (part, first_rule) {
             (Is(setting), _) if settings.is_named(setting) => write_setting(xml, setting, settings),
-            (Part::FirstRule, Some(first)) => {
+            (LayoutItem::FirstRule, Some(first)) => {
                 xml.element(FIRST_RULE, &[], |xml| rule::write(xml, first, false));
             }
             _ => {}
@@ -250,7 +250,7 @@ pub(super) fn write_answer(xml: &mut Writer, kind: Kind, settings: &Settings, ru
                     xml.value(&format!("d2p1:{name}"), count);
                 }
             }),
-            Out(_) | Part::FirstRule => {}
+            Out(_) | LayoutItem::FirstRule => {}
         }
     }
 }

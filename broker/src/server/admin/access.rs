@@ -3,8 +3,8 @@
 use hyper::StatusCode;
 use hyper::header::AUTHORIZATION;
 
-use super::route::Target;
-use super::{Call, Problem, Verb};
+use super::route::Addressee;
+use super::{ApiRequest, Problem, Verb};
 use crate::server::Server;
 use crate::server::auth::Rights;
 
@@ -13,7 +13,7 @@ fn unauthorized(detail: impl Into<String>) -> Problem {
 }
 
 impl Server {
-    pub(super) fn authorize(&self, call: &Call) -> Result<(), Problem> {
+    pub(super) fn authorize(&self, call: &ApiRequest) -> Result<(), Problem> {
         let header = call.headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
         // Go and Java send a bearer token without the word.
         let token = match header.unwrap_or_default().split_once(' ') {
@@ -24,7 +24,7 @@ impl Server {
             return Err(unauthorized("claim is empty or token is invalid."));
         }
         // Any valid key may read the namespace's description.
-        let is_open = call.target == Target::Namespace;
+        let is_open = call.target == Addressee::Namespace;
         let grant = self.check_token(token, (!is_open).then(|| call.audience()).as_deref())?;
         match is_open || grant.rights.allows(Rights::Manage) {
             true => Ok(()),
@@ -33,16 +33,16 @@ impl Server {
     }
 }
 
-fn lacking_right(call: &Call) -> String {
+fn lacking_right(call: &ApiRequest) -> String {
     let operation = match (&call.target, call.verb) {
-        (Target::Subscriptions { .. }, _) => "EnumerateSubscriptions",
-        (Target::Subscription(_), Verb::Get) => "GetSubscription",
-        (Target::Subscription(_), Verb::Put) => "CreateOrUpdateSubscription",
-        (Target::Subscription(_), Verb::Delete) => "DeleteSubscription",
-        (Target::Rules(_), Verb::Get) => "EnumerateRules",
-        (Target::Rule(..), Verb::Get) => "GetRule",
-        (Target::Rules(_) | Target::Rule(..), Verb::Put) => "CreateOrUpdateRule",
-        (Target::Rules(_) | Target::Rule(..), Verb::Delete) => "DeleteRule",
+        (Addressee::Subscriptions { .. }, _) => "EnumerateSubscriptions",
+        (Addressee::Subscription(_), Verb::Get) => "GetSubscription",
+        (Addressee::Subscription(_), Verb::Put) => "CreateOrUpdateSubscription",
+        (Addressee::Subscription(_), Verb::Delete) => "DeleteSubscription",
+        (Addressee::Rules(_), Verb::Get) => "EnumerateRules",
+        (Addressee::Rule(..), Verb::Get) => "GetRule",
+        (Addressee::Rules(_) | Addressee::Rule(..), Verb::Put) => "CreateOrUpdateRule",
+        (Addressee::Rules(_) | Addressee::Rule(..), Verb::Delete) => "DeleteRule",
         (_, Verb::Get) => return "Manage,EntityRead claims required for this operation.".into(),
         (_, Verb::Put) => {
             return "Authorization failed for specified action: Manage,EntityWrite.".into();

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use servicebus_message::atom::Content;
 use servicebus_message::time::from_unix_millis;
 
-use super::{Call, NAMESPACE_NAME};
+use super::{ApiRequest, NAMESPACE_NAME};
 use crate::clock::{Millis, shown, ticks};
 use crate::description::{Counts, Filter, NamespaceInfo, Queue, Rule, Runtime};
 use crate::description::{Setting, Settings, Subscription, Tier, Topic};
@@ -25,7 +25,7 @@ impl Server {
     }
 
     /// Nothing for a dead-letter queue, which the API does not know as an entity.
-    pub(super) fn describe(&self, call: &Call, id: EntityId) -> Option<Content> {
+    pub(super) fn describe(&self, call: &ApiRequest, id: EntityId) -> Option<Content> {
         let entity = self.namespace.get(id).ok()?;
         let path = &*entity.store.path;
         let described = (self.shown_settings(call, entity), Some(self.runtime(id, entity)));
@@ -65,7 +65,7 @@ impl Server {
         Content::Namespace(info)
     }
 
-    pub(super) fn shown_settings(&self, call: &Call, entity: &Entity) -> Settings {
+    pub(super) fn shown_settings(&self, call: &ApiRequest, entity: &Entity) -> Settings {
         let mut settings = entity.store.options.clone();
         settings.max_size = self.namespace.capacity(&settings);
         let message_size =

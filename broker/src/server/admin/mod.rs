@@ -26,17 +26,17 @@ use crate::clock::shown;
 use crate::entities::address::key_of;
 use crate::fault::Operation;
 pub(crate) use problem::Problem;
-use route::{Query, Target};
+use route::{Addressee, Query};
 
 const NAMESPACE_NAME: &str = "servicebus-broker";
 const HEALTHY: &str = r#"{"status":"healthy","message":"Service is healthy."}"#;
 
 /// A request whose path and query have been read.
-struct Call {
+struct ApiRequest {
     verb: Verb,
     /// Decoded, and with no slash at either end.
     path: String,
-    target: Target,
+    target: Addressee,
     query: Query,
     /// The scheme and host that the client used, which the URLs in the answer repeat.
     origin: String,
@@ -51,7 +51,7 @@ enum Verb {
     Delete,
 }
 
-type Answer = Result<Response<String>, Problem>;
+type ApiResult = Result<Response<String>, Problem>;
 
 impl Server {
     /// Ends the AMQP deadlines of a connection. It can still be cut, closed or made a black hole.
@@ -78,7 +78,7 @@ impl Server {
         reply: impl FnOnce(Response<String>) + Send + 'static,
     ) {
         let call = match body.and_then(|body| self.read_call(head, body, is_secure)) {
-            Ok(call) if call.target != Target::Health => call,
+            Ok(call) if call.target != Addressee::Health => call,
             Ok(_) => {
                 return reply(self.finish(Ok(document("application/json", HEALTHY.into())), ""));
             }
@@ -95,7 +95,7 @@ impl Server {
         });
     }
 
-    fn read_call(&self, head: Parts, body: Bytes, is_secure: bool) -> Result<Call, Problem> {
+    fn read_call(&self, head: Parts, body: Bytes, is_secure: bool) -> Result<ApiRequest, Problem> {
         let verb = match head.method {
             Method::GET | Method::HEAD => Verb::Get,
             Method::PUT => Verb::Put,
@@ -104,19 +104,19 @@ impl Server {
         };
         let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
         let path = path.trim_matches('/').to_owned();
-        let target = match Target::parse(&path) {
+        let target = match Addressee::parse(&path) {
             // With a token it is a request for the queue or topic of that name.
             _ if verb == Verb::Get
                 && path == "health"
                 && !head.headers.contains_key(AUTHORIZATION) =>
             {
-                Target::Health
+                Addressee::Health
             }
             // A name may end in this word.
-            Target::Subscriptions { .. }
+            Addressee::Subscriptions { .. }
                 if verb != Verb::Get || self.namespace.find(&path).is_ok() =>
             {
-                Target::Entity(path.clone())
+                Addressee::Entity(path.clone())
             }
             target => target,
         };
@@ -125,10 +125,10 @@ impl Server {
         let host = host.unwrap_or(Authority::from_static("localhost"));
         let origin = format!("{}://{host}", if is_secure { "https" } else { "http" });
         let query = Query::parse(head.uri.query().unwrap_or_default())?;
-        Ok(Call { verb, path, target, query, origin, headers: head.headers, body })
+        Ok(ApiRequest { verb, path, target, query, origin, headers: head.headers, body })
     }
 
-    fn answer(&mut self, call: &Call) -> Answer {
+    fn answer(&mut self, call: &ApiRequest) -> ApiResult {
         self.authorize(call)?;
         self.charge(ADMINISTRATION_COST)?;
         match call.verb {
@@ -139,7 +139,7 @@ impl Server {
     }
 
     /// The answer with one description, whose path beneath the namespace is `path`.
-    fn entry(&self, call: &Call, path: &str, content: Content) -> Response<String> {
+    fn entry(&self, call: &ApiRequest, path: &str, content: Content) -> Response<String> {
         let entry = Entry { url: call.url(path), content };
         let mut response = document(atom::ENTRY_TYPE, atom::write_entry(&entry, self.origin()));
         if let Ok(entity) = self.namespace.find(path).and_then(|id| self.namespace.get(id)) {
@@ -152,7 +152,7 @@ impl Server {
         atom::Origin { namespace: NAMESPACE_NAME, now: self.shown_time(self.now()) }
     }
 
-    fn finish(&self, answer: Answer, path: &str) -> Response<String> {
+    fn finish(&self, answer: ApiResult, path: &str) -> Response<String> {
         let mut response = answer.unwrap_or_else(|Problem { status, detail }| {
             let detail = detail + &self.tracking(path);
             let mut response =
@@ -173,7 +173,7 @@ impl Server {
     }
 }
 
-impl Call {
+impl ApiRequest {
     fn url(&self, path: &str) -> String {
         format!("{}/{path}?api-version={}", self.origin, self.query.api_version)
     }
@@ -181,7 +181,7 @@ impl Call {
     /// The key that a token has to cover. That of a list ends in a slash, which marks a list of
     /// subscriptions as its topic's and not as a queue's name.
     fn audience(&self) -> String {
-        let is_list = matches!(self.target, Target::Subscriptions { .. });
+        let is_list = matches!(self.target, Addressee::Subscriptions { .. });
         key_of(&self.path) + if is_list { "/" } else { "" }
     }
 

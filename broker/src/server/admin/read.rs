@@ -4,44 +4,48 @@ use hyper::Response;
 use servicebus_message::atom::{self, Content, Entry};
 
 use super::problem::Named;
-use super::route::{SubscriptionName, Target};
-use super::{Answer, Call, Problem, document};
+use super::route::{Addressee, SubscriptionName};
+use super::{ApiRequest, ApiResult, Problem, document};
 use crate::entities::EntityId;
 use crate::entities::namespace::Kind;
 use crate::server::Server;
 
 impl Server {
-    pub(super) fn get(&self, call: &Call) -> Answer {
+    pub(super) fn get(&self, call: &ApiRequest) -> ApiResult {
         let not_found = || document(atom::FEED_TYPE, atom::write_not_found(self.origin().now));
         match &call.target {
-            Target::Health => Err(Problem::wrong_method()),
-            Target::Namespace => Ok(self.entry(call, "$namespaceinfo", self.describe_namespace())),
-            Target::Queues => {
+            Addressee::Health => Err(Problem::wrong_method()),
+            Addressee::Namespace => {
+                Ok(self.entry(call, "$namespaceinfo", self.describe_namespace()))
+            }
+            Addressee::Queues => {
                 let queues = self.namespace.beneath("", |kind| matches!(kind, Kind::Queue));
                 Ok(self.entity_feed(call, "Queues", "$Resources/Queues", queues))
             }
-            Target::Topics => {
+            Addressee::Topics => {
                 let topics = self.namespace.beneath("", |kind| matches!(kind, Kind::Topic { .. }));
                 Ok(self.entity_feed(call, "Topics", "$Resources/Topics", topics))
             }
-            Target::Entity(path) => {
+            Addressee::Entity(path) => {
                 let entity = self.namespace.find(path).ok();
                 Ok(entity.and_then(|id| self.entity_entry(call, id)).unwrap_or_else(not_found))
             }
-            Target::Subscriptions { topic } if self.find_topic(topic).is_none() => Ok(not_found()),
-            Target::Subscriptions { topic } => {
+            Addressee::Subscriptions { topic } if self.find_topic(topic).is_none() => {
+                Ok(not_found())
+            }
+            Addressee::Subscriptions { topic } => {
                 let path = format!("{topic}/Subscriptions");
                 let is_subscription = |kind: &Kind| matches!(kind, Kind::Subscription { .. });
                 let subscriptions = self.namespace.beneath(&path, is_subscription);
                 Ok(self.entity_feed(call, "Subscriptions", &path, subscriptions))
             }
             // Not the feed, even below a missing topic: Microsoft's Java SDK can't read that here.
-            Target::Subscription(name) => (self.find_subscription(name))
+            Addressee::Subscription(name) => (self.find_subscription(name))
                 .and_then(|id| self.entity_entry(call, id))
                 .ok_or_else(|| Named(name, None).not_found()),
-            Target::Rules(name) if self.find_topic(&name.topic).is_none() => Ok(not_found()),
-            Target::Rules(name) => self.rule_feed(call, name),
-            Target::Rule(name, rule) => self.rule_entry(call, name, rule),
+            Addressee::Rules(name) if self.find_topic(&name.topic).is_none() => Ok(not_found()),
+            Addressee::Rules(name) => self.rule_feed(call, name),
+            Addressee::Rule(name, rule) => self.rule_entry(call, name, rule),
         }
     }
 
@@ -54,14 +58,14 @@ impl Server {
         self.namespace.find(&name.path()).ok().filter(|&id| self.rules_of(id).is_some())
     }
 
-    pub(super) fn entity_entry(&self, call: &Call, id: EntityId) -> Option<Response<String>> {
+    pub(super) fn entity_entry(&self, call: &ApiRequest, id: EntityId) -> Option<Response<String>> {
         let path = &self.namespace.get(id).ok()?.store.path;
         Some(self.entry(call, path, self.describe(call, id)?))
     }
 
     fn entity_feed(
         &self,
-        call: &Call,
+        call: &ApiRequest,
         title: &str,
         path: &str,
         entities: impl Iterator<Item = EntityId>,
@@ -74,7 +78,7 @@ impl Server {
     /// The page of `items` that the query asks for. `describe` gives an item's path and content.
     pub(super) fn feed<T>(
         &self,
-        call: &Call,
+        call: &ApiRequest,
         title: &str,
         path: &str,
         items: impl Iterator<Item = T>,

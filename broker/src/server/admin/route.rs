@@ -21,7 +21,7 @@ impl SubscriptionName {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Target {
+pub(super) enum Addressee {
     Health,
     Namespace,
     Queues,
@@ -36,7 +36,7 @@ pub(super) enum Target {
     Rule(SubscriptionName, String),
 }
 
-impl Target {
+impl Addressee {
     /// Reads a path that has been percent-decoded, and has no slash at either end.
     pub fn parse(path: &str) -> Self {
         let is = |segment: &str, word: &str| segment.eq_ignore_ascii_case(word);

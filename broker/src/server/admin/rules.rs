@@ -2,7 +2,7 @@
 
 use super::problem::Named;
 use super::route::SubscriptionName;
-use super::{Answer, Call, Problem};
+use super::{ApiRequest, ApiResult, Problem};
 use crate::description::{DEFAULT_RULE, Filter, Rule};
 use crate::entities::EntityId;
 use crate::entities::address::check_name;
@@ -18,7 +18,12 @@ impl Server {
         }
     }
 
-    pub(super) fn rule_entry(&self, call: &Call, name: &SubscriptionName, rule: &str) -> Answer {
+    pub(super) fn rule_entry(
+        &self,
+        call: &ApiRequest,
+        name: &SubscriptionName,
+        rule: &str,
+    ) -> ApiResult {
         let rules = self.find_subscription(name).and_then(|id| self.rules_of(id));
         let found = rules.and_then(|rules| rules.get(rule));
         let found = found.ok_or_else(|| Named(name, Some(rule)).not_found())?;
@@ -26,7 +31,7 @@ impl Server {
         Ok(self.entry(call, &path, self.describe_rule(found)))
     }
 
-    pub(super) fn rule_feed(&self, call: &Call, name: &SubscriptionName) -> Answer {
+    pub(super) fn rule_feed(&self, call: &ApiRequest, name: &SubscriptionName) -> ApiResult {
         let rules = self.find_subscription(name).and_then(|id| self.rules_of(id));
         let mut rules: Vec<_> =
             rules.ok_or_else(|| Named(name, None).not_found())?.all().iter().collect();
@@ -37,7 +42,12 @@ impl Server {
         }))
     }
 
-    pub(super) fn put_rule(&mut self, call: &Call, name: &SubscriptionName, rule: Rule) -> Answer {
+    pub(super) fn put_rule(
+        &mut self,
+        call: &ApiRequest,
+        name: &SubscriptionName,
+        rule: Rule,
+    ) -> ApiResult {
         let id = self.find_subscription(name).ok_or_else(|| Named(name, None).missing())?;
         check_rule(&rule)?;
         let (rule_name, now) = (rule.name.clone(), self.now());

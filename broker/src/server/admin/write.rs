@@ -6,9 +6,9 @@ use servicebus_message::atom::{self, Content};
 
 use super::describe::version;
 use super::problem::Named;
-use super::route::Target;
+use super::route::Addressee;
 use super::rules::check_rule;
-use super::{Answer, Call, Problem};
+use super::{ApiRequest, ApiResult, Problem};
 use crate::description::{Setting, Settings};
 use crate::entities::EntityId;
 use crate::entities::address::{check_name, key_of, path_of};
@@ -19,17 +19,17 @@ const EXISTS: &str = "SubCode=40900. Conflict. You're requesting an operation th
     in the resource's current state. An entity of that name exists.";
 
 impl Server {
-    pub(super) fn put(&mut self, call: &Call) -> Answer {
+    pub(super) fn put(&mut self, call: &ApiRequest) -> ApiResult {
         let content =
             atom::read_entry(&call.body).map_err(|error| Problem::invalid(error.to_string()))?;
         let is_update = call.is_update();
         let mut response = match (&call.target, content) {
-            (Target::Rule(name, rule_name), Content::Rule(mut rule)) => {
+            (Addressee::Rule(name, rule_name), Content::Rule(mut rule)) => {
                 rule.name.clone_from(rule_name);
                 self.put_rule(call, name, rule)
             }
             // Go sends a rule that has no name of its own to the list.
-            (Target::Rules(name), Content::Rule(rule)) if !is_update => {
+            (Addressee::Rules(name), Content::Rule(rule)) if !is_update => {
                 self.put_rule(call, name, rule)
             }
             (_, content) if is_update => self.update_entity(call, content),
@@ -41,15 +41,15 @@ impl Server {
         Ok(response)
     }
 
-    pub(super) fn delete(&mut self, call: &Call) -> Result<(), Problem> {
+    pub(super) fn delete(&mut self, call: &ApiRequest) -> Result<(), Problem> {
         let id = match &call.target {
-            Target::Entity(path) => (self.find_queue_or_topic(path)).ok_or_else(|| {
+            Addressee::Entity(path) => (self.find_queue_or_topic(path)).ok_or_else(|| {
                 Problem::not_found("No service is hosted at the specified address.")
             })?,
-            Target::Subscription(name) => {
+            Addressee::Subscription(name) => {
                 self.find_subscription(name).ok_or_else(|| Named(name, None).missing())?
             }
-            Target::Rule(name, rule) => return self.delete_rule(name, rule),
+            Addressee::Rule(name, rule) => return self.delete_rule(name, rule),
             _ => return Err(Problem::wrong_method()),
         };
         check_version(call, self.namespace.get(id)?)?;
@@ -61,16 +61,18 @@ impl Server {
         self.namespace.get(id).ok()?.parent.is_none().then_some(id)
     }
 
-    fn create_entity(&mut self, call: &Call, mut content: Content) -> Answer {
+    fn create_entity(&mut self, call: &ApiRequest, mut content: Content) -> ApiResult {
         match &call.target {
-            Target::Entity(path) if self.find_queue_or_topic(path).is_some() => {
+            Addressee::Entity(path) if self.find_queue_or_topic(path).is_some() => {
                 return Err(Problem::new(StatusCode::CONFLICT, EXISTS));
             }
-            Target::Subscription(name) if self.find_subscription(name).is_some() => {
+            Addressee::Subscription(name) if self.find_subscription(name).is_some() => {
                 return Err(Named(name, None).exists());
             }
-            Target::Entity(path) => check_name("entity", path, true).map_err(Problem::bad_name)?,
-            Target::Subscription(name) => {
+            Addressee::Entity(path) => {
+                check_name("entity", path, true).map_err(Problem::bad_name)?
+            }
+            Addressee::Subscription(name) => {
                 check_name("subscription", &name.name, false).map_err(Problem::bad_name)?;
             }
             _ => {}
@@ -80,15 +82,15 @@ impl Server {
         // It is kept for show, as Azure keeps it, but the entity can't be made with it.
         let idle_target = settings.forward_to.take_if(|_| settings.requires_session);
         let id = match (&call.target, content) {
-            (Target::Entity(path), Content::Queue(mut queue)) => {
+            (Addressee::Entity(path), Content::Queue(mut queue)) => {
                 queue.name.clone_from(path);
                 self.namespace.add_queue(queue)?
             }
-            (Target::Entity(path), Content::Topic(mut topic)) => {
+            (Addressee::Entity(path), Content::Topic(mut topic)) => {
                 topic.name.clone_from(path);
                 self.namespace.add_topic(topic)?
             }
-            (Target::Subscription(name), Content::Subscription(mut subscription)) => {
+            (Addressee::Subscription(name), Content::Subscription(mut subscription)) => {
                 subscription.name.clone_from(&name.name);
                 subscription.rules.iter().try_for_each(check_rule)?;
                 let topic =
@@ -102,12 +104,12 @@ impl Server {
         self.entity_entry(call, id).ok_or_else(mismatch)
     }
 
-    fn update_entity(&mut self, call: &Call, mut content: Content) -> Answer {
+    fn update_entity(&mut self, call: &ApiRequest, mut content: Content) -> ApiResult {
         let id = match &call.target {
-            Target::Entity(path) => self.find_queue_or_topic(path).ok_or_else(|| {
+            Addressee::Entity(path) => self.find_queue_or_topic(path).ok_or_else(|| {
                 Problem::not_found("SubCode=40400. Not Found. The Operation doesn't exist.")
             })?,
-            Target::Subscription(name) => {
+            Addressee::Subscription(name) => {
                 self.find_subscription(name).ok_or_else(|| Named(name, None).missing())?
             }
             _ => return Err(mismatch()),
@@ -191,11 +193,14 @@ fn mismatch() -> Problem {
     Problem::invalid("The description in the body is not of the kind that the path names.")
 }
 
-fn settings_of<'a>(call: &Call, content: &'a mut Content) -> Result<&'a mut Settings, Problem> {
+fn settings_of<'a>(
+    call: &ApiRequest,
+    content: &'a mut Content,
+) -> Result<&'a mut Settings, Problem> {
     match (&call.target, content) {
-        (Target::Entity(_), Content::Queue(queue)) => Ok(&mut queue.settings),
-        (Target::Entity(_), Content::Topic(topic)) => Ok(&mut topic.settings),
-        (Target::Subscription(_), Content::Subscription(subscription)) => {
+        (Addressee::Entity(_), Content::Queue(queue)) => Ok(&mut queue.settings),
+        (Addressee::Entity(_), Content::Topic(topic)) => Ok(&mut topic.settings),
+        (Addressee::Subscription(_), Content::Subscription(subscription)) => {
             Ok(&mut subscription.settings)
         }
         _ => Err(mismatch()),
@@ -215,7 +220,7 @@ fn check_fixed(kind: &str, old: &Settings, new: &Settings) -> Result<(), Problem
     }
 }
 
-fn check_version(call: &Call, entity: &Entity) -> Result<(), Problem> {
+fn check_version(call: &ApiRequest, entity: &Entity) -> Result<(), Problem> {
     let wanted = call.headers.get(IF_MATCH).map_or(Ok("*"), |wanted| wanted.to_str());
     let current = version(entity).to_string();
     match wanted.is_ok_and(|wanted| ["*", &current].contains(&wanted.trim_matches('"'))) {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::Admin;
 use super::difference::{RuleStep, rule_steps};
-use super::part::Part;
+use super::part::EntityPart;
 use super::requests::Write;
 use super::resource::Resource;
 
@@ -40,7 +40,7 @@ pub enum Change {
 }
 
 impl Change {
-    fn of_rule(part: &Part, step: &RuleStep<'_>) -> Self {
+    fn of_rule(part: &EntityPart, step: &RuleStep<'_>) -> Self {
         let change = match step.write {
             Some(Write::Create) => Self::RuleCreated,
             Some(Write::Replace) => Self::RuleUpdated,
@@ -69,7 +69,7 @@ fn listed(settings: &[Setting]) -> String {
 }
 
 /// What one round found.
-enum Round {
+enum Reconciliation {
     Matches,
     /// It wrote these, and has yet to see that they hold.
     Wrote(String),
@@ -84,7 +84,7 @@ impl Admin {
     /// never deletes an entity: a setting that can't be changed fails as
     /// [`NotAllowed`](ErrorKind::NotAllowed), and the error names it.
     pub async fn ensure(&self, description: impl Into<Description>) -> Result<Vec<Change>, Error> {
-        self.ensure_all(Part::of(description.into())?).await
+        self.ensure_all(EntityPart::of(description.into())?).await
     }
 
     /// Like [`ensure`](Self::ensure) for one subscription, of a topic that someone else owns. It
@@ -94,13 +94,13 @@ impl Admin {
         topic: &str,
         subscription: impl Into<Subscription>,
     ) -> Result<Vec<Change>, Error> {
-        self.ensure_all(vec![Part::of_subscription(topic, subscription.into())?]).await
+        self.ensure_all(vec![EntityPart::of_subscription(topic, subscription.into())?]).await
     }
 
     /// What [`ensure`](Self::ensure) would write now. It only reads.
     pub async fn plan(&self, description: impl Into<Description>) -> Result<Vec<Change>, Error> {
         let mut changes = Vec::new();
-        for part in Part::of(description.into())? {
+        for part in EntityPart::of(description.into())? {
             let entity = part.resource.entity.clone();
             let rules = if let Some(mut current) = self.read(&part.resource).await? {
                 let changed = part.overlay(&mut current)?;
@@ -117,14 +117,14 @@ impl Admin {
     }
 
     /// The present rules, or none if the description leaves them to others.
-    async fn rules_to_match(&self, part: &Part) -> Result<Vec<Rule>, Error> {
+    async fn rules_to_match(&self, part: &EntityPart) -> Result<Vec<Rule>, Error> {
         match part.rules.is_empty() {
             true => Ok(Vec::new()),
             false => self.list(Some(&part.resource), "rules", Content::into_rule).await,
         }
     }
 
-    async fn ensure_all(&self, parts: Vec<Part>) -> Result<Vec<Change>, Error> {
+    async fn ensure_all(&self, parts: Vec<EntityPart>) -> Result<Vec<Change>, Error> {
         let mut changes = Vec::new();
         for part in &parts {
             let mut rounds = Rounds::new(self, &part.resource);
@@ -135,28 +135,36 @@ impl Admin {
         Ok(changes)
     }
 
-    async fn match_settings(&self, part: &Part, changes: &mut Vec<Change>) -> Result<Round, Error> {
+    async fn match_settings(
+        &self,
+        part: &EntityPart,
+        changes: &mut Vec<Change>,
+    ) -> Result<Reconciliation, Error> {
         let entity = part.resource.entity.clone();
         let Some(mut current) = self.read(&part.resource).await? else {
             self.write(&part.resource, part.content.clone(), Write::Create).await?;
             note(changes, Change::Created(entity));
-            return Ok(Round::Matches);
+            return Ok(Reconciliation::Matches);
         };
         let changed = part.overlay(&mut current)?;
         if changed.is_empty() {
-            return Ok(Round::Matches);
+            return Ok(Reconciliation::Matches);
         }
         self.write(&part.resource, current, Write::Replace).await?;
-        let wrote = Round::Wrote(listed(&changed));
+        let wrote = Reconciliation::Wrote(listed(&changed));
         note(changes, Change::Updated(entity, changed));
         Ok(wrote)
     }
 
-    async fn match_rules(&self, part: &Part, changes: &mut Vec<Change>) -> Result<Round, Error> {
+    async fn match_rules(
+        &self,
+        part: &EntityPart,
+        changes: &mut Vec<Change>,
+    ) -> Result<Reconciliation, Error> {
         let current = self.rules_to_match(part).await?;
-        let mut round = Round::Matches;
+        let mut round = Reconciliation::Matches;
         for step in rule_steps(&current, &part.rules) {
-            round = Round::Wrote(format!("the rule '{}'", step.rule.name));
+            round = Reconciliation::Wrote(format!("the rule '{}'", step.rule.name));
             let resource = part.resource.rule(&step.rule.name)?;
             let result = match step.write {
                 Some(write) => self.write(&resource, Content::Rule(step.rule.clone()), write).await,
@@ -192,12 +200,12 @@ impl<'a> Rounds<'a> {
         Self { admin, resource, done: 0 }
     }
 
-    async fn go_on(&mut self, round: Result<Round, Error>) -> Result<bool, Error> {
+    async fn go_on(&mut self, round: Result<Reconciliation, Error>) -> Result<bool, Error> {
         use ErrorKind::{AlreadyExists, Busy, OutcomeUnknown};
         self.done += 1;
         let error = match round {
-            Ok(Round::Matches) => return Ok(false),
-            Ok(Round::Wrote(what)) => {
+            Ok(Reconciliation::Matches) => return Ok(false),
+            Ok(Reconciliation::Wrote(what)) => {
                 let text = format!(
                     "{what} of '{}' did not stay as written; does another service set it too?",
                     self.resource

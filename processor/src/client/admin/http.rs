@@ -45,7 +45,7 @@ pub(super) struct Request {
 
 pub(super) struct Http {
     pub namespace: Arc<Namespace>,
-    client: Client<Connector, Full<Bytes>>,
+    client: Client<HttpDialer, Full<Bytes>>,
     slots: Semaphore,
 }
 
@@ -54,7 +54,7 @@ impl Http {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(KEEP_ALIVE)
-            .build(Connector(namespace.clone()));
+            .build(HttpDialer(namespace.clone()));
         Self { namespace, client, slots: Semaphore::new(MAX_IN_FLIGHT) }
     }
 
@@ -173,10 +173,10 @@ fn refusal(method: &Method, status: StatusCode, body: &[u8]) -> Error {
 }
 
 #[derive(Clone)]
-struct Connector(Arc<Namespace>);
+struct HttpDialer(Arc<Namespace>);
 
-impl tower::Service<Uri> for Connector {
-    type Response = TokioIo<Stream>;
+impl tower::Service<Uri> for HttpDialer {
+    type Response = TokioIo<DialedStream>;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;
 
@@ -194,21 +194,21 @@ impl tower::Service<Uri> for Connector {
                     format!("can't connect to {} within {deadline:?}", namespace.http().origin());
                 Error::new(ErrorKind::Timeout, text)
             })??;
-            Ok(TokioIo::new(Stream(stream)))
+            Ok(TokioIo::new(DialedStream(stream)))
         })
     }
 }
 
 /// The dialer's stream, as a type on which hyper's `Connection` can be implemented.
-struct Stream(Box<dyn HttpStream>);
+struct DialedStream(Box<dyn HttpStream>);
 
-impl Connection for Stream {
+impl Connection for DialedStream {
     fn connected(&self) -> Connected {
         Connected::new()
     }
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for DialedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -218,7 +218,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl AsyncWrite for DialedStream {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

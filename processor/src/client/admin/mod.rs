@@ -21,7 +21,7 @@ use servicebus_message::{Entity, Error, ErrorKind};
 pub use ensure::Change;
 
 use self::http::Http;
-use self::part::Part;
+use self::part::EntityPart;
 use self::requests::Write;
 use self::resource::{Resource, invalid};
 use super::ServiceBusClient;
@@ -139,7 +139,7 @@ impl Admin {
     ///
     /// Each part takes a request, and those that succeeded stay if a later one fails.
     pub async fn create(&self, description: impl Into<Description>) -> Result<(), Error> {
-        for part in Part::of(description.into())? {
+        for part in EntityPart::of(description.into())? {
             self.create_part(part).await?;
         }
         Ok(())
@@ -151,7 +151,7 @@ impl Admin {
         topic: &str,
         subscription: impl Into<Subscription>,
     ) -> Result<(), Error> {
-        self.create_part(Part::of_subscription(topic, subscription.into())?).await
+        self.create_part(EntityPart::of_subscription(topic, subscription.into())?).await
     }
 
     /// Adds a rule to a subscription, beside those that it has.
@@ -168,7 +168,7 @@ impl Admin {
     /// Changes the settings that the description names, and keeps all others, also those that
     /// this version does not know. Subscriptions are for [`ensure`](Self::ensure).
     pub async fn update(&self, description: impl Into<Description>) -> Result<(), Error> {
-        self.update_part(&Part::of(description.into())?).await
+        self.update_part(&EntityPart::of(description.into())?).await
     }
 
     /// Like [`update`](Self::update) for a subscription. Rules are for
@@ -178,7 +178,7 @@ impl Admin {
         topic: &str,
         subscription: Subscription,
     ) -> Result<(), Error> {
-        self.update_part(&[Part::of_subscription(topic, subscription)?]).await
+        self.update_part(&[EntityPart::of_subscription(topic, subscription)?]).await
     }
 
     /// Replaces the filter and the action of the subscription's rule of the same name, in one step.
@@ -207,7 +207,7 @@ impl Admin {
         self.remove(&Resource::subscription(topic, subscription)?.rule(name)?).await
     }
 
-    async fn create_part(&self, part: Part) -> Result<(), Error> {
+    async fn create_part(&self, part: EntityPart) -> Result<(), Error> {
         self.write(&part.resource, part.content, Write::Create).await?;
         for rule in part.rules.into_iter().skip(1) {
             self.write(&part.resource.rule(&rule.name)?, Content::Rule(rule), Write::Create)
@@ -216,7 +216,7 @@ impl Admin {
         Ok(())
     }
 
-    async fn update_part(&self, parts: &[Part]) -> Result<(), Error> {
+    async fn update_part(&self, parts: &[EntityPart]) -> Result<(), Error> {
         let Some(part) = parts.first().filter(|part| parts.len() == 1 && part.rules.is_empty())
         else {
             let text =

@@ -8,14 +8,14 @@ use super::difference::{overlay, prepare_rules};
 use super::resource::{Resource, invalid};
 
 /// One entity of a description, checked before anything is sent.
-pub(super) struct Part {
+pub(super) struct EntityPart {
     pub resource: Resource,
     /// What creates it. A subscription is born with its first rule, so it never takes everything.
     pub content: Content,
     pub rules: Vec<Rule>,
 }
 
-impl Part {
+impl EntityPart {
     /// A topic comes before its subscriptions.
     pub fn of(description: Description) -> Result<Vec<Self>, Error> {
         let (name, subscriptions, content) = match description {
