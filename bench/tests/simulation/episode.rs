@@ -51,7 +51,7 @@ pub enum Kind {
     ClockStep(i64),
     /// Someone else uses up the namespace's credits, if it has a tier.
     Neighbour,
-    /// Every handler fails.
+    /// Every handler fails, or one of the relay's workers crashes.
     Outage,
     Stop,
     /// A processor is closed, and another takes its place afterwards.
@@ -168,18 +168,7 @@ impl Kind {
             Drain,
             Request,
             Detach,
-        ];
-        let delay = dice.secs("delay", &[1, 4, 15, 65]);
-        let effects = [
-            Effect::Refused(Condition::ServerBusy),
-            Effect::Refused(Condition::InternalError),
-            Effect::Refused(Condition::Timeout),
-            Effect::Refused(Condition::Unauthorized),
-            Effect::Ignored,
-            Effect::Delayed(delay),
-            Effect::Held,
-            Effect::AnsweredLate(delay),
-            Effect::Unanswered,
+            Receive,
         ];
         let faults = [
             Self::Cut { voids_locks: dice.one_in("voids", 2) },
@@ -195,11 +184,15 @@ impl Kind {
             Self::Neighbour,
             Self::PausedStop { closes: dice.one_in("closes", 2) },
         ];
-        let request =
-            Self::Request(dice.pick("operation", &operations), dice.pick("effect", &effects));
+        let request = Self::Request(dice.pick("operation", &operations), Effect::of(dice));
         let routine = dice.pick("routine", &[Self::Outage, Self::Stop, Self::Close]);
         let fault = dice.pick("fault", &faults);
         dice.pick("family", &[request, request, fault, fault, routine])
+    }
+
+    pub fn on_transactions(dice: Dice) -> Self {
+        let operations = [Operation::Declare, Operation::Discharge, Operation::Commit];
+        Self::Request(dice.pick("operation", &operations), Effect::of(dice))
     }
 
     /// Whether it leaves the broker and the network alone.
@@ -223,6 +216,22 @@ impl Kind {
 }
 
 impl Effect {
+    fn of(dice: Dice) -> Self {
+        let delay = dice.secs("delay", &[1, 4, 15, 65]);
+        let effects = [
+            Self::Refused(Condition::ServerBusy),
+            Self::Refused(Condition::InternalError),
+            Self::Refused(Condition::Timeout),
+            Self::Refused(Condition::Unauthorized),
+            Self::Ignored,
+            Self::Delayed(delay),
+            Self::Held,
+            Self::AnsweredLate(delay),
+            Self::Unanswered,
+        ];
+        dice.pick("effect", &effects)
+    }
+
     fn on(self, operation: Operation) -> Fault {
         match self {
             Self::Refused(condition) => Fault::refuse(operation, condition),

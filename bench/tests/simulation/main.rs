@@ -3,9 +3,9 @@
 //!
 //! `SEEDS=0..20000` picks other seeds for `seeds_pass`, and `SEEDS=17` prints the history of one.
 //!
-//! To cover more, add a named choice in `plan`, apply it in `seat`, `handler` or `world`, and list a
-//! check in `checks`. A new kind of fault goes in `episode`. Another workload needs only `dice`,
-//! `stage` and `episode`.
+//! Every fifth seed runs the `relay` of atomic handlers, and the others the `world` of a `plan`. To
+//! cover more, add a named choice in `plan`, apply it in `seat`, `handler` or `world`, and list a
+//! check in `checks`. A new kind of fault goes in `episode`.
 
 mod checks;
 mod dice;
@@ -13,6 +13,7 @@ mod episode;
 mod handler;
 mod journal;
 mod plan;
+mod relay;
 mod seat;
 mod stage;
 mod world;
@@ -21,42 +22,52 @@ use std::sync::Arc;
 
 use crate::journal::seconds;
 use crate::plan::Plan;
-use crate::world::simulate;
+use crate::relay::RelayPlan;
 
-const USUAL_SEEDS: &str = "0..60";
+const USUAL_SEEDS: &str = "0..50";
 
 /// Each of these has found a fault.
 const KEPT_SEEDS: &[u64] = &[];
 
-/// The plan, and all that happened in the order of time.
-fn history_of(seed: u64) -> String {
-    let plan = Arc::new(Plan::of(seed));
-    let mut lines = simulate(seed, &plan, true).history.unwrap_or_default();
+struct Verdict {
+    /// A line for each check that fails.
+    failures: Vec<String>,
+    /// The plan, and all that happened in the order of time, if that was asked for.
+    history: String,
+}
+
+fn run(seed: u64, with_history: bool) -> Verdict {
+    let (plan, journal, failures) = if seed % 5 == 4 {
+        let plan = RelayPlan::of(seed, true);
+        let (journal, failures) = plan.simulate(with_history);
+        (format!("{plan:?}"), journal, failures)
+    } else {
+        let plan = Arc::new(Plan::of(seed));
+        let journal = world::simulate(seed, &plan, with_history);
+        let failures = checks::judge(&plan, &journal);
+        (format!("{plan:?}"), journal, failures)
+    };
+    let mut lines = journal.history.unwrap_or_default();
     lines.sort_by_key(|(time, _)| *time);
     let lines = lines.iter().map(|(time, line)| format!("{:9.3} {line}\n", seconds(*time)));
-    format!("{plan:?}\n{}", String::from_iter(lines))
+    Verdict { failures, history: format!("{plan}\n{}", String::from_iter(lines)) }
 }
 
 fn assert_pass(seeds: impl IntoIterator<Item = u64>) {
-    let (mut failed, mut count, mut runs) = (Vec::new(), 0, 0);
+    let (mut failed, mut count) = (Vec::new(), 0);
     for seed in seeds {
-        let plan = Arc::new(Plan::of(seed));
-        let journal = simulate(seed, &plan, false);
-        let failures = checks::judge(&plan, &journal);
+        let failures = run(seed, false).failures;
         failures.iter().for_each(|failure| println!("seed {seed}: {failure}"));
         failed.extend((!failures.is_empty()).then_some(seed));
         count += 1;
-        runs += journal.lanes.iter().map(|lane| lane.runs.len()).sum::<usize>();
         if count % 1000 == 0 {
             println!("{count} seeds so far");
         }
     }
-    println!("{count} seeds, {runs} handler runs, {} failed", failed.len());
-    if let Some(first) = failed.first() {
-        panic!(
-            "the history of seed {first}:\n{}\nthese seeds failed: {failed:?}",
-            history_of(*first)
-        );
+    println!("{count} seeds, {} failed", failed.len());
+    if let Some(&first) = failed.first() {
+        let history = run(first, true).history;
+        panic!("the history of seed {first}:\n{history}\nthese seeds failed: {failed:?}");
     }
 }
 
@@ -68,7 +79,7 @@ fn seeds_pass() {
         Some((first, end)) => assert_pass(seed(first)..seed(end)),
         None => {
             assert_pass([seed(&seeds)]);
-            println!("{}", history_of(seed(&seeds)));
+            println!("{}", run(seed(&seeds), true).history);
         }
     }
 }
@@ -80,9 +91,15 @@ fn seeds_that_once_found_a_fault_pass() {
 
 #[test]
 fn a_seed_repeats_its_history() {
-    for seed in 0..6 {
-        let (first, second) = (history_of(seed), history_of(seed));
+    for seed in 0..5 {
+        let (first, second) = (run(seed, true).history, run(seed, true).history);
         let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
         assert_eq!((difference, first.len()), (None, second.len()), "seed {seed}");
     }
+}
+
+#[test]
+fn a_relay_that_is_not_atomic_is_found() {
+    let failures = (0..30).flat_map(|seed| RelayPlan::of(seed, false).simulate(false).1);
+    assert!(failures.into_iter().any(|failure| failure.ends_with("was sent 2 times")));
 }

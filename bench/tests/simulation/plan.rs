@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use servicebus_processor::RetryPolicy;
+use servicebus_processor::{ProcessorBuilder, RetryPolicy};
 
 use crate::dice::Dice;
 use crate::episode::{Episode, STORM};
@@ -34,6 +34,9 @@ pub struct Lane {
     pub processors: usize,
     pub concurrency: usize,
     pub prefetch: usize,
+    pub auto_prefetch: bool,
+    pub atomic: bool,
+    pub partitioned: bool,
     pub batch: Option<Batch>,
     pub retry: Option<Retry>,
     pub breaker: bool,
@@ -63,6 +66,8 @@ pub struct Batch {
 pub enum Retry {
     InPlace,
     Parked,
+    /// In place, and then parked.
+    Tiered,
     Rescheduled,
 }
 
@@ -111,8 +116,9 @@ impl Lane {
             keeps_state: dice.one_in("state", 3),
         });
         let deletes = dice.one_in("deletes", 4);
-        let retries = [None, Some(Retry::InPlace), Some(Retry::Parked), Some(Retry::Rescheduled)];
+        let retries = [Retry::InPlace, Retry::Parked, Retry::Tiered, Retry::Rescheduled];
         let retry = dice.pick("retry", &retries[..if sessions.is_some() { 3 } else { 4 }]);
+        let auto_prefetch = !deletes && dice.one_in("auto prefetch", 4);
         let layers = [None, None, Some(Layer::ConcurrencyLimit), Some(Layer::Timeout)];
         let message_size = dice.pick("size", &[16, 16, 1 << 10, 1 << 10, 20 << 10, 200 << 10]);
         // The shortest lock is over before a far broker can be asked to renew it.
@@ -126,12 +132,15 @@ impl Lane {
             deletes,
             processors: dice.pick("processors", &[1, 1, 2, 3]),
             concurrency: dice.pick("concurrency", &[1, 2, 8, 32]),
-            prefetch: dice.pick("prefetch", &[0, 0, 1, 4, 50]),
+            prefetch: if auto_prefetch { 0 } else { dice.pick("prefetch", &[0, 0, 1, 4, 50]) },
+            auto_prefetch,
+            atomic: !deletes && dice.one_in("atomic", 5),
+            partitioned: dice.one_in("partitioned", 5),
             batch: dice.one_in("batch", 4).then(|| Batch {
                 size: dice.pick("batch size", &[2, 10]),
                 splits: dice.one_in("splits", 2),
             }),
-            retry: retry.filter(|_| !deletes),
+            retry: (!deletes && !dice.one_in("no retry", 4)).then_some(retry),
             breaker: dice.one_in("breaker", 4),
             layer: dice.pick("layer", &layers),
             handler: Behaviour {
@@ -172,12 +181,16 @@ impl Lane {
 }
 
 impl Retry {
-    pub fn policy(self) -> RetryPolicy {
-        let policy = match self {
-            Self::InPlace => RetryPolicy::in_place(),
-            Self::Parked => RetryPolicy::parked(),
-            Self::Rescheduled => RetryPolicy::rescheduled(),
+    pub fn apply(self, builder: ProcessorBuilder) -> ProcessorBuilder {
+        let paced = |policy: RetryPolicy, attempts| {
+            policy.max_attempts(attempts).max_delay(LONGEST_RETRY_DELAY)
         };
-        policy.max_attempts(ATTEMPTS).max_delay(LONGEST_RETRY_DELAY)
+        match self {
+            Self::InPlace => builder.retry(paced(RetryPolicy::in_place(), ATTEMPTS)),
+            Self::Parked => builder.retry(paced(RetryPolicy::parked(), ATTEMPTS)),
+            Self::Tiered => (builder.retry(paced(RetryPolicy::in_place(), ATTEMPTS - 1)))
+                .then_retry(paced(RetryPolicy::parked(), 1)),
+            Self::Rescheduled => builder.retry(paced(RetryPolicy::rescheduled(), ATTEMPTS)),
+        }
     }
 }

@@ -122,7 +122,13 @@ fn with_options(handler: &Handler, client: &ServiceBusClient) -> ProcessorBuilde
         builder = builder.receive_mode(ReceiveMode::ReceiveAndDelete);
     }
     if let Some(retry) = lane.retry {
-        builder = builder.retry(retry.policy());
+        builder = retry.apply(builder);
+    }
+    if lane.auto_prefetch {
+        builder = builder.auto_prefetch();
+    }
+    if lane.atomic {
+        builder = builder.atomic();
     }
     if lane.breaker {
         builder = builder.circuit_breaker(CircuitBreaker::new());

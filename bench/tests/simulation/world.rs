@@ -80,6 +80,7 @@ async fn run(plan: Arc<Plan>, with_history: bool) {
 
 fn queue(lane: &Lane) -> Queue {
     let queue = Queue::new(&lane.queue).lock_duration(lane.lock).max_delivery_count(2000);
+    let queue = if lane.partitioned { queue.partitioned() } else { queue };
     if lane.sessions.is_some() { queue.requires_session() } else { queue }
 }
 

@@ -28,6 +28,7 @@ pub fn requests_are_bounded(plan: &Plan, journal: &Journal) -> Vec<String> {
     let usage = journal.usage;
     let made =
         usage.sends + usage.settlements + usage.drains + usage.probes + journal.other_requests;
+    let made = made + usage.declares + usage.discharges;
     let lanes = plan.lanes.iter().zip(&journal.lanes);
     let ordinary = lanes.map(|(lane, record)| {
         let messages = record.runs.len() + lane.backlog + lane.trickle;
