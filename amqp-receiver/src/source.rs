@@ -46,6 +46,11 @@ impl AmqpSource {
         Arc::new(Management::new(self.node.clone(), None, None))
     }
 
+    /// Closes the management link and stops refreshing the token, until they are needed again.
+    pub fn disconnect(&self) {
+        self.node.disconnect();
+    }
+
     /// [`Source::open`], in which the broker waits no longer than `patience` for a free session.
     pub async fn open_within(
         &self,

@@ -26,6 +26,7 @@ impl Origin for ServiceBusClient {
         let telemetry = self.telemetry.entity(entity);
         let outlet = Arc::new(ClientOutlet {
             entity: entity.clone(),
+            source: source.clone(),
             telemetry: telemetry.clone(),
             spares: Spares::new(source.management()),
             has_transactions: AtomicBool::new(false),
@@ -38,6 +39,7 @@ impl Origin for ServiceBusClient {
 
 struct ClientOutlet {
     entity: Entity,
+    source: Arc<wiring::AmqpSource>,
     telemetry: EntityTelemetry,
     senders: Senders,
     spares: Arc<Spares>,
@@ -71,7 +73,8 @@ impl Outlet for ClientOutlet {
         let key = work.dispositions.first().and_then(|first| key_of_partition(&first.message));
         let prepare = |outgoing| Prepared::new(&self.senders, outgoing, &self.entity, key);
         let sends: Vec<_> = work.sends.drain(..).map(prepare).collect::<Result<_, _>>()?;
-        let steps = self.senders.client.retry.run(|| self.up_to_commit(&work, &sends)).await?;
+        let steps =
+            self.senders.client.retry.run(|| self.up_to_commit(&work, &sends)).await?;
         let sent = Instant::now();
         steps.commit().await.map(|()| sent)
     }
@@ -79,6 +82,7 @@ impl Outlet for ClientOutlet {
     async fn close(&self) {
         self.senders.clear();
         self.spares.clear();
+        self.source.disconnect();
         if self.senders.client.is_transactional() {
             self.senders.client.namespace.close().await;
         }

@@ -249,6 +249,9 @@ impl Receiver {
         if let Some(intake) = intake {
             intake.close().await;
         }
+        // The receivers of sessions share the source, and need its token.
+        let unshared = self.0.source.iter().filter(|source| Arc::strong_count(source) == 1);
+        unshared.for_each(|source| source.disconnect());
     }
 
     fn source(&self) -> Result<&AmqpSource, Error> {
