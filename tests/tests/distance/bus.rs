@@ -83,3 +83,37 @@ fn a_delay_beyond_the_calendar_ends_with_it() {
     let time = Message::new("never").with_delay(Duration::MAX).scheduled_enqueue_time().unwrap();
     assert_eq!(time.duration_since(SystemTime::UNIX_EPOCH).unwrap().as_secs(), 253_402_300_799);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_processor_stays_quiet_for_a_day() {
+    let (bus, _) = bus_with("q", ms(50)).await;
+    let log = Log::capture();
+    let processor = start_working(bus.client().processor("q"), Duration::ZERO).await;
+    sleep(DAY).await;
+    assert!(processor.health().is_ready());
+    assert_eq!((bus.broker().usage().billed_operations, &*log.text()), (0, ""));
+    assert_eq!(bus.broker().traffic().connections, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_recovers_from_a_jump_beyond_its_tokens_and_its_retries_still_wait() {
+    for jump in [2 * HOUR, 30 * DAY] {
+        let (bus, queue) = bus_with("q", ms(50)).await;
+        let policy = RetryPolicy::rescheduled().initial_delay(HOUR).max_delay(HOUR);
+        let builder = bus.client().processor("q").retry(policy);
+        let builder = builder.process_message(|context| async move {
+            if context.attempt() == 1 { Err("not yet".into()) } else { Ok(()) }
+        });
+        let processor = builder.build().unwrap();
+        processor.start().await.unwrap();
+        queue.send("before").unwrap();
+        sleep(secs(5)).await;
+
+        bus.broker().fast_forward(jump);
+        drained_within(MINUTE, &queue).await;
+        queue.send("after").unwrap();
+        sleep(HOUR / 2 - MINUTE).await;
+        assert_eq!((processor.health().received, queue.counts().scheduled), (3, 1));
+        drained_within(HOUR, &queue).await;
+    }
+}
