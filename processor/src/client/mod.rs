@@ -9,6 +9,7 @@ mod deferred;
 mod entra;
 mod intake;
 mod outlet;
+mod pace;
 mod partitions;
 mod parts;
 mod receiver;

@@ -74,7 +74,7 @@ impl Outlet for ClientOutlet {
         let prepare = |outgoing| Prepared::new(&self.senders, outgoing, &self.entity, key);
         let sends: Vec<_> = work.sends.drain(..).map(prepare).collect::<Result<_, _>>()?;
         let steps =
-            self.senders.client.retry.run(|| self.up_to_commit(&work, &sends)).await?;
+            self.senders.client.retry.run_paced(|| self.up_to_commit(&work, &sends)).await?;
         let sent = Instant::now();
         steps.commit().await.map(|()| sent)
     }

@@ -8,6 +8,7 @@ use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{BUSY_REST, Retries};
 use tokio::time::sleep;
 
+use super::pace::Pace;
 use super::wiring::Namespace;
 
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -17,11 +18,12 @@ pub(super) struct Retry {
     namespace: Arc<Namespace>,
     max_retries: u32,
     delay: Duration,
+    pace: Arc<Pace>,
 }
 
 impl Retry {
     pub(super) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
-        Self { namespace, max_retries, delay }
+        Self { namespace, max_retries, delay, pace: Arc::default() }
     }
 
     /// The same settings, for a settlement by lock token.
@@ -44,6 +46,14 @@ impl Retry {
         F: Future<Output = Result<T, Error>>,
     {
         self.run_while(Error::is_transient, attempt).await
+    }
+
+    /// [`run`](Self::run) for what sends messages, at the pace that the broker has shown it takes.
+    pub(super) async fn run_paced<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        self.run(|| self.pace.run(&attempt)).await
     }
 
     /// For what would fail misleadingly, as a lost lock say, if it had taken effect before.

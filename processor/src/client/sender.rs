@@ -25,6 +25,10 @@ const CANCELS_PER_REQUEST: usize = 1000;
 /// [`OutcomeUnknown`](crate::ErrorKind::OutcomeUnknown), or if the future is dropped, the message
 /// may have been stored.
 ///
+/// After "server busy", all of a client's sends are spaced to nine tenths of the rate that the broker
+/// last accepted, or about 50 a second if that is more. The rate then rises, and the spacing ends
+/// 16 s after the last refusal.
+///
 /// ```
 /// use servicebus_processor::{Error, Message, ServiceBusClient};
 ///
@@ -64,7 +68,7 @@ impl Sender {
     pub async fn send(&self, message: impl Into<Message>) -> Result<(), Error> {
         let amqp = self.amqp()?;
         let (message, stamp) = prepare(&self.0.telemetry, message.into())?;
-        let sending = self.0.retry.run(|| amqp.send(&message));
+        let sending = self.0.retry.run_paced(|| amqp.send(&message));
         self.observe(Operation::Send, slice::from_ref(&stamp), sending).await
     }
 
@@ -143,7 +147,7 @@ impl Sender {
         let scheduling = async {
             let limits = self.limits().await?.for_scheduling();
             let schedule = |batch: Arc<Batch>| async move {
-                self.0.retry.run(|| amqp.schedule(batch.messages())).await
+                self.0.retry.run_paced(|| amqp.schedule(batch.messages())).await
             };
             let mut in_order = vec![0; stamps.len()];
             for (positions, numbers) in parts.in_turn(limits, "scheduled", schedule).await? {
@@ -184,7 +188,7 @@ impl Sender {
 
     async fn deliver(&self, batch: &Batch) -> Result<(), Error> {
         let (amqp, stored) = (self.amqp()?, Stored::none_of(batch));
-        let result = self.0.retry.run(|| amqp.send_batch(batch, &stored)).await;
+        let result = self.0.retry.run_paced(|| amqp.send_batch(batch, &stored)).await;
         result.map_err(|error| match (stored.count(), batch.messages().len()) {
             (0, _) => error,
             // Any other kind would say that nothing was stored.

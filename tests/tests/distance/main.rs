@@ -8,3 +8,4 @@ mod renewal;
 mod rig;
 mod sessions;
 mod slow;
+mod throttling;
