@@ -8,4 +8,6 @@ mod recovery;
 mod sending;
 mod sessions;
 mod setting;
+#[path = "../scenarios/stand.rs"]
+mod stand;
 mod tokens;

@@ -4,7 +4,10 @@ use servicebus_broker::{Broker, Condition, Fault, Operation};
 use servicebus_processor::{ClientBuilder, ErrorKind, ServiceBusClient};
 use servicebus_tests::Proxy;
 
-use crate::setting::{SHORT_DEADLINE, failure};
+use crate::setting::failure;
+
+/// A deadline that a test waits out, and that a busy machine does not reach by itself.
+const SHORT_DEADLINE: std::time::Duration = std::time::Duration::from_secs(2);
 
 fn through(url: String, broker: &Broker) -> ClientBuilder {
     ServiceBusClient::builder().connection_string(broker.connection_string()).proxy(url)

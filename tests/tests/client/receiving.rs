@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use servicebus_broker::{Condition, Fault, Operation};
+use servicebus_broker::{Condition, Fault, Operation, Queue};
 use servicebus_processor::{AbandonOptions, ErrorKind, ReceiveMode, Value};
 
-use crate::setting::{PATIENCE, SHORT_DEADLINE, Setting, failure, next, soon, texts};
+use crate::setting::{PATIENCE, Setting, failure, next, soon, texts};
 
 #[tokio::test]
 async fn no_message_is_locked_beyond_those_asked_for_or_after_the_call() {
@@ -102,18 +102,19 @@ async fn a_lock_that_ran_out_can_be_neither_renewed_nor_settled() {
     assert_eq!(next(&setting.receiver).await.delivery_count(), 2);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_throttled_settlement_is_repeated_by_lock_token() {
-    let setting = Setting::new().await;
+    let setting = Setting::on_bus("orders").await;
     let message = setting.held_message().await;
     setting.broker.inject(Fault::refuse(Operation::Settle, Condition::ServerBusy).times(2));
     setting.receiver.complete(&message).await.unwrap();
     assert_eq!(setting.orders.ledger().completed, 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_settlement_that_its_link_ignores_is_made_by_lock_token() {
-    let setting = Setting::with_client(|client| client.try_timeout(SHORT_DEADLINE)).await;
+    let setting =
+        Setting::on_bus(Queue::new("orders").lock_duration(Duration::from_secs(300))).await;
     let message = setting.held_message().await;
     setting.broker.inject(Fault::ignore(Operation::SettleOnLink));
     setting.receiver.complete(&message).await.unwrap();

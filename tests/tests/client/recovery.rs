@@ -7,7 +7,7 @@ use servicebus_broker::{Broker, Condition, Fault, Operation};
 use servicebus_processor::{DeadLetterOptions, ErrorKind};
 use tokio::task::unconstrained;
 
-use crate::setting::{PATIENCE, SHORT_DEADLINE, Setting, failure, next, soon};
+use crate::setting::{PATIENCE, Setting, failure, next, soon};
 
 #[tokio::test]
 async fn all_users_of_a_client_recover_through_one_reconnect() {
@@ -41,26 +41,24 @@ async fn detached_links_are_attached_again_on_the_same_connection() {
     assert_eq!(setting.broker.traffic().connections, 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn links_that_the_broker_forgot_are_replaced() {
-    let setting = Setting::with_client(|client| client.try_timeout(SHORT_DEADLINE)).await;
+    let setting = Setting::on_bus("orders").await;
     setting.round_trip().await;
     setting.receiver.peek(1).await.unwrap();
     setting.broker.forget_links();
-    let receiving = setting.receiver.receive(1, SHORT_DEADLINE);
+    let receiving = setting.receiver.receive(1, Duration::from_secs(180));
     let (sent, peeked, received) =
         tokio::join!(setting.sender.send("found"), setting.receiver.peek(1), receiving);
     sent.and(peeked).unwrap();
-    if received.unwrap().is_empty() {
-        next(&setting.receiver).await;
-    }
+    assert_eq!(received.unwrap().len(), 1);
     assert_eq!(setting.broker.traffic().connections, 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_socket_that_swallows_everything_is_replaced_and_a_healthy_idle_one_is_not() {
-    let setting = Setting::with_client(|client| client.idle_timeout(SHORT_DEADLINE)).await;
-    let idling = setting.receiver.receive(1, SHORT_DEADLINE * 3 / 2).await;
+    let setting = Setting::on_bus("orders").await;
+    let idling = setting.receiver.receive(1, Duration::from_secs(300)).await;
     assert!(idling.unwrap().is_empty());
     assert_eq!(setting.broker.traffic().connections, 1);
 

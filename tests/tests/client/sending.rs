@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use servicebus_broker::{Broker, Condition, Fault, Operation, Queue, Status};
 use servicebus_processor::{Entity, ErrorKind, Message};
 
-use crate::setting::{SHORT_DEADLINE, Setting, failure, soon, texts};
+use crate::setting::{Setting, failure, soon, texts};
 
 async fn taking_at_most(bytes: usize) -> Setting {
     Setting::with(Broker::builder().queue("orders").max_message_size(bytes), |client| client).await
@@ -77,20 +77,19 @@ async fn many_scheduled_messages_get_their_numbers_in_order() {
     assert_eq!(texts(&setting.orders.messages()), numbered(1));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_send_whose_answer_is_lost_is_repeated_under_the_same_id() {
-    let queue = Queue::new("orders").duplicate_detection(Duration::from_secs(60));
-    let setting =
-        Setting::with(Broker::builder().queue(queue), |it| it.try_timeout(SHORT_DEADLINE)).await;
+    let queue = Queue::new("orders").duplicate_detection(Duration::from_secs(600));
+    let setting = Setting::on_bus(queue).await;
     setting.broker.inject(Fault::lose_reply(Operation::Send).times(1));
     setting.sender.send("once").await.unwrap();
     let ledger = setting.orders.ledger();
     assert_eq!((ledger.enqueued, ledger.duplicates), (1, 1));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_transient_refusal_is_retried_as_often_as_allowed_and_a_lasting_one_never() {
-    let setting = Setting::with_client(|client| client.max_retries(2)).await;
+    let setting = Setting::on_bus_with("orders", |client| client.max_retries(2)).await;
     let refuse = |condition| Fault::refuse(Operation::Send, condition);
     setting.broker.inject(refuse(Condition::ServerBusy).times(2));
     setting.sender.send("third time").await.unwrap();

@@ -44,12 +44,10 @@ async fn a_session_that_is_granted_after_its_caller_gave_up_is_let_go() {
     assert_eq!(setting.broker.traffic().connections, 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_wait_for_a_session_outlasts_the_deadline_of_one_attempt() {
-    let broker =
-        servicebus_broker::Broker::builder().queue(Queue::new("orders").requires_session());
-    let setting =
-        Setting::with(broker, |it| it.try_timeout(Duration::from_secs(2)).max_retries(0)).await;
+    let queue = Queue::new("orders").requires_session();
+    let setting = Setting::on_bus_with(queue, |it| it.max_retries(0)).await;
     let arriving = async {
         setting.until(|it| it.broker.traffic().attaches == 3).await;
         setting.orders.send(Message::new("late").with_session_id("b")).unwrap();

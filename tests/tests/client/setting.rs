@@ -8,13 +8,13 @@ use servicebus_processor::{
     ClientBuilder, Error, ErrorKind, ReceivedMessage, Receiver, Sender, ServiceBusClient,
 };
 
+use crate::stand::Stand;
+
 /// For what should happen at once, on a machine that may be busy.
 pub const PATIENCE: Duration = Duration::from_secs(30);
-/// A deadline that a test waits out, and that a busy machine does not reach by itself.
-pub const SHORT_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Setting {
-    pub broker: Broker,
+    pub broker: Stand,
     pub orders: EntityHandle,
     pub client: ServiceBusClient,
     pub sender: Sender,
@@ -38,11 +38,23 @@ impl Setting {
         broker: BrokerBuilder,
         change: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> Self {
-        let broker = broker.start().await.unwrap();
-        let client = ServiceBusClient::builder()
-            .connection_string(broker.connection_string())
-            .retry_delay(Duration::from_millis(5));
-        let client = change(client).build().unwrap();
+        Self::at(Stand::socket(broker).await, |it| change(it.retry_delay(Duration::from_millis(5))))
+    }
+
+    /// For a test that waits for time to pass, and so pauses the clock.
+    pub async fn on_bus(queue: impl Into<Queue>) -> Self {
+        Self::on_bus_with(queue, |client| client).await
+    }
+
+    pub async fn on_bus_with(
+        queue: impl Into<Queue>,
+        change: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Self {
+        Self::at(Stand::bus(Broker::builder().queue(queue)).await, change)
+    }
+
+    fn at(broker: Stand, change: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
+        let client = change(broker.client_builder()).build().unwrap();
         Self {
             orders: broker.entity("orders").unwrap(),
             sender: client.sender("orders"),
@@ -72,7 +84,7 @@ impl Setting {
 
 #[track_caller]
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    servicebus_tests::within(PATIENCE, future)
+    servicebus_tests::within(PATIENCE * 10, future)
 }
 
 pub async fn next(receiver: &Receiver) -> ReceivedMessage {

@@ -7,11 +7,14 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use futures::future::try_join_all;
 use servicebus_broker::{Broker, Fault, Operation, Rights};
+use servicebus_message::clock;
 use servicebus_processor::{AccessToken, BoxError, ErrorKind, ServiceBusClient, TokenProvider};
 
-use crate::setting::{SHORT_DEADLINE, Setting, failure, next, soon};
+use crate::setting::{Setting, failure, next, soon};
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// Several such tokens pass within one lock.
+const SHORT_LIFE: Duration = Duration::from_secs(5);
 
 enum Step {
     Give(&'static str, SystemTime),
@@ -29,7 +32,7 @@ impl Script {
     }
 
     fn then_valid(&self, broker: &Broker, token: &'static str, lifetime: Duration) {
-        let expiry = SystemTime::now() + lifetime;
+        let expiry = clock::now() + lifetime;
         broker.accept_bearer_token(token, expiry);
         self.then(Step::Give(token, expiry));
     }
@@ -51,7 +54,7 @@ impl TokenProvider for Script {
 
 async fn scripted() -> (Setting, Script) {
     let script = Script::default();
-    (Setting::with_client(|client| client.token_provider(script.clone())).await, script)
+    (Setting::on_bus_with("orders", |client| client.token_provider(script.clone())).await, script)
 }
 
 /// The message is completed on the link that delivered it, so no token lapsed meanwhile.
@@ -63,33 +66,32 @@ async fn hold_a_message_until(setting: &Setting, meanwhile: impl Future<Output =
     assert_eq!((traffic.attaches, traffic.requests), (1, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn tokens_from_a_key_are_replaced_before_they_expire() {
-    let setting = Setting::with_client(|client| client.token_lifetime(SHORT_DEADLINE)).await;
+    let setting = Setting::on_bus_with("orders", |client| client.token_lifetime(SHORT_LIFE)).await;
     let outlived = setting.until(|it| it.broker.traffic().tokens_accepted == 5);
     hold_a_message_until(&setting, outlived).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_provider_that_fails_twice_and_gives_an_expired_token_costs_no_link() {
     let (setting, script) = scripted().await;
-    let lifetime = Duration::from_secs(6);
-    let outlived = tokio::time::sleep(lifetime + Duration::from_millis(100));
-    script.then_valid(&setting.broker, "first", lifetime);
+    let outlived = tokio::time::sleep(Duration::from_secs(30));
+    script.then_valid(&setting.broker, "first", SHORT_LIFE);
     script.then(Step::Fail);
     script.then(Step::Panic);
-    script.then(Step::Give("expired", SystemTime::now()));
+    script.then(Step::Give("expired", clock::now()));
     script.then_valid(&setting.broker, "second", HOUR);
     hold_a_message_until(&setting, outlived).await;
     let traffic = setting.broker.traffic();
     assert_eq!((traffic.tokens_accepted, traffic.tokens_refused), (2, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn one_token_serves_every_entity_and_every_connection() {
     let (setting, script) = scripted().await;
     script.then_valid(&setting.broker, "only", HOUR);
-    script.then(Step::Give("unneeded", SystemTime::now()));
+    script.then(Step::Give("unneeded", clock::now()));
     setting.broker.add_queue("invoices").unwrap();
     let senders = ["orders", "invoices"].map(|queue| setting.client.sender(queue));
     for _ in 0..2 {
@@ -99,27 +101,27 @@ async fn one_token_serves_every_entity_and_every_connection() {
     assert_eq!(script.0.lock().unwrap().len(), 1);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_token_that_was_refused_is_not_offered_again() {
     let (setting, script) = scripted().await;
-    script.then(Step::Give("revoked-token", SystemTime::now() + HOUR));
+    script.then(Step::Give("revoked-token", clock::now() + HOUR));
     script.then_valid(&setting.broker, "fresh", HOUR);
     let text = failure(setting.sender.send("no").await, ErrorKind::Unauthorized);
     assert!(!text.contains("revoked-token"), "{text}");
     setting.round_trip().await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_providers_fault_is_named_and_no_connection_is_made_without_a_token() {
     let script = Script::default();
-    let setting = Setting::with_client(|client| {
-        client.token_provider(script.clone()).max_retries(0).try_timeout(Duration::from_millis(500))
+    let setting = Setting::on_bus_with("orders", |client| {
+        client.token_provider(script.clone()).max_retries(0)
     })
     .await;
     for (step, fault) in [
         (Step::Fail, "the token provider failed: the directory is down"),
-        (Step::Hang, "the token provider did not answer within 500ms"),
-        (Step::Give("old", SystemTime::now()), "the token provider returned an expired token"),
+        (Step::Hang, "the token provider did not answer within 60s"),
+        (Step::Give("old", clock::now()), "the token provider returned an expired token"),
     ] {
         script.then(step);
         assert_eq!(failure(setting.sender.send("no").await, ErrorKind::Connection), fault);
@@ -127,9 +129,9 @@ async fn a_providers_fault_is_named_and_no_connection_is_made_without_a_token() 
     assert_eq!(setting.broker.traffic().connections, 0);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_connection_that_drops_during_a_refresh_costs_one_reconnect() {
-    let setting = Setting::with_client(|client| client.token_lifetime(SHORT_DEADLINE * 2)).await;
+    let setting = Setting::on_bus_with("orders", |client| client.token_lifetime(SHORT_LIFE)).await;
     setting.held_message().await;
     let unanswered = setting.broker.inject(Fault::ignore(Operation::PutToken).times(1));
     soon(unanswered.wait_for_hits(1)).await;

@@ -5,7 +5,7 @@ use servicebus_processor::{ErrorKind, Health, HealthState, Message, ReceiveMode}
 
 use crate::rig::*;
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn close_keeps_locks_and_detaches_only_after_the_last_completion() {
     let rig = Rig::with_short_locks().await;
     rig.seed(12);
@@ -26,22 +26,19 @@ async fn close_keeps_locks_and_detaches_only_after_the_last_completion() {
     assert!(rig.queue.messages().iter().all(|message| message.delivery_count() == 0));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_handler_that_never_ends_is_cut_off_abandoned_and_reported() {
     let rig = Rig::new().await;
     rig.seed(8);
     let gate = rig.gate.clone();
     let processor = rig
-        .start(
-            rig.processor().max_concurrent_calls(8).drain_timeout(ms(2000)),
-            |context| async move {
-                if text(&context) == "5" {
-                    pending::<()>().await;
-                }
-                gate.pass().await;
-                Ok(())
-            },
-        )
+        .start(rig.processor().max_concurrent_calls(8), |context| async move {
+            if text(&context) == "5" {
+                pending::<()>().await;
+            }
+            gate.pass().await;
+            Ok(())
+        })
         .await;
     rig.seen.reaches(8).await;
 
@@ -102,7 +99,7 @@ async fn handlers_and_error_handlers_can_stop_and_close_all_at_once() {
     assert_eq!((ledger.completed, ledger.abandoned >= 2, rig.queue.counts().locked), (4, true, 0));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn stop_does_not_wait_for_a_recovery_that_is_cleaning_up() {
     let rig = Rig::new().await;
     let processor = rig.start_quick(rig.processor()).await;
@@ -142,11 +139,11 @@ async fn close_under_endless_traffic_ends_with_the_accepted_handlers() {
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn close_on_a_dead_network_returns_and_says_what_is_unconfirmed() {
     let rig = Rig::new().await;
     rig.seed(3);
-    let builder = rig.processor().max_concurrent_calls(2).prefetch_count(2).drain_timeout(ms(100));
+    let builder = rig.processor().max_concurrent_calls(2).prefetch_count(2);
     let processor = rig.start_gated(builder).await;
     health_shows(&processor, |health| health.received == 3).await;
 
@@ -155,7 +152,7 @@ async fn close_on_a_dead_network_returns_and_says_what_is_unconfirmed() {
     assert_eq!(report.to_string(), "0 finished, 0 released, 2 cut off, 0 lost, 3 unconfirmed");
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn receive_and_delete_loses_nothing_to_stops_and_closes_on_a_slow_network() {
     for sessions in [false, true] {
         let rig = if sessions { Rig::with_sessions().await } else { Rig::new().await };
@@ -193,7 +190,7 @@ async fn closing_the_client_ends_its_processors_and_tells_their_error_handlers()
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_dropped_processor_warns_abandons_its_work_and_detaches() {
     let (rig, logs) = (Rig::new().await, watch_logs());
     rig.seed(2);

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::rig::*;
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn prefetched_messages_keep_their_locks_and_a_long_stop_costs_no_delivery() {
     let rig = Rig::with_short_locks().await;
     rig.seed(4);
@@ -22,13 +22,13 @@ async fn prefetched_messages_keep_their_locks_and_a_long_stop_costs_no_delivery(
     assert_eq!(rig.queue.ledger().credit, 0);
     health_shows(&processor, |health| health.oldest_handler.is_none()).await;
     assert_eq!(rig.queue.counts().locked, 0);
-    rig.broker.fast_forward(ms(5000));
+    rig.broker.fast_forward(LOCK * 3);
     processor.start().await.unwrap();
     rig.drained().await;
     assert_eq!((rig.seen.counts(), rig.broker.traffic().attaches), (vec![1; 4], 1));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_skewed_broker_clock_neither_loses_a_lock_nor_makes_renewal_spin() {
     let skews: [fn(&Broker, Duration); 2] = [Broker::set_clock_ahead, Broker::set_clock_behind];
     let cases = skews.into_iter().flat_map(|skew| [(skew, 20), (skew, 600)]);
@@ -47,7 +47,7 @@ async fn a_skewed_broker_clock_neither_loses_a_lock_nor_makes_renewal_spin() {
         let health = health_shows(&processor, |health| health.completed + health.lost > 0).await;
         assert_eq!((health.completed, rig.seen.counts(), rig.reported()), (1, vec![1], vec![]));
         assert!(
-            rig.queue.ledger().renewals <= 2 * started.elapsed().as_secs(),
+            rig.queue.ledger().renewals <= started.elapsed().as_secs() / 2,
             "{:?}",
             rig.queue.ledger()
         );
@@ -55,7 +55,7 @@ async fn a_skewed_broker_clock_neither_loses_a_lock_nor_makes_renewal_spin() {
     .await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_handler_that_completes_early_ends_its_renewal() {
     let rig = Rig::with_short_locks().await;
     rig.seed(2);
@@ -76,7 +76,7 @@ async fn a_handler_that_completes_early_ends_its_renewal() {
     assert_eq!((rig.queue.ledger().renewals_refused, rig.reported()), (0, vec![]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_renewal_that_is_overtaken_by_the_completion_raises_no_error() {
     let rig = Rig::with(|queue| queue.lock_duration(LOCK * 3)).await;
     rig.seed(1);
@@ -93,7 +93,7 @@ async fn a_renewal_that_is_overtaken_by_the_completion_raises_no_error() {
     assert_eq!((health.lost, rig.reported()), (0, vec![]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn unsettled_messages_are_all_seen_and_come_back_when_their_locks_expire() {
     let rig = Rig::with_short_locks().await;
     rig.seed(4);
@@ -114,7 +114,7 @@ async fn unsettled_messages_are_all_seen_and_come_back_when_their_locks_expire()
     assert_eq!(rig.reported(), [(ErrorSource::Handler, ErrorKind::Handler)]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_handler_that_outlasts_the_renewal_cap_learns_of_it_and_completes_nothing() {
     let rig = Rig::with_short_locks().await;
     rig.seed(1);
@@ -136,7 +136,7 @@ async fn a_handler_that_outlasts_the_renewal_cap_learns_of_it_and_completes_noth
     );
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn no_handler_starts_on_a_prefetched_message_whose_lock_was_lost() {
     let rig = Rig::with_short_locks().await;
     rig.seed(2);

@@ -1,7 +1,7 @@
-//! What goes wrong in production, played against the embedded broker over real connections.
+//! What goes wrong in production, played against the embedded broker.
 //!
-//! The broker's clock is the real one, so locks are short here. The processor's own tests cover the
-//! same rules at full length on a paused clock.
+//! A test that waits for time to pass runs on one thread, where its rig is the test bus. One on
+//! several threads gets real sockets and the real clock, so that races have their chance.
 
 mod closing;
 mod dispatch;
@@ -13,3 +13,4 @@ mod session_faults;
 mod session_order;
 mod sessions;
 mod settlement;
+mod stand;

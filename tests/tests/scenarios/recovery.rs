@@ -1,11 +1,9 @@
-use std::future::pending;
+use std::{future::pending, time::Duration};
 
 use futures::StreamExt;
 use servicebus_broker::{Condition, Fault, Operation, Status};
-use servicebus_processor::{
-    ErrorKind, ErrorSource, Health, HealthState, Message, ServiceBusClient,
-};
-use tokio::time::Instant;
+use servicebus_processor::{ErrorKind, ErrorSource, Health, HealthState, Message};
+use tokio::time::{Instant, sleep};
 use tracing::Level;
 
 use crate::rig::*;
@@ -17,10 +15,10 @@ fn is_down_with(kind: ErrorKind) -> impl Fn(&Health) -> bool {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_link_that_the_broker_forgot_is_noticed_and_replaced_once() {
-    let rig = Rig::new().await.client(|client| client.try_timeout(ms(1500)));
-    let processor = rig.start_quick(rig.processor().idle_probe_interval(ms(200))).await;
+    let rig = Rig::new().await;
+    let processor = rig.start_quick(rig.processor()).await;
     rig.ledger_shows(|ledger| ledger.credit == 1).await;
 
     rig.queue.forget_links();
@@ -29,9 +27,9 @@ async fn a_link_that_the_broker_forgot_is_noticed_and_replaced_once() {
     assert_eq!((health.reconnects, rig.broker.traffic().attaches), (1, 2));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_socket_that_swallows_all_bytes_is_noticed_and_replaced_once() {
-    let rig = Rig::new().await.client(|client| client.idle_timeout(ms(2000)));
+    let rig = Rig::new().await;
     let processor = rig.start_quick(rig.processor()).await;
     rig.ledger_shows(|ledger| ledger.credit == 1).await;
 
@@ -45,15 +43,13 @@ async fn a_socket_that_swallows_all_bytes_is_noticed_and_replaced_once() {
     assert_eq!(rig.broker.traffic().connections, 2);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_healthy_idle_link_answers_its_probes_and_raises_no_error() {
     let rig = Rig::new().await;
-    let idle = rig.start_quick(rig.processor().idle_probe_interval(ms(5))).await;
-    let clock = rig.broker.add_queue("clock").unwrap();
-    let in_half_a_second = std::time::SystemTime::now() + ms(500);
-    clock.send(Message::new("tick").with_scheduled_enqueue_time(in_half_a_second)).unwrap();
+    let idle = rig.start_quick(rig.processor()).await;
+    sleep(Duration::from_secs(9 * 60)).await;
+    assert!(rig.broker.usage().probes >= 8);
 
-    soon(clock.wait_until(|clock| clock.counts().available == 1)).await;
     rig.seed(1);
     let health = health_shows(&idle, |health| health.completed == 1).await;
     assert_eq!((health.reconnects, rig.reported(), rig.queue.ledger().peak_credit), (0, vec![], 1));
@@ -80,7 +76,7 @@ async fn a_stuck_processor_shows_it_and_spares_the_others_on_its_client() {
     assert_eq!((unanswered.completed, rig.broker.traffic().connections), (0, 1));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn routine_detaches_lose_nothing_and_log_no_error() {
     let (rig, logs) = (Rig::new().await, watch_logs());
     let processor = rig.start_quick(rig.client.processor(QUEUE)).await;
@@ -96,7 +92,7 @@ async fn routine_detaches_lose_nothing_and_log_no_error() {
     );
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_lasting_fault_does_not_flood_the_log() {
     let (rig, logs) = (Rig::new().await, watch_logs());
     let refusals =
@@ -107,17 +103,20 @@ async fn a_lasting_fault_does_not_flood_the_log() {
     assert_eq!((refusals.hits(), logs()), (40, vec![Level::ERROR; 6]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_disabled_or_deleted_entity_is_named_and_work_resumes_when_it_is_back() {
     let mut rig = Rig::new().await;
-    let processor = rig.start_quick(rig.processor().monitor_interval(ms(100))).await;
+    let processor = rig.start_quick(rig.processor()).await;
     health_shows(&processor, Health::is_ready).await;
 
     rig.queue.set_status(Status::Disabled).unwrap();
     health_shows(&processor, is_down_with(ErrorKind::EntityDisabled)).await;
+    sleep(Duration::from_secs(3600)).await;
     rig.queue.set_status(Status::Active).unwrap();
     rig.seed(1);
+    let enabled = Instant::now();
     health_shows(&processor, |health| health.completed == 1).await;
+    assert!(enabled.elapsed() <= Duration::from_secs(10));
 
     rig.queue.delete().unwrap();
     health_shows(&processor, is_down_with(ErrorKind::EntityNotFound)).await;
@@ -127,10 +126,10 @@ async fn a_disabled_or_deleted_entity_is_named_and_work_resumes_when_it_is_back(
     assert!(rig.reported().iter().all(|(source, _)| *source == ErrorSource::Receive));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn health_turns_bad_and_good_again_with_no_message() {
     let rig = Rig::new().await;
-    let processor = rig.start_quick(rig.processor().monitor_interval(ms(200))).await;
+    let processor = rig.start_quick(rig.processor()).await;
     health_shows(&processor, Health::is_ready).await;
     let mut changes = processor.health_changes().map(|health| health.state);
     assert_eq!(changes.next().await, Some(HealthState::Running));
@@ -164,16 +163,20 @@ async fn processors_senders_and_receivers_recover_through_one_reconnect() {
     tokio::join!(first.close(), second.close());
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupts() {
     for fault in ["wrong key", "missing entity", "refused connection", "detached at once"] {
         let rig = Rig::new().await;
         let wrong_key =
             rig.broker.connection_string().replace("SharedAccessKey=", "SharedAccessKey=x");
         let builder = match fault {
-            "wrong key" => {
-                ServiceBusClient::from_connection_string(&wrong_key).unwrap().processor(QUEUE)
-            }
+            "wrong key" => rig
+                .broker
+                .client_builder()
+                .connection_string(&wrong_key)
+                .build()
+                .unwrap()
+                .processor(QUEUE),
             "missing entity" => rig.client.processor("missing"),
             _ => rig.client.processor(QUEUE),
         };
@@ -186,8 +189,7 @@ async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupt
                 .inject(Fault::refuse(Operation::KeepLink, Condition::DetachForced).on(QUEUE)),
         };
         let started = Instant::now();
-        let builder =
-            rig.logging_errors(builder).max_concurrent_calls(100).monitor_interval(ms(300));
+        let builder = rig.logging_errors(builder).max_concurrent_calls(100);
         let processor = rig.start_quick(builder).await;
 
         rig.errors.reaches(4).await;
@@ -199,12 +201,11 @@ async fn a_hundred_slots_make_one_paced_series_of_attempts_which_close_interrupt
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn full_concurrency_returns_after_any_order_of_failures() {
     for seed in 0..8 {
         let (rig, mut random) = (Rig::new().await, fastrand::Rng::with_seed(seed));
-        let processor =
-            rig.start_gated(rig.processor().max_concurrent_calls(8).monitor_interval(ms(20))).await;
+        let processor = rig.start_gated(rig.processor().max_concurrent_calls(8)).await;
         for _ in 0..6 {
             let reconnects = health_shows(&processor, Health::is_ready).await.reconnects;
             rig.seed(1);

@@ -6,18 +6,23 @@ use std::{
     time::Duration,
 };
 
-use servicebus_broker::{Broker, EntityHandle, EventKind, Ledger, Queue};
+use servicebus_broker::{Broker, BrokerBuilder, EntityHandle, EventKind, Ledger, Queue};
 use servicebus_processor::{
-    ClientBuilder, ErrorContext, ErrorKind, ErrorSource, Health, Message, MessageContext,
-    ProcessorAsyncClient, ProcessorBuilder, ServiceBusClient,
+    ErrorContext, ErrorKind, ErrorSource, Health, Message, MessageContext, ProcessorAsyncClient,
+    ProcessorBuilder, ServiceBusClient,
 };
-use tokio::sync::watch;
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    sync::watch,
+};
 use tracing::{Level, level_filters::LevelFilter};
 use tracing_subscriber::{Layer, layer::Context, prelude::*};
 
+use crate::stand::Stand;
+
 pub const QUEUE: &str = "jobs";
-/// Short enough to wait out, and long enough for a busy machine to renew in time.
-pub const LOCK: Duration = Duration::from_secs(2);
+/// The shortest that Service Bus allows.
+pub const LOCK: Duration = Duration::from_secs(5);
 
 pub fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -26,7 +31,7 @@ pub fn ms(milliseconds: u64) -> Duration {
 /// Fails the test instead of hanging it.
 #[track_caller]
 pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
-    servicebus_tests::within(Duration::from_secs(120), future)
+    servicebus_tests::within(Duration::from_secs(300), future)
 }
 
 pub struct Log<T>(watch::Sender<Vec<T>>);
@@ -95,7 +100,7 @@ pub fn text(context: &MessageContext) -> String {
 }
 
 pub struct Rig {
-    pub broker: Broker,
+    pub broker: Stand,
     pub client: ServiceBusClient,
     pub queue: EntityHandle,
     pub seen: Seen,
@@ -109,9 +114,16 @@ impl Rig {
     }
 
     pub async fn with(describe: impl FnOnce(Queue) -> Queue) -> Self {
-        let broker = Broker::start().await.unwrap();
+        Self::on(Broker::builder(), describe).await
+    }
+
+    pub async fn on(broker: BrokerBuilder, describe: impl FnOnce(Queue) -> Queue) -> Self {
+        let broker = match Handle::current().runtime_flavor() {
+            RuntimeFlavor::CurrentThread => Stand::bus(broker).await,
+            _ => Stand::socket(broker).await,
+        };
         let queue = broker.add_queue(describe(Queue::new(QUEUE))).unwrap();
-        let client = ServiceBusClient::from_connection_string(broker.connection_string()).unwrap();
+        let client = broker.client_builder().build().unwrap();
         Self { broker, client, queue, seen: Log::new(), errors: Log::new(), gate: Gate::default() }
     }
 
@@ -123,15 +135,8 @@ impl Rig {
         Self::with(Queue::requires_session).await
     }
 
-    pub fn client(mut self, configure: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
-        let builder =
-            ServiceBusClient::builder().connection_string(self.broker.connection_string());
-        self.client = configure(builder).build().unwrap();
-        self
-    }
-
     pub fn other_client(&self) -> ServiceBusClient {
-        ServiceBusClient::from_connection_string(self.broker.connection_string()).unwrap()
+        self.broker.client_builder().build().unwrap()
     }
 
     /// Sends the numbers from 1 as text.

@@ -4,9 +4,9 @@ use tokio::time::Instant;
 
 use crate::rig::*;
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn an_accept_that_is_never_answered_meets_its_deadline() {
-    let rig = Rig::with_sessions().await.client(|client| client.try_timeout(ms(1500)));
+    let rig = Rig::with_sessions().await;
     rig.seed_session("s", 1);
     rig.broker.inject(Fault::ignore(Operation::AcceptSession).times(1));
     let _processor = rig.start_quick(rig.session_processor()).await;
@@ -16,7 +16,7 @@ async fn an_accept_that_is_never_answered_meets_its_deadline() {
     assert_eq!(rig.reported(), [(ErrorSource::AcceptSession, ErrorKind::Timeout)]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn refused_accepts_back_off_as_one_series_however_many_slots_there_are() {
     let rig = Rig::with_sessions().await;
     rig.seed_session("s", 1);
@@ -29,9 +29,9 @@ async fn refused_accepts_back_off_as_one_series_however_many_slots_there_are() {
     assert_eq!(rig.reported(), [(ErrorSource::AcceptSession, ErrorKind::Busy); 4]);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn having_no_free_session_is_no_error() {
-    let rig = Rig::with_sessions().await.client(|client| client.try_timeout(ms(1500)));
+    let rig = Rig::with_sessions().await;
     let processor = rig.start_quick(rig.session_processor()).await;
 
     soon(rig.broker.wait_until(|| rig.broker.traffic().attaches >= 3)).await;
@@ -41,12 +41,10 @@ async fn having_no_free_session_is_no_error() {
     assert_eq!(rig.reported(), []);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_session_granted_after_a_stop_or_a_deadline_is_let_go_at_once() {
     for stopped in [true, false] {
-        let rig = Rig::with_sessions()
-            .await
-            .client(|client| client.try_timeout(ms(if stopped { 60_000 } else { 1500 })));
+        let rig = Rig::with_sessions().await;
         rig.seed_session("s", 1);
         let late = rig.broker.inject(Fault::hold(Operation::AcceptSession));
         let processor = rig.start_quick(rig.session_processor()).await;
@@ -61,7 +59,7 @@ async fn a_session_granted_after_a_stop_or_a_deadline_is_let_go_at_once() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn stop_and_close_return_and_order_holds_when_the_broker_ignores_drains() {
     for sessions in [false, true] {
         let rig = if sessions { Rig::with_sessions().await } else { Rig::new().await };
@@ -81,7 +79,7 @@ async fn stop_and_close_return_and_order_holds_when_the_broker_ignores_drains() 
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_lost_session_is_signalled_and_its_next_message_waits_for_the_old_handler() {
     let breakages: [fn(&Rig); 3] = [
         |rig| rig.broker.cut_connections(),
@@ -120,7 +118,7 @@ async fn a_lost_session_is_signalled_and_its_next_message_waits_for_the_old_hand
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_failed_settlement_gives_the_session_up_and_a_throttled_one_does_not() {
     for (condition, expected) in [
         (Condition::InternalError, vec!["s1", "s1", "s2"]),

@@ -28,7 +28,7 @@ async fn a_failing_message_keeps_its_place_and_those_behind_it_are_not_charged()
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_session_is_renewed_for_as_long_as_it_is_held_not_just_up_to_the_cap() {
     let rig = Rig::with(|queue| queue.requires_session().lock_duration(LOCK)).await;
     rig.seed_session("s", 14);
@@ -44,7 +44,7 @@ async fn a_session_is_renewed_for_as_long_as_it_is_held_not_just_up_to_the_cap()
     assert_eq!((ledger.sessions_accepted, ledger.sessions_lost, rig.reported()), (1, 0, vec![]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_session_is_kept_past_its_idle_timeout_until_its_work_is_settled() {
     let rig = Rig::with_sessions().await;
     rig.seed_session("long", 1);
@@ -94,7 +94,7 @@ async fn two_endless_sessions_do_not_starve_a_thousand_small_ones() {
     assert_eq!(rig.queue.counts().available, 10);
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn only_the_named_sessions_are_taken_even_with_fewer_slots_than_names() {
     let rig = Rig::with_sessions().await;
     ["a", "b", "c", "d"].into_iter().for_each(|session| rig.seed_session(session, 2));

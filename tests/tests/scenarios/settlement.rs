@@ -1,4 +1,4 @@
-use servicebus_broker::{Condition, Fault, Operation};
+use servicebus_broker::{Broker, Condition, Fault, Operation};
 use servicebus_processor::{
     AbandonOptions, DeadLetterOptions, DeferOptions, ErrorKind, ErrorSource, HealthState, Value,
 };
@@ -65,9 +65,9 @@ async fn a_refused_completion_is_reported_and_no_abandon_follows() {
     assert_eq!((processor.health().completed, rig.queue.ledger().abandoned), (0, 0));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn an_unanswered_completion_is_reported_as_unknown_and_not_counted() {
-    let rig = Rig::new().await.client(|client| client.try_timeout(ms(1500)));
+    let rig = Rig::new().await;
     rig.seed(1);
     rig.broker.inject(Fault::lose_reply(Operation::SettleOnLink));
     let processor = rig.start_quick(rig.processor()).await;
@@ -80,7 +80,7 @@ async fn an_unanswered_completion_is_reported_as_unknown_and_not_counted() {
     assert_eq!((processor.health().completed, rig.queue.ledger().completed), (0, 1));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn throttling_slows_intake_while_the_settlement_is_retried() {
     let rig = Rig::new().await;
     rig.seed(1);
@@ -100,9 +100,9 @@ async fn throttling_slows_intake_while_the_settlement_is_retried() {
     assert_eq!((rig.seen.counts(), rig.reported()), (vec![1; 10], vec![]));
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn throttled_renewals_and_settlements_cost_no_delivery() {
-    let rig = Rig::with(|queue| queue.lock_duration(ms(8000))).await;
+    let rig = Rig::new().await;
     rig.seed(1);
     let renewals =
         rig.broker.inject(Fault::refuse(Operation::Renew, Condition::ServerBusy).times(2));
@@ -133,13 +133,9 @@ async fn a_message_whose_link_is_gone_is_completed_by_its_token() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test(start_paused = true)]
 async fn a_link_that_idles_out_under_a_long_handler_costs_no_delivery() {
-    let mut rig = Rig::new().await;
-    rig.broker =
-        servicebus_broker::Broker::builder().idle_link_timeout(ms(500)).start().await.unwrap();
-    rig.queue = rig.broker.add_queue(QUEUE).unwrap();
-    let rig = rig.client(|client| client);
+    let rig = Rig::on(Broker::builder().idle_link_timeout(ms(20_000)), |queue| queue).await;
     rig.seed(1);
     let processor = rig.start_gated(rig.processor()).await;
 
