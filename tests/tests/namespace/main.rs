@@ -4,6 +4,7 @@
 //! With the Manage right each test makes and deletes entities of its own. Without it they take turns
 //! to empty and use those that `docs/connecting.md` lists.
 
+mod assumed;
 mod entities;
 mod messages;
 mod namespace;

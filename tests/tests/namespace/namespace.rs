@@ -1,8 +1,9 @@
 //! A namespace with empty entities for one test.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
-use servicebus_broker::{Broker, Queue, Topic};
+use servicebus_broker::{Broker, BrokerBuilder, Queue, Topic};
 use servicebus_processor::{
     Entity, ErrorKind, Message, MessageState, ReceiveMode, ReceivedMessage, Receiver,
     ServiceBusClient,
@@ -15,16 +16,17 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a distant namespace to deliver what it has.
 const A_ROUND_TRIP: Duration = Duration::from_millis(500);
 /// The service deletes what a killed test leaves behind, after this long.
-const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+pub const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 pub struct Namespace {
     pub client: ServiceBusClient,
     connection_string: String,
     /// Of the queue, the queue with sessions and the topic.
     names: [String; 3],
+    further_names: RefCell<Vec<String>>,
     /// Held while the test uses the entities that all tests share.
     turn: Option<MutexGuard<'static, ()>>,
-    _broker: Option<Broker>,
+    broker: Option<Broker>,
 }
 
 fn names(prefix: &str) -> [String; 3] {
@@ -33,12 +35,16 @@ fn names(prefix: &str) -> [String; 3] {
 
 impl Namespace {
     pub async fn new() -> Self {
+        Self::or_embedded(Broker::builder()).await
+    }
+
+    pub async fn or_embedded(broker: BrokerBuilder) -> Self {
         if let Ok(connection_string) = std::env::var("SERVICEBUS_TEST_CONNECTION_STRING") {
             return Self::at(&connection_string).await;
         }
-        let broker = Broker::start().await.unwrap();
+        let broker = broker.start().await.unwrap();
         let mut namespace = Self::at(broker.connection_string()).await;
-        namespace._broker = Some(broker);
+        namespace.broker = Some(broker);
         namespace
     }
 
@@ -55,7 +61,14 @@ impl Namespace {
             }
         };
         let connection_string = connection_string.to_owned();
-        let namespace = Self { client, connection_string, names, turn, _broker: None };
+        let namespace = Self {
+            client,
+            connection_string,
+            names,
+            further_names: RefCell::default(),
+            turn,
+            broker: None,
+        };
         match namespace.turn {
             None => namespace.create_entities().await,
             Some(_) => namespace.empty_entities().await,
@@ -73,6 +86,19 @@ impl Namespace {
 
     pub fn topic(&self) -> &str {
         &self.names[2]
+    }
+
+    pub fn connection_string(&self) -> &str {
+        &self.connection_string
+    }
+
+    /// The broker, unless this is a real namespace.
+    pub fn embedded(&self) -> Option<&Broker> {
+        self.broker.as_ref()
+    }
+
+    pub fn delete_at_end(&self, name: &str) {
+        self.further_names.borrow_mut().push(name.to_owned());
     }
 
     /// Whether the key has the Manage right, and the entities belong to this test alone.
@@ -122,10 +148,13 @@ impl Namespace {
 /// Also after a panic. The test's runtime can't be awaited here, so a thread brings its own.
 impl Drop for Namespace {
     fn drop(&mut self) {
+        let (connection_string, further_names) =
+            (&self.connection_string, self.further_names.take());
+        let names = further_names.iter().chain(&self.names);
         let delete = async {
-            let client = ServiceBusClient::from_connection_string(&self.connection_string).unwrap();
+            let client = ServiceBusClient::from_connection_string(connection_string).unwrap();
             let admin = client.admin();
-            for name in &self.names {
+            for name in names {
                 if let Err(error) = admin.delete(&**name).await
                     && error.kind() != ErrorKind::EntityNotFound
                 {
