@@ -117,3 +117,22 @@ async fn a_schedule_or_a_state_too_large_for_the_management_link_is_refused_befo
     sender.send(message.with_delay(HOUR)).await.unwrap();
     assert_eq!(queue.counts().scheduled, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_attach_that_is_answered_busy_rests_for_two_seconds() {
+    for sessions in [false, true] {
+        let queue = if sessions { Queue::new("q").requires_session() } else { Queue::new("q") };
+        let (bus, queue) = bus_with(queue, ms(10)).await;
+        queue.send(Message::new("work").with_session_id("a")).unwrap();
+        let busy = bus.broker().inject(Fault::refuse(Operation::Attach, Condition::ServerBusy));
+        let client = bus.client();
+        let builder = if sessions { client.session_processor("q") } else { client.processor("q") };
+        let (_processor, ()) = tokio::join!(start_working(builder, Duration::ZERO), async {
+            busy.wait_for_hits(1).await;
+            sleep(ms(1990)).await;
+        });
+        assert_eq!(busy.hits(), 1, "sessions: {sessions}");
+        busy.clear();
+        drained_within(secs(10), &queue).await;
+    }
+}

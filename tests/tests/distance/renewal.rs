@@ -191,3 +191,14 @@ async fn a_renewal_that_runs_late_is_warned_of() {
     sleep(secs(1)).await;
     assert!(log.text().contains("lock renewal ran late"), "{}", log.text());
 }
+
+#[tokio::test(start_paused = true)]
+async fn prefetch_on_a_young_backlog_costs_a_few_requests() {
+    let (bus, queue) = bus_with("q", ms(50)).await;
+    backlog(&queue, 256, secs(2)).await;
+    let builder = bus.client().processor("q").max_concurrent_calls(64).prefetch_count(64);
+    let _processor = start_working(builder, secs(10)).await;
+    drained_within(MINUTE, &queue).await;
+    assert!(bus.broker().traffic().requests <= 3, "{:?}", bus.broker().usage());
+    assert_eq!(queue.ledger().locks_lost, 0);
+}
