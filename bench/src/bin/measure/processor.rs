@@ -6,9 +6,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 use servicebus_processor::telemetry::MetricCollection;
-use servicebus_processor::{BoxError, ReceivedMessage, ServiceBusClient};
+use servicebus_processor::{BoxError, Message, ReceivedMessage, ServiceBusClient};
 
-use crate::{Load, QUEUE, connection_string, next_line, percentile_ms, wall_clock};
+use crate::{Load, QUEUE, connection_string, further_queue, next_line, percentile_ms, wall_clock};
 
 #[derive(Args)]
 pub struct Options {
@@ -16,6 +16,11 @@ pub struct Options {
     load: Load,
     #[arg(long, default_value_t = 0)]
     prefetch: usize,
+    #[arg(long)]
+    auto_prefetch: bool,
+    /// Sends each body to two further queues, in one transaction with its completion.
+    #[arg(long)]
+    atomic: bool,
     /// Holds as many sessions as the concurrency.
     #[arg(long)]
     sessions: bool,
@@ -43,6 +48,9 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
         true => client.session_processor(QUEUE).max_concurrent_sessions(concurrency),
         false => client.processor(QUEUE),
     };
+    let builder = if options.auto_prefetch { builder.auto_prefetch() } else { builder };
+    let builder = if options.atomic { builder.atomic() } else { builder };
+    let destinations = if options.atomic { 2 } else { 0 };
     let (delays, recorded) = mpsc::channel();
     let delays = options.time_arrivals.then(|| Arc::new(delays));
     let work = Duration::from_millis(options.load.handler_ms);
@@ -58,6 +66,10 @@ pub async fn run(options: Options) -> Result<(), BoxError> {
             }
             if !work.is_zero() {
                 tokio::time::sleep(work).await;
+            }
+            for index in 0..destinations {
+                let body = context.message().body().clone();
+                context.send(further_queue(index), Message::new(body))?;
             }
             if releases {
                 context.release_session();
