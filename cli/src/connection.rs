@@ -4,7 +4,8 @@ use std::env;
 use std::time::Duration;
 
 use clap::Args;
-use servicebus_processor::{BoxError, ServiceBusClient, Transport};
+use hyper_util::client::proxy::matcher::Matcher;
+use servicebus_processor::{BoxError, ClientBuilder, ServiceBusClient, Transport};
 
 use crate::sign_in::{Auth, SignIn};
 use crate::target::duration;
@@ -45,6 +46,15 @@ pub struct ConnectionArgs {
 impl ConnectionArgs {
     /// It has not touched the network yet.
     pub fn client(&self) -> Result<ServiceBusClient, BoxError> {
+        let direct = self.builder()?.build()?;
+        let given = self.proxy.clone().filter(|url| !url.is_empty());
+        match given.or_else(|| proxy_of_environment(direct.namespace())) {
+            Some(url) => Ok(self.builder()?.proxy(url).build()?),
+            None => Ok(direct),
+        }
+    }
+
+    fn builder(&self) -> Result<ClientBuilder, BoxError> {
         if !(SHORTEST_TRY..=LONGEST_TRY).contains(&self.try_timeout) {
             return Err("--try-timeout must be from 10ms to 1 day".into());
         }
@@ -59,10 +69,7 @@ impl ConnectionArgs {
         if self.websockets {
             builder = builder.transport(Transport::WebSockets);
         }
-        if let Some(url) = self.proxy.as_deref().filter(|url| !url.is_empty()) {
-            builder = builder.proxy(url);
-        }
-        Ok(builder.build()?)
+        Ok(builder)
     }
 
     fn checked_host<'a>(&self, host: &'a str) -> Result<&'a str, &'static str> {
@@ -82,5 +89,40 @@ impl ConnectionArgs {
             "set SERVICEBUS_CONNECTION_STRING, or give --connection-string, \
              or --namespace and --auth",
         )
+    }
+}
+
+fn proxy_of_environment(host: &str) -> Option<String> {
+    let variable = |name: &str| env::var(name).or_else(|_| env::var(name.to_lowercase())).ok();
+    let no_proxy = variable("NO_PROXY").unwrap_or_default();
+    variable("HTTPS_PROXY").filter(|url| is_proxied(host, url, &no_proxy))
+}
+
+/// A proxy of a kind that we can't use, such as SOCKS, must not stop a command that needs none.
+fn is_proxied(host: &str, url: &str, no_proxy: &str) -> bool {
+    let exempt = format!("localhost,127.0.0.0/8,::1,{no_proxy}");
+    let matcher = Matcher::builder().https(url.to_owned()).no(exempt).build();
+    let proxy = format!("https://{host}").parse().ok().and_then(|uri| matcher.intercept(&uri));
+    proxy.is_some_and(|proxy| proxy.uri().scheme_str() == Some("http"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_proxied;
+
+    #[test]
+    fn an_http_proxy_serves_every_host_but_this_machine_and_those_in_no_proxy() {
+        for (host, url, no_proxy, expected) in [
+            ("bus.example", "http://user:secret@proxy:3128", "", true),
+            ("bus.example", "proxy:3128", "other.example", true),
+            ("bus.example", "proxy:3128", "other, .example", false),
+            ("bus.example", "proxy:3128", "*", false),
+            ("bus.example", "socks5://proxy", "", false),
+            ("bus.example", "", "", false),
+            ("localhost", "proxy:3128", "", false),
+            ("127.0.0.1", "proxy:3128", "", false),
+        ] {
+            assert_eq!(is_proxied(host, url, no_proxy), expected, "{host} {url} {no_proxy}");
+        }
     }
 }
