@@ -10,7 +10,7 @@ use crate::{CircuitBreaker, ProcessorBuilder};
 ///
 /// Each has the name of the builder's method, and may be left out. A method that takes nothing is
 /// `true` or `false` here, and `disable_auto_complete()` is `auto_complete = false`. A duration is a
-/// text such as `"30s"`. An unknown name is an error.
+/// text such as `"30s"`, and `then_retry` is a list. An unknown name is an error.
 ///
 /// ```
 /// use servicebus_processor::{BoxError, ProcessorBuilder, ProcessorOptions};
@@ -39,6 +39,8 @@ pub struct ProcessorOptions {
     cancel_on_lock_loss: Option<bool>,
     max_messages: Option<usize>,
     retry: Option<RetryPolicy>,
+    then_retry: Option<Vec<RetryPolicy>>,
+    retry_queue: Option<String>,
     max_parked: Option<usize>,
     split_failed_batches: Option<bool>,
     circuit_breaker: Option<CircuitBreaker>,
@@ -68,6 +70,10 @@ impl ProcessorBuilder {
         set!(max_auto_lock_renew_duration, drain_timeout => |duration| duration.0);
         set!(monitor_interval, idle_probe_interval => |duration| duration.0);
         set!(handler_timeout, session_idle_timeout => |duration| Some(duration.0));
+        set!(retry_queue => |name| Some(name.into()));
+        if let Some(tiers) = options.then_retry {
+            self.options.later_tiers = tiers;
+        }
         options.session_ids.into_iter().fold(self, Self::session_ids)
     }
 }

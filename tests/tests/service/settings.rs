@@ -43,6 +43,8 @@ fn each_name_does_what_the_builders_method_does() {
         cancel_on_lock_loss = true
         max_messages = 10
         retry = { kind = "parked", max_attempts = 11, initial_delay = "12s", max_delay = "13s" }
+        then_retry = [{ kind = "rescheduled" }]
+        retry_queue = "orders-retry"
         max_parked = 14
         split_failed_batches = true
         circuit_breaker = { failures = 15, calls = 16, pause = "17s" }
@@ -68,6 +70,8 @@ fn each_name_does_what_the_builders_method_does() {
         .cancel_on_lock_loss()
         .max_messages(10)
         .retry(retry.max_delay(13 * SECOND))
+        .then_retry(RetryPolicy::rescheduled())
+        .retry_queue("orders-retry")
         .max_parked(14)
         .split_failed_batches()
         .circuit_breaker(CircuitBreaker::new().open_after(15, 16).pause(17 * SECOND))
