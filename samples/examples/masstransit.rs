@@ -79,7 +79,8 @@ async fn main() -> Result<(), BoxError> {
     client.sender("submit-order").send(request.with_content_type(CONTENT_TYPE)).await?;
 
     let router = Router::by_key(known_type, ()).route(SUBMIT_ORDER, submit);
-    let processor = client.processor("submit-order").max_messages(1).handler(router).build()?;
+    let processor =
+        client.processor("submit-order").atomic().max_messages(1).handler(router).build()?;
     processor.run_until(std::future::pending::<()>()).await?;
 
     let responses = client.receiver("web_bus");

@@ -74,7 +74,7 @@ async fn main() -> Result<(), BoxError> {
     client.sender("sales").send(command).await?;
 
     let router = Router::by_key(first_type, ()).route("Shop.PlaceOrder", place);
-    let processor = client.processor("sales").max_messages(1).handler(router).build()?;
+    let processor = client.processor("sales").atomic().max_messages(1).handler(router).build()?;
     processor.run_until(std::future::pending::<()>()).await?;
 
     let replies = client.receiver("web");
