@@ -209,6 +209,10 @@ impl Kind {
     pub fn aftermath(self) -> Duration {
         match self {
             Self::Request(_, Effect::Delayed(delay) | Effect::AnsweredLate(delay)) => delay,
+            // Credit that the broker has lost is drained after five silent minutes.
+            Self::Request(Operation::Receive, Effect::Ignored | Effect::Unanswered) => {
+                Duration::from_secs(305)
+            }
             Self::NetworkPause(pause) => pause * 2,
             _ => Duration::ZERO,
         }

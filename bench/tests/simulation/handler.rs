@@ -77,7 +77,7 @@ impl Handler {
             }
             call.runs[place].result = ending;
             context.fail(error);
-            if lane.sessions.is_some() {
+            if lane.sessions.is_some() && !lane.deletes {
                 call.runs[place + 1..].iter_mut().for_each(|run| run.result = Ending::Skipped);
                 break;
             }

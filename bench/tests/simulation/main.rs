@@ -27,7 +27,11 @@ use crate::relay::RelayPlan;
 const USUAL_SEEDS: &str = "0..50";
 
 /// Each of these has found a fault.
-const KEPT_SEEDS: &[u64] = &[];
+const KEPT_SEEDS: &[u64] = &[
+    220, // Credit was lost on a link that still answered its probes.
+    789, // The same, in the relay.
+    620, // A broker that said "no session is free" at once was asked 160 times a second.
+];
 
 struct Verdict {
     /// A line for each check that fails.

@@ -89,6 +89,8 @@ fn message(lane: &Lane, number: usize) -> Message {
     let message = message.with_message_id(number.to_string());
     match lane.sessions {
         Some(sessions) => message.with_session_id((number / 2 % sessions.count).to_string()),
+        // In a transaction, a retry copy can join its original's partition only by a key.
+        None if lane.atomic && lane.partitioned => message.with_partition_key(number.to_string()),
         None => message,
     }
 }

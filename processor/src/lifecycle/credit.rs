@@ -10,6 +10,9 @@ use super::{Action, LinkId, intake::Shared};
 
 /// How long a drain may go without an answer or a delivery before it is late.
 pub(crate) const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+/// An answered probe shows that the broker knows the link, and not that it still acts on its credit.
+/// So after this many in a row the credit is drained and granted anew.
+const PROBES_BEFORE_A_DRAIN: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Flow {
@@ -32,6 +35,8 @@ pub(super) struct Credit {
     silent_since: Instant,
     /// When the probe that is still unanswered was sent.
     probed: Option<Instant>,
+    /// How many have been sent since the last delivery or drain.
+    probes: u32,
 }
 
 impl Credit {
@@ -43,6 +48,7 @@ impl Credit {
             flow: Flow::Flowing,
             silent_since: shared.now,
             probed: None,
+            probes: 0,
         }
     }
 
@@ -114,11 +120,11 @@ impl Credit {
 
     pub(super) fn delivered(&mut self, now: Instant) {
         self.outstanding = self.outstanding.saturating_sub(1);
-        self.silent_since = now;
+        (self.silent_since, self.probes) = (now, 0);
     }
 
     pub(super) fn drained(&mut self) {
-        self.outstanding = 0;
+        (self.outstanding, self.probes) = (0, 0);
         self.flow = Flow::Flowing;
     }
 
@@ -144,12 +150,14 @@ impl Credit {
         if shared.now < deadline {
             return Some(deadline);
         }
-        if self.flow == Flow::Draining {
-            self.flow = Flow::DrainLate;
-            return self.watch(shared);
+        match self.flow {
+            Flow::Draining => self.flow = Flow::DrainLate,
+            Flow::Flowing if self.probes >= PROBES_BEFORE_A_DRAIN => self.withdraw(shared),
+            _ => {
+                (self.probed, self.probes) = (Some(shared.now), self.probes.saturating_add(1));
+                shared.actions.push(Action::Probe(self.link));
+            }
         }
-        self.probed = Some(shared.now);
-        shared.actions.push(Action::Probe(self.link));
-        None
+        self.watch(shared)
     }
 }

@@ -27,7 +27,8 @@ async fn a_parked_message_frees_its_slot_and_keeps_its_lock_past_the_renewal_cap
     assert_eq!((rig.calls(), rig.dead()), ("bad#2 bad#3".into(), "bad".into()));
     let (health, ledger) = (processor.health(), rig.queue.ledger());
     assert_eq!((health.parked, health.failed, health.retried), (0, 3, 2));
-    assert_eq!((ledger.delivered, ledger.drains, rig.charged()), (3, 0, 0));
+    // A silent link is drained every five minutes, and no retry adds to that.
+    assert_eq!((ledger.delivered, ledger.drains, rig.charged()), (3, 2001 / 300, 0));
 }
 
 #[tokio::test(start_paused = true)]

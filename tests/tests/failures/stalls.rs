@@ -70,3 +70,14 @@ async fn slow_handlers_one_dead_letter_and_empty_named_sessions_are_no_stall() {
         assert_eq!(processors.each_ref().map(stall), [None, None, None], "at {second} s");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn credit_that_the_broker_loses_is_granted_again_though_probes_are_answered() {
+    let rig = Rig::plain("a").await;
+    rig.bus.broker().inject(Fault::ignore(Operation::Receive).times(1));
+    let _processor = start(rig.single()).await;
+    sleep(secs(290)).await;
+    assert_eq!(rig.calls(), "");
+    sleep(secs(20)).await;
+    assert_eq!(rig.calls(), "a");
+}

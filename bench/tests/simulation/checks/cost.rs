@@ -9,7 +9,8 @@ use super::fault_if;
 use crate::journal::{Journal, LaneRecord, micros, seconds};
 use crate::plan::{Lane, Plan};
 
-/// For each processor, to measure the broker's clock and to be safe until that is done.
+/// For each processor, to measure the broker's clock and to be safe until that is done. Each
+/// second of round trip adds as many.
 const RENEWALS_TO_START: f64 = 6.0;
 /// For each run of a handler: its message's send, settlement and state, and its session's accept,
 /// drain and detach.
@@ -59,7 +60,11 @@ fn renewals_allowed(plan: &Plan, journal: &Journal) -> f64 {
     let allowed = lanes.map(|(lane, record)| {
         // A session is renewed by itself, and until the clock is measured that may be once each.
         let unmeasured = lane.sessions.map_or(0, |sessions| sessions.count);
-        let to_start = (RENEWALS_TO_START + unmeasured as f64) * record.closes.len() as f64;
+        // No request may name the locks of two partitions.
+        let partitions = if lane.partitioned { 16.0 } else { 1.0 };
+        let measuring = 1.0 + plan.network.slowest_round_trip().as_secs_f64();
+        let to_start =
+            (RENEWALS_TO_START * measuring * partitions + unmeasured as f64) * record.closes.len() as f64;
         to_start + 2.0 * renewals_needed(plan, lane, record)
     });
     allowed.sum()

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::{Case, fault_if};
-use crate::plan::{ATTEMPTS, LONGEST_RETRY_DELAY, Lane, Plan};
+use crate::episode::Kind;
+use crate::plan::{ATTEMPTS, LONGEST_RETRY_DELAY, Lane, Plan, Retry};
 
 /// A link that the broker forgot is probed after a minute, and the probe has a minute.
 pub const NOTICING: Duration = Duration::from_secs(135);
@@ -21,6 +22,12 @@ pub fn patience(plan: &Plan, lane: &Lane, left: usize) -> Duration {
     }
     if lane.handler.lingers {
         once += lane.lingering() * (2 + left as u32 / 10);
+    }
+    // A copy that was scheduled while the broker's clock was ahead is due that much later.
+    for episode in plan.episodes.iter().filter(|_| lane.retry == Some(Retry::Rescheduled)) {
+        if let Kind::ClockStep(ahead @ 1..) = episode.kind {
+            once += Duration::from_secs(ahead.unsigned_abs());
+        }
     }
     // What was deleted on sending and waits for a slot is counted nowhere.
     let waiting = if lane.deletes { lane.prefetch * lane.concurrency } else { 0 };

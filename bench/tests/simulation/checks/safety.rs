@@ -60,7 +60,8 @@ fn stories_of(case: &Case<'_>) -> Vec<Story> {
         if !to_be_retried.remove(&run.lock_token) {
             story.starts.push((run.delivery_count, run.start));
         }
-        if run.result != Ending::Succeeded {
+        // A success whose transaction is rolled back or discarded runs again.
+        if run.result != Ending::Succeeded || case.lane.atomic {
             to_be_retried.insert(run.lock_token);
         }
         if lets_go(case, run) {

@@ -17,7 +17,7 @@ const MAX_WINDOW: usize = 256;
 /// A session that is granted so soon was free already, and there may be more.
 const PROMPT_GRANT: Duration = Duration::from_secs(1);
 /// A broker that answers "none free" at once must not be asked in a tight loop.
-const NONE_FREE_PERIOD: Duration = Duration::from_millis(100);
+const NONE_FREE_PERIOD: Duration = Duration::from_millis(500);
 const HELD_ELSEWHERE_PAUSE: Duration = Duration::from_secs(1);
 /// A session's message returns uncharged after a refused settlement, so nothing else ends that loop.
 const REFUSAL_PAUSE: Duration = Duration::from_secs(1);
@@ -120,8 +120,14 @@ impl Accepts {
         self.retry(link, |_| now);
     }
 
-    pub(super) fn none_free(&mut self, link: LinkId) {
+    /// While the broker says so without waiting for a session, one accept at a time is enough.
+    pub(super) fn none_free(&mut self, link: LinkId, now: Instant) {
+        let is_prompt =
+            self.pending.get(&link).is_some_and(|(_, asked)| now < *asked + PROMPT_GRANT);
         self.retry(link, |asked| asked + NONE_FREE_PERIOD);
+        if is_prompt {
+            self.window = 1;
+        }
     }
 
     pub(super) fn held_elsewhere(&mut self, link: LinkId, now: Instant) {

@@ -154,7 +154,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
     }
 
     fn no_session_free(&mut self, link: LinkId, shared: &mut Shared<M>) {
-        self.accepts.none_free(link);
+        self.accepts.none_free(link, shared.now);
         self.recovery.link_works(link, shared);
     }
 
