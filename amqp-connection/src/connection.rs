@@ -97,6 +97,16 @@ impl Connection {
         self.coordinator.get(open).await
     }
 
+    /// A sender that attached just as the via entity's last link ended may have taken its place. The
+    /// session would then refuse that entity for good, so a new connection has to begin another.
+    pub(crate) fn via_refused(&self, error: &Error) {
+        let was_lost = self.via.lock().as_ref().is_some_and(ViaSession::has_lost_via);
+        if was_lost && error.kind() == ErrorKind::NotAllowed {
+            let fault = io::Error::other(format!("it no longer reaches its entity: {error}"));
+            self.engine.close(Cause::Lost(fault.into()));
+        }
+    }
+
     /// Sends Close, and waits a short while for the broker's reply.
     pub(crate) async fn close(&self) {
         self.engine.close(Cause::ConnectionClosed);

@@ -118,7 +118,8 @@ impl Node {
         if self.entity.name().eq_ignore_ascii_case(via.name()) {
             let kind = plan.kind.clone();
             let placement = ViaSession::place_via_link(session, engine);
-            let (link, events) = Link::attach(engine, plan, placement).await?;
+            let attached = Link::attach(engine, plan, placement).await;
+            let (link, events) = attached.inspect_err(|error| connection.via_refused(error))?;
             connection.via.lock().iter_mut().for_each(|via| via.note_via_link(&link, &kind));
             return Ok((link, events));
         }

@@ -39,6 +39,10 @@ impl ViaSession {
         }
     }
 
+    pub(crate) fn has_lost_via(&self) -> bool {
+        !self.via_links.is_empty() && !self.knows_via()
+    }
+
     /// Whether Azure keeps the via entity once its links are gone is unknown, so that is not assumed.
     pub(crate) fn knows_via(&self) -> bool {
         self.is_named_for_good || self.via_links.iter().any(|ending| ending.cause.get().is_none())

@@ -133,3 +133,11 @@ fn a_body_is_refused_at_the_very_depth_that_a_receiver_would_refuse() {
     let error = Message::new(Body::Value(nested(32))).encode().unwrap_err();
     assert!(error.to_string().contains("32 deep"), "{error}");
 }
+
+#[test]
+fn a_copys_partition_key_follows_its_new_session() {
+    let received = arrived(&Message::new("step").with_session_id("a").with_partition_key("a"));
+    let copy = arrived(&Message::from(&received).with_session_id("b"));
+    assert_eq!(copy.session_id(), Some("b"));
+    assert!(copy.partition_key().is_none_or(|key| key == "b"));
+}

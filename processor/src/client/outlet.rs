@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
-use servicebus_message::{Entity, Error};
+use futures::future::{BoxFuture, join_all, try_join_all};
+use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_tracing_glue::EntityTelemetry;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::senders::Senders;
@@ -18,10 +19,11 @@ use crate::pipeline::{Endpoint, Origin, Outgoing, Outlet, Wiring, Work};
 
 impl Origin for ServiceBusClient {
     fn wire(self: Arc<Self>, entity: &Entity, options: &Options) -> Result<Wiring, Error> {
-        let client = match options.atomic {
+        let mut client = match options.atomic {
             true => self.transactional(entity).map_err(|error| error.context("atomic"))?,
             false => Self::clone(&self),
         };
+        let throttling = client.retry.on_throttling.insert(Arc::default()).clone();
         let source = Arc::new(wiring::source(&client.namespace, entity, options.receive_mode)?);
         let telemetry = self.telemetry.entity(entity);
         let outlet = Arc::new(ClientOutlet {
@@ -31,6 +33,7 @@ impl Origin for ServiceBusClient {
             spares: Spares::new(source.management()),
             has_transactions: AtomicBool::new(false),
             senders: Senders::new(client),
+            throttling,
         });
         let endpoint = Endpoint { entity: entity.clone(), source, outlet };
         Ok(Wiring { namespace: self.namespace().to_owned(), endpoint, telemetry })
@@ -42,6 +45,7 @@ struct ClientOutlet {
     source: Arc<wiring::AmqpSource>,
     telemetry: EntityTelemetry,
     senders: Senders,
+    throttling: Arc<Notify>,
     spares: Arc<Spares>,
     /// Whether the broker has ever declared one.
     has_transactions: AtomicBool,
@@ -68,15 +72,22 @@ impl Outlet for ClientOutlet {
 
     /// Until the commit is sent, a transient fault starts the work again in a new transaction. The
     /// settlements are in it, and a lock token settles once, so no work can take effect twice.
-    async fn commit(&self, mut work: Work) -> Result<Instant, Error> {
+    async fn commit(&self, mut work: Work, lost: BoxFuture<'_, Error>) -> Result<Instant, Error> {
         check_send_count(work.sends.len())?;
         let key = work.dispositions.first().and_then(|first| key_of_partition(&first.message));
         let prepare = |outgoing| Prepared::new(&self.senders, outgoing, &self.entity, key);
         let sends: Vec<_> = work.sends.drain(..).map(prepare).collect::<Result<_, _>>()?;
-        let steps =
-            self.senders.client.retry.run_paced(|| self.up_to_commit(&work, &sends)).await?;
+        let steps = tokio::select! {
+            biased;
+            loss = lost => Err(loss),
+            steps = self.senders.client.retry.run_paced(|| self.up_to_commit(&work, &sends)) => steps,
+        }?;
         let sent = Instant::now();
         steps.commit().await.map(|()| sent)
+    }
+
+    async fn throttled(&self) {
+        self.throttling.notified().await;
     }
 
     async fn close(&self) {
@@ -107,7 +118,7 @@ impl ClientOutlet {
             return Ok(steps);
         };
         // A broker that has forgotten this transaction has forgotten those declared with it.
-        if error.is_transient() {
+        if error.is_transient() && error.kind() != ErrorKind::Busy {
             self.spares.clear();
         }
         // A failure to roll back changes nothing: what is never committed never takes effect.

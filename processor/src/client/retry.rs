@@ -6,15 +6,20 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{BUSY_REST, Retries};
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
 use super::pace::Pace;
 use super::wiring::Namespace;
 
 pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// For how long a handler's sends wait for a busy broker. Each failure costs its message a delivery.
+const BUSY_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub(super) struct Retry {
+    /// If there is one, "server busy" is waited out beyond `max_retries`, and this is told.
+    pub(super) on_throttling: Option<Arc<Notify>>,
     namespace: Arc<Namespace>,
     max_retries: u32,
     delay: Duration,
@@ -23,7 +28,7 @@ pub(super) struct Retry {
 
 impl Retry {
     pub(super) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
-        Self { namespace, max_retries, delay, pace: Arc::default() }
+        Self { on_throttling: None, namespace, max_retries, delay, pace: Arc::default() }
     }
 
     /// The same settings, for a settlement by lock token.
@@ -38,6 +43,11 @@ impl Retry {
 
     fn busy_pause(&self) -> Duration {
         self.delay.saturating_mul(3).clamp(BUSY_REST, LONGEST_PAUSE)
+    }
+
+    fn waits_out(&self, error: &Error, until: Instant) -> bool {
+        let waits = error.kind() == ErrorKind::Busy && Instant::now() < until;
+        self.on_throttling.as_ref().filter(|_| waits).map(|told| told.notify_one()).is_some()
     }
 
     /// For what may be repeated even though it may have taken effect.
@@ -83,9 +93,10 @@ impl Retry {
             .with_jitter()
             .without_max_times()
             .build();
-        let mut doubt = None;
-        for retry in 0..self.max_retries {
-            if !may_retry(&error) {
+        let (mut doubt, patient_until) = (None, Instant::now() + BUSY_PATIENCE);
+        for retry in 0..u32::MAX {
+            let is_extra = retry >= self.max_retries;
+            if !may_retry(&error) || is_extra && !self.waits_out(&error, patient_until) {
                 break;
             }
             let mut next_pause = || pauses.next().unwrap_or(LONGEST_PAUSE);
@@ -93,7 +104,8 @@ impl Retry {
                 ErrorKind::Connection | ErrorKind::OutcomeUnknown if retry == 0 => Duration::ZERO,
                 // The jitter keeps callers that were refused together from coming back together.
                 ErrorKind::Busy => {
-                    next_pause().max(self.busy_pause() + self.delay.mul_f32(fastrand::f32()))
+                    let rest = self.busy_pause() + self.delay.mul_f32(fastrand::f32());
+                    if is_extra { rest } else { next_pause().max(rest) }
                 }
                 _ => next_pause(),
             };

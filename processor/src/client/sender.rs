@@ -81,15 +81,17 @@ impl Sender {
         &self,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
-        self.send_in_traces(messages.into_iter().map(|message| (message.into(), None))).await
+        let (parts, stamps) = self.prepare_all(messages.into_iter().map(|it| (it.into(), None)))?;
+        self.send_parts(&parts, &stamps).await
     }
 
-    /// [`send_all`](Self::send_all), for messages that may each continue a trace of their own.
-    pub(super) async fn send_in_traces(
-        &self,
-        messages: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
-    ) -> Result<(), Error> {
-        let (parts, stamps) = self.prepare_all(messages)?;
+    /// Attaches the link, and refuses a message that is too large for it.
+    pub(super) async fn check(&self, parts: &Parts) -> Result<(), Error> {
+        let limits = self.limits().await?;
+        parts.messages().iter().try_for_each(|message| limits.check(message))
+    }
+
+    pub(super) async fn send_parts(&self, parts: &Parts, stamps: &[Stamp]) -> Result<(), Error> {
         if stamps.is_empty() {
             return Ok(());
         }
@@ -97,7 +99,7 @@ impl Sender {
             let send = |batch: Arc<Batch>| async move { self.deliver(&batch).await };
             parts.in_turn(self.limits().await?, "sent", send).await.map(drop)
         };
-        self.observe(Operation::Send, &stamps, sending).await
+        self.observe(Operation::Send, stamps, sending).await
     }
 
     /// An empty batch with the entity's size limit, which it asks the broker for.
@@ -215,7 +217,8 @@ impl Sender {
         }
     }
 
-    fn prepare_all(
+    /// Each message may continue a trace of its own.
+    pub(super) fn prepare_all(
         &self,
         messages: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
     ) -> Result<(Parts, Vec<Stamp>), Error> {

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use futures::future::join_all;
+use futures::TryFutureExt;
+use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error};
 
@@ -44,8 +45,19 @@ impl Senders {
             let entry = destinations.entry(to.path().to_lowercase());
             entry.or_insert_with(|| (self.get(&to), Vec::new())).1.push((message, trace));
         }
-        let sends = destinations.into_values().map(|(sender, messages)| async move {
-            sender.send_in_traces(messages).await.map_err(|error| sender.name_in(error))
+        let mut prepared = Vec::with_capacity(destinations.len());
+        for (sender, messages) in destinations.into_values() {
+            let (parts, stamps) = sender.prepare_all(messages).map_err(|it| sender.name_in(it))?;
+            prepared.push((sender, parts, stamps));
+        }
+        // Otherwise the good destinations would get their messages again with each failed attempt.
+        if prepared.len() > 1 {
+            let checks = (prepared.iter())
+                .map(|(sender, parts, _)| sender.check(parts).map_err(|it| sender.name_in(it)));
+            try_join_all(checks).await?;
+        }
+        let sends = prepared.iter().map(|(sender, parts, stamps)| {
+            sender.send_parts(parts, stamps).map_err(|error| sender.name_in(error))
         });
         join_all(sends).await.into_iter().collect()
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use futures::future::join_all;
 use servicebus_settlement::{Decision, Ending, Failure, Outcome, later};
 use servicebus_tracing_glue::{FailedAttempt, ProcessSpan};
 use tokio::time::{Instant, sleep_until};
@@ -90,9 +91,9 @@ impl Attempts<'_> {
     async fn failed(&self, messages: &mut [Processing]) {
         // A message takes its decision only after its report, since until then it can be cut off.
         let decisions: Vec<_> = messages.iter().map(|message| self.note_failure(message)).collect();
-        for report in self.reports(messages, &decisions) {
-            self.user_code.report(report).await;
-        }
+        // Side by side, so that a slow error handler does not hold a batch for the sum of its calls.
+        let reports = self.reports(messages, &decisions).into_iter();
+        join_all(reports.map(|report| self.user_code.report(report))).await;
         for (message, decision) in messages.iter_mut().zip(decisions) {
             if decision.is_some() {
                 message.decision = decision;

@@ -90,7 +90,7 @@ async fn commit(
     }
     let settler = Arc::clone(&channel.settler);
     let work = Work { sends, state: state.clone(), dispositions, settler };
-    let committed = channel.endpoint.outlet.commit(work).await;
+    let committed = channel.endpoint.outlet.commit(work, first.lost().boxed()).await;
     if let Some(state) = state {
         channel.state.lock().stored = committed.is_ok().then_some(state);
     }
@@ -161,9 +161,12 @@ impl Claimed {
 impl Held {
     /// Sends for a message that is about to be completed, and keeps its lock meanwhile.
     pub(super) async fn send(&self, messages: Vec<Outgoing>) -> Result<(), Error> {
-        self.loss().map_or(Ok(()), Err)?;
         self.keep_renewing();
-        let sent = self.channel.endpoint.outlet.send(messages).await;
+        let sent = tokio::select! {
+            biased;
+            loss = self.lost() => Err(loss),
+            sent = self.channel.endpoint.outlet.send(messages) => sent,
+        };
         sent.inspect_err(|error| self.heed_refusal(error))
     }
 

@@ -28,7 +28,7 @@ mod user_code;
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
 use parking_lot::Mutex;
 use servicebus_message::Entity;
 use servicebus_settlement::{Holder, Rules};
@@ -223,9 +223,19 @@ impl Pipeline {
         self.launch.lock().take()
     }
 
+    fn outlets(&self) -> impl Iterator<Item = &dyn Outlet> {
+        self.companion.iter().chain([&self.endpoint]).map(|endpoint| &*endpoint.outlet)
+    }
+
     async fn close_outlets(&self) {
-        let endpoints = self.companion.iter().chain([&self.endpoint]);
-        join_all(endpoints.map(|endpoint| endpoint.outlet.close())).await;
+        join_all(self.outlets().map(Outlet::close)).await;
+    }
+
+    async fn pass_on_throttling(self: Arc<Self>) {
+        loop {
+            select_all(self.outlets().map(Outlet::throttled)).await;
+            self.tell(Event::Throttled);
+        }
     }
 
     fn address(&self) -> usize {

@@ -1,9 +1,10 @@
 //! Where a pipeline gets its messages and sends its own: a client, or in tests memory.
 
-use std::sync::Arc;
+use std::{future::pending, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use servicebus_message::{Entity, Error, Message, ReceivedMessage};
 use servicebus_settlement::{DeliveryId, Holder, Link, Outcome, Settler, Source};
 use servicebus_tracing_glue::{EntityTelemetry, TraceContext};
@@ -45,7 +46,14 @@ pub(crate) trait Outlet: Send + Sync {
 
     /// Does `work` in one transaction, and tells when the commit itself was sent. After any
     /// error but `OutcomeUnknown`, none of it has taken effect.
-    async fn commit(&self, work: Work) -> Result<Instant, Error>;
+    ///
+    /// If the lock is `lost` before the commit is sent, it ends with that error.
+    async fn commit(&self, work: Work, lost: BoxFuture<'_, Error>) -> Result<Instant, Error>;
+
+    /// Waits until a send or a commit has used up its retries, and goes on waiting for a busy broker.
+    async fn throttled(&self) {
+        pending().await
+    }
 
     async fn close(&self) {}
 }

@@ -56,9 +56,10 @@ impl Held {
         !matches!(self.settling.lock().claim, Claim::Open)
     }
 
-    /// Whether its handler has sent it back to the entity.
+    /// Whether it may come again: its handler has sent it back, or its settlement has failed.
     pub(super) fn is_returning(&self) -> bool {
-        matches!(self.settling.lock().claim, Claim::Handler { removing: false, .. })
+        let Settling { claim, refusal, .. } = &*self.settling.lock();
+        matches!(claim, Claim::Handler { removing, .. } if !removing || refusal.is_some())
     }
 
     /// Gives the claim as it was. One that was open stays so unless the caller `settles`.

@@ -49,7 +49,8 @@ impl Launch {
         let user_code = Arc::new(UserCode::new(pipeline, self.recipe));
         let supervisor = Supervisor::new(&user_code, self.events);
         tokio::spawn(async move {
-            let _locks = spawn(supervisor.links.keep_locks());
+            let throttling = Arc::clone(&ending.0).pass_on_throttling();
+            let _upkeep = spawn(join(supervisor.links.keep_locks(), throttling));
             let errors = spawn(user_code.report_queued(self.queued_errors));
             ending.1 = supervisor.run().await;
             ending.0.ended.cancel();

@@ -103,7 +103,7 @@ impl Outlet for OneMessage {
         Ok(())
     }
 
-    async fn commit(&self, work: Work) -> Result<Instant, Error> {
+    async fn commit(&self, work: Work, _: BoxFuture<'_, Error>) -> Result<Instant, Error> {
         work.apply(self).await
     }
 }

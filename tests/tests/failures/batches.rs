@@ -106,3 +106,12 @@ async fn a_body_that_is_not_the_json_expected_is_left_out_and_dead_lettered() {
     let dead = &rig.queue.dead_letters()[0];
     assert_eq!(dead.property("failure-kind").unwrap().as_str(), Some("InvalidBody"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_error_handler_that_hangs_holds_a_batch_for_one_timeout() {
+    let rig = Rig::plain(&format!("good {}", numbered("bad", 20))).await.failing("bad");
+    let builder = rig.bus.client().processor("jobs").process_error(|_| std::future::pending());
+    let _processor = start(rig.handlers.one_by_one(builder, 21)).await;
+    sleep(secs(31)).await;
+    assert_eq!(rig.queue.ledger().completed, 1);
+}

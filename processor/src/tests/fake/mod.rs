@@ -81,7 +81,11 @@ impl Outlet for Fake {
         Ok(())
     }
 
-    async fn commit(&self, work: Work) -> Result<tokio::time::Instant, Error> {
+    async fn commit(
+        &self,
+        work: Work,
+        _: BoxFuture<'_, Error>,
+    ) -> Result<tokio::time::Instant, Error> {
         work.apply(self).await
     }
 }

@@ -244,3 +244,15 @@ async fn where_there_are_no_transactions_nothing_is_handled() {
     let deleting = atomic(bus.client()).receive_mode(ReceiveMode::ReceiveAndDelete);
     assert!(deleting.build().unwrap_err().to_string().starts_with("atomic needs a lock"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_no_longer_takes_the_processors_entity_goes_with_its_connection() {
+    let chain = Chain::new(false, "a").await;
+    let _processor = start(chain.forwarding(true)).await;
+    chain.inject(Fault::refuse(Operation::Attach, Condition::NotAllowed).on("jobs").times(1));
+    chain.queue.detach_links(Condition::DetachForced);
+    chain.send("b");
+    sleep(secs(15)).await;
+    assert_eq!(chain.contents(), ["", "a b", "a b"]);
+    assert_eq!(chain.bus.broker().traffic().connections, 2);
+}

@@ -50,6 +50,7 @@ async fn a_refused_send_fails_the_attempt_even_if_the_handler_ignores_that() {
         let chain = Chain::new(false, "a").await;
         let builder = chain.atomic_if(atomic).retry(RetryPolicy::in_place().max_attempts(2));
         let _processor = start(builder.process_message(move |context| async move {
+            context.send("invoices", "invoice")?;
             context.send("nowhere", "invoice")?;
             if by_hand {
                 context.complete().await.unwrap_err();
@@ -62,6 +63,7 @@ async fn a_refused_send_fails_the_attempt_even_if_the_handler_ignores_that() {
         assert_eq!(chain.reported(), [(ErrorSource::Complete, ErrorKind::EntityNotFound); 2]);
         let dead = chain.queue.dead_letters();
         assert!(dead[0].dead_letter_reason().unwrap().starts_with("sending to \"nowhere\""));
+        assert_eq!(bodies(&chain.invoices), "");
     }
 }
 
@@ -224,4 +226,35 @@ async fn senders_are_kept_for_each_destination_within_a_bound() {
     processor.close().await;
     sleep(secs(1)).await;
     assert!(broker.traffic().open_links < 6, "{:?}", broker.traffic());
+}
+
+#[tokio::test(start_paused = true)]
+async fn minutes_of_throttled_sends_cost_no_attempt_and_no_delivery() {
+    for atomic in [false, true] {
+        let chain = Chain::new(false, "a").await;
+        let busy = Fault::refuse(Operation::Send, Condition::ServerBusy).on("audit");
+        let busy = chain.bus.broker().inject(busy);
+        let processor = start(chain.forwarding(atomic)).await;
+        sleep(secs(180)).await;
+        assert_eq!(processor.health().state, HealthState::Throttled);
+        busy.clear();
+        sleep(secs(10)).await;
+        assert_eq!((chain.calls(), chain.charged()), ("a".into(), 0));
+        assert_eq!(chain.contents(), ["", "a", "a"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_is_lost_under_its_sends_is_reported_as_that() {
+    for atomic in [false, true] {
+        let chain = Chain::new(true, "s1").await;
+        chain.inject(Fault::ignore(Operation::Send).times(2));
+        let _processor = start(chain.forwarding(atomic)).await;
+        chain.bus.broker().cut_connections();
+        sleep(secs(150)).await;
+        let reported = chain.reported();
+        assert!(reported.contains(&(ErrorSource::Complete, ErrorKind::SessionLockLost)));
+        assert!(reported.iter().all(|(_, kind)| *kind == ErrorKind::SessionLockLost));
+        assert_eq!(chain.contents(), ["", "s1", "s1"]);
+    }
 }

@@ -159,3 +159,16 @@ async fn a_state_that_counts_several_messages_is_not_committed_with_one_of_them(
     .await;
     assert_eq!((chain.state(), chain.reported()), ("s1s2".into(), vec![]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_second_half_of_a_batch_stays_behind_a_first_whose_commit_goes_unanswered() {
+    let chain = Chain::new(true, &numbered("s", 60)).await;
+    chain.inject(Fault::ignore(Operation::Commit).times(1));
+    let _processor =
+        start(chain.builder().atomic().process_batch(60, ms(5), |batch| async move {
+            Ok(batch.iter().try_for_each(forward)?)
+        }))
+        .await;
+    sleep(secs(600)).await;
+    assert_eq!(chain.contents(), [String::new(), numbered("s", 60), numbered("s", 60)]);
+}
