@@ -13,7 +13,7 @@ use crate::dialer::Dialer;
 use crate::engine::Engine;
 use crate::errors::late;
 use crate::handshake::handshake;
-use crate::link::Link;
+use crate::link::LinkHandle;
 use crate::slot::{Live, Slot};
 use crate::via::ViaSession;
 use crate::{Dialect, Options, driver};
@@ -24,8 +24,8 @@ pub(crate) struct Connection {
     /// What the broker calls itself.
     pub(crate) product: Option<String>,
     /// Service Bus allows one pair of `$cbs` links on a connection.
-    cbs: Slot<Link>,
-    coordinator: Slot<Link>,
+    cbs: Slot<LinkHandle>,
+    coordinator: Slot<LinkHandle>,
     /// The coordinator's session. Only a transactional namespace puts other links there.
     pub(crate) via: Arc<Mutex<Option<ViaSession>>>,
 }
@@ -61,11 +61,11 @@ impl Connection {
     }
 
     /// A broker that believes `$cbs` to be attached already refuses it for good, on this connection.
-    pub(crate) async fn cbs(&self) -> Result<Arc<Link>, Error> {
+    pub(crate) async fn cbs(&self) -> Result<Arc<LinkHandle>, Error> {
         let engine = self.engine.clone();
         let open = || async move {
             let plan = plan(LinkKind::Requests, "$cbs".into(), engine.timeouts);
-            match Link::attach(&engine, plan, Placement::Any).await {
+            match LinkHandle::attach(&engine, plan, Placement::Any).await {
                 Err(error) if error.kind() == ErrorKind::NotAllowed && engine.is_open() => {
                     let fault = io::Error::other(format!("it takes no more tokens: {error}"));
                     engine.close(Cause::Lost(fault.into()));
@@ -78,7 +78,7 @@ impl Connection {
     }
 
     /// It begins a session, and goes back to that one for as long as other links keep it open.
-    pub(crate) async fn coordinator(&self) -> Result<Arc<Link>, Error> {
+    pub(crate) async fn coordinator(&self) -> Result<Arc<LinkHandle>, Error> {
         let open = || {
             let (engine, via) = (self.engine.clone(), self.via.clone());
             async move {
@@ -87,7 +87,7 @@ impl Connection {
                     earlier.filter(|id| engine.update(|it| it.machine.free_handles(*id)) > 0);
                 let plan = plan(LinkKind::Coordinator, String::new(), engine.timeouts);
                 let placement = earlier.map_or(Placement::New, Placement::On);
-                let (link, _) = Link::attach(&engine, plan, placement).await?;
+                let (link, _) = LinkHandle::attach(&engine, plan, placement).await?;
                 if earlier.is_none() {
                     *via.lock() = Some(ViaSession::new(link.session));
                 }

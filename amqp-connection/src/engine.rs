@@ -32,7 +32,7 @@ pub type Events = mpsc::UnboundedReceiver<Event>;
 
 /// The end of a link, once it has come.
 #[derive(Default)]
-pub(crate) struct Ending {
+pub(crate) struct LinkEnd {
     pub(crate) cause: OnceLock<Cause>,
     pub(crate) happened: CancellationToken,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Ending {
 pub(crate) struct Listeners {
     pub(crate) attached: Option<oneshot::Sender<Result<Box<Attached>, Cause>>>,
     pub(crate) events: mpsc::UnboundedSender<Event>,
-    pub(crate) ending: Arc<Ending>,
+    pub(crate) ending: Arc<LinkEnd>,
 }
 
 pub(crate) struct State {

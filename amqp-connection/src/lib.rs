@@ -40,7 +40,7 @@ pub use config::{ConnectionString, Endpoint, Options, Transport};
 pub use dialect::Dialect;
 pub use engine::{Event, Events};
 pub use http::{HttpAccess, HttpStream, HttpToken};
-pub use link::{Link, TransactionId};
+pub use link::{LinkHandle, TransactionId};
 pub use namespace::Namespace;
 pub use node::Node;
 pub use sender::{AmqpSender, Stored};

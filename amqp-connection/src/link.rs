@@ -10,18 +10,18 @@ use servicebus_amqp_proto::client::{
 use servicebus_message::{Error, ErrorKind};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::engine::{Ending, Engine, Events, Listeners, now};
+use crate::engine::{Engine, Events, LinkEnd, Listeners, now};
 use crate::errors::{caused_by, of_cause, of_failure};
 use crate::slot::Live;
 
 /// An attached link. Calls take effect in their order, and none blocks. Dropping it detaches.
 ///
 /// Deadlines are the link's own: one that stops answering ends, whether or not anybody still waits.
-pub struct Link {
+pub struct LinkHandle {
     pub(crate) engine: Arc<Engine>,
     id: LinkId,
     pub(crate) session: SessionId,
-    pub(crate) ending: Arc<Ending>,
+    pub(crate) ending: Arc<LinkEnd>,
     name: String,
     attached: Box<Attached>,
 }
@@ -31,10 +31,10 @@ pub struct Link {
 pub struct TransactionId {
     pub(crate) bytes: Bytes,
     /// The transaction lasts no longer than this link.
-    pub(crate) coordinator: Arc<Link>,
+    pub(crate) coordinator: Arc<LinkHandle>,
 }
 
-impl Link {
+impl LinkHandle {
     /// If this is cancelled, the pending attach is withdrawn.
     pub(crate) async fn attach(
         engine: &Arc<Engine>,
@@ -42,7 +42,7 @@ impl Link {
         placement: Placement,
     ) -> Result<(Self, Events), Error> {
         let ((answer, attached), (sink, events)) = (oneshot::channel(), mpsc::unbounded_channel());
-        let ending = Arc::new(Ending::default());
+        let ending = Arc::new(LinkEnd::default());
         let listeners = Listeners { attached: Some(answer), events: sink, ending: ending.clone() };
         let begun = engine.update(|state| {
             let (id, session) = state.machine.attach(&plan, placement, now())?;
@@ -196,20 +196,20 @@ impl Link {
     }
 }
 
-impl Live for Link {
+impl Live for LinkHandle {
     fn is_live(&self) -> bool {
         self.ending.cause.get().is_none() && self.engine.is_open()
     }
 }
 
-impl Drop for Link {
+impl Drop for LinkHandle {
     fn drop(&mut self) {
         self.detach();
     }
 }
 
 struct Withdrawal<'a> {
-    link: &'a Link,
+    link: &'a LinkHandle,
     ticket: Option<Ticket>,
 }
 

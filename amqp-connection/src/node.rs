@@ -11,14 +11,14 @@ use crate::auth::Grant;
 use crate::connection::{self, Connection};
 use crate::slot::Slot;
 use crate::via::ViaSession;
-use crate::{Events, Link, Namespace, Transaction, TransactionId, request};
+use crate::{Events, LinkHandle, Namespace, Transaction, TransactionId, request};
 
 /// An entity. Its token is refreshed for as long as this lives, so keep it beside its links.
 pub struct Node {
     namespace: Arc<Namespace>,
     entity: Entity,
     grant: Slot<Grant>,
-    management: Slot<Link>,
+    management: Slot<LinkHandle>,
 }
 
 impl Node {
@@ -69,7 +69,7 @@ impl Node {
     }
 
     /// Attaches a link. If the broker no longer honours an earlier token, it gets a new one first.
-    pub async fn attach(&self, kind: LinkKind) -> Result<(Link, Events), Error> {
+    pub async fn attach(&self, kind: LinkKind) -> Result<(LinkHandle, Events), Error> {
         self.attach_within(kind, Duration::MAX).await
     }
 
@@ -78,13 +78,13 @@ impl Node {
         &self,
         kind: LinkKind,
         patience: Duration,
-    ) -> Result<(Link, Events), Error> {
+    ) -> Result<(LinkHandle, Events), Error> {
         let attach = async |grant: &Grant| {
             let mut plan = self.plan(kind.clone(), &grant.connection);
             plan.server_timeout = plan.server_timeout.min(patience);
             match self.namespace.via() {
                 Some(via) => self.attach_through(via, plan, &grant.connection).await,
-                None => Link::attach(&grant.connection.engine, plan, Placement::Any).await,
+                None => LinkHandle::attach(&grant.connection.engine, plan, Placement::Any).await,
             }
         };
         if let Some(earlier) = self.grant.current() {
@@ -113,12 +113,12 @@ impl Node {
         via: &Entity,
         plan: LinkPlan,
         connection: &Connection,
-    ) -> Result<(Link, Events), Error> {
+    ) -> Result<(LinkHandle, Events), Error> {
         let (engine, session) = (&connection.engine, connection.coordinator().await?.session);
         if self.entity.name().eq_ignore_ascii_case(via.name()) {
             let kind = plan.kind.clone();
             let placement = ViaSession::place_via_link(session, engine);
-            let attached = Link::attach(engine, plan, placement).await;
+            let attached = LinkHandle::attach(engine, plan, placement).await;
             let (link, events) = attached.inspect_err(|error| connection.via_refused(error))?;
             connection.via.lock().iter_mut().for_each(|via| via.note_via_link(&link, &kind));
             return Ok((link, events));
@@ -128,11 +128,11 @@ impl Node {
             let node = Self::new(self.namespace.clone(), via)?;
             node.connect().await?;
             let plan = node.plan(LinkKind::Receiver(Settling::Confirmed), connection);
-            let attached = Link::attach(engine, plan, Placement::On(session)).await;
+            let attached = LinkHandle::attach(engine, plan, Placement::On(session)).await;
             let context = || format!("a transaction has to reach {:?} first", via.path());
             _naming_receiver = Some(attached.map_err(|error| error.context(context()))?);
         }
-        Link::attach(engine, plan, Placement::On(session)).await
+        LinkHandle::attach(engine, plan, Placement::On(session)).await
     }
 
     /// Begins a transaction on the entity's connection.

@@ -7,11 +7,11 @@ use servicebus_message::{Body, Error, ErrorKind, Message, Value};
 
 use crate::Dialect;
 use crate::errors::{of_refusal, unknown_if_late};
-use crate::link::{Link, TransactionId};
+use crate::link::{LinkHandle, TransactionId};
 
 /// Gives the reply's body. It fails with `OutcomeUnknown` if the request left and no reply came.
 pub(crate) async fn call(
-    link: &Link,
+    link: &LinkHandle,
     properties: Vec<(&str, Value)>,
     body: Value,
     transaction: Option<&TransactionId>,

@@ -12,7 +12,7 @@ use servicebus_message::{Error, ErrorKind, Value};
 
 use crate::batch::{SCHEDULING, check_size};
 use crate::slot::Slot;
-use crate::{Batch, Dialect, Encoded, Limits, Link, Node, TransactionId};
+use crate::{Batch, Dialect, Encoded, Limits, LinkHandle, Node, TransactionId};
 
 const PLAIN_FORMAT: u32 = 0;
 const BATCH_FORMAT: u32 = 0x8001_3700;
@@ -21,7 +21,7 @@ const DEFAULT_BATCH_LIMIT: usize = 1 << 20;
 /// Sends to one entity. Its link is attached on first use, and again after each loss.
 pub struct AmqpSender {
     node: Arc<Node>,
-    link: Slot<Link>,
+    link: Slot<LinkHandle>,
 }
 
 /// Which messages of a batch a broker without batches has taken, so that a retry skips them.
@@ -45,7 +45,7 @@ impl AmqpSender {
         Self { node, link: Slot::default() }
     }
 
-    async fn link(&self) -> Result<Arc<Link>, Error> {
+    async fn link(&self) -> Result<Arc<LinkHandle>, Error> {
         let attach = || {
             let node = self.node.clone();
             async move { Ok(node.attach(LinkKind::Sender).await?.0) }
@@ -135,7 +135,7 @@ impl AmqpSender {
     }
 }
 
-fn limits_of(link: &Link) -> Limits {
+fn limits_of(link: &LinkHandle) -> Limits {
     let attached = link.attached();
     let message = attached.max_message_size.unwrap_or(usize::MAX);
     let stated = attached.properties.get("com.microsoft:max-message-batch-size");

@@ -6,7 +6,7 @@ use servicebus_amqp_proto::client::{Answer, Outgoing, declare, discharge};
 use servicebus_message::{Error, ErrorKind};
 
 use crate::errors::caused_by;
-use crate::link::{Link, TransactionId};
+use crate::link::{LinkHandle, TransactionId};
 use crate::slot::Live;
 
 /// An open transaction. It is rolled back if it is dropped.
@@ -18,7 +18,7 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub(crate) async fn declare(coordinator: Arc<Link>) -> Result<Self, Error> {
+    pub(crate) async fn declare(coordinator: Arc<LinkHandle>) -> Result<Self, Error> {
         let request = Outgoing { payload: declare(), ..Outgoing::default() };
         match coordinator.exchange(coordinator.engine.new_ticket(), request).await {
             Ok(Answer::Declared(bytes)) => {

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use servicebus_amqp_proto::client::{LinkKind, Placement, SessionId};
 
-use crate::engine::{Ending, Engine};
-use crate::link::Link;
+use crate::engine::{Engine, LinkEnd};
+use crate::link::LinkHandle;
 
 /// Handles that the via entity's own links leave to senders. They work from any session.
 const KEPT_FOR_SENDERS: usize = 128;
 
 pub(crate) struct ViaSession {
     pub(crate) id: SessionId,
-    via_links: Vec<Arc<Ending>>,
+    via_links: Vec<Arc<LinkEnd>>,
     /// An entity with sessions takes no receiver that is there only to name it.
     is_named_for_good: bool,
 }
@@ -31,7 +31,7 @@ impl ViaSession {
         if has_room { Placement::On(id) } else { Placement::Any }
     }
 
-    pub(crate) fn note_via_link(&mut self, link: &Link, kind: &LinkKind) {
+    pub(crate) fn note_via_link(&mut self, link: &LinkHandle, kind: &LinkKind) {
         if link.session == self.id && *kind != LinkKind::Requests {
             self.via_links.retain(|ending| ending.cause.get().is_none());
             self.via_links.push(link.ending.clone());

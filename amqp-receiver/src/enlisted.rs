@@ -6,19 +6,19 @@ use std::any::Any;
 
 use servicebus_amqp_connection::TransactionId;
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::{DeliveryId, Link, Outcome, Settler};
+use servicebus_settlement::{DeliveryId, Outcome, ReceiveLink, Settler};
 
 use crate::Management;
-use crate::link::ReceiveLink;
+use crate::link::AmqpReceiveLink;
 
-/// [`Link::settle`], in `transaction`. After a rollback the delivery can be settled again.
+/// [`ReceiveLink::settle`], in `transaction`. After a rollback the delivery can be settled again.
 pub async fn settle(
     transaction: &TransactionId,
-    link: &dyn Link,
+    link: &dyn ReceiveLink,
     id: DeliveryId,
     outcome: &Outcome,
 ) -> Result<(), Error> {
-    let answer = own::<ReceiveLink>(link)?.settle_in(Some(transaction), id, outcome);
+    let answer = own::<AmqpReceiveLink>(link)?.settle_in(Some(transaction), id, outcome);
     answer.await
 }
 

@@ -1,6 +1,6 @@
 //! The receive links of `servicebus-processor`, which re-exports what its users need.
 //!
-//! This is `Source`, `Link` and `Settler` over AMQP. Each call is one attempt with a deadline.
+//! This is `Source`, `ReceiveLink` and `Settler` over AMQP. Each call is one attempt with a deadline.
 
 pub mod enlisted;
 mod link;

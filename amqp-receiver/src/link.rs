@@ -9,17 +9,17 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use servicebus_amqp_connection::{self as amqp, Event, Events, Node, TransactionId};
 use servicebus_message::{Error, ReceivedMessage, clock};
-use servicebus_settlement::{Delivery, DeliveryId, Link, LinkEvent, Outcome};
+use servicebus_settlement::{Delivery, DeliveryId, LinkEvent, Outcome, ReceiveLink};
 use uuid::Uuid;
 
 use crate::outcome;
 
-pub(crate) struct ReceiveLink {
-    pub(crate) link: amqp::Link,
+pub(crate) struct AmqpReceiveLink {
+    pub(crate) link: amqp::LinkHandle,
     pub(crate) node: Arc<Node>,
 }
 
-impl ReceiveLink {
+impl AmqpReceiveLink {
     pub(crate) fn settle_in(
         &self,
         transaction: Option<&TransactionId>,
@@ -34,7 +34,7 @@ impl ReceiveLink {
 }
 
 #[async_trait]
-impl Link for ReceiveLink {
+impl ReceiveLink for AmqpReceiveLink {
     fn grant(&self, credit: u32) {
         self.link.grant(credit);
     }

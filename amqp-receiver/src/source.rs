@@ -9,7 +9,7 @@ use servicebus_message::{Error, ErrorKind, Value, time};
 use servicebus_settlement::{OpenLink, ReceiveMode, SessionGrant, Source, Target};
 
 use crate::Management;
-use crate::link::{self, ReceiveLink, Tokens};
+use crate::link::{self, AmqpReceiveLink, Tokens};
 
 const MAX_SESSION_ID_CHARS: usize = 128;
 
@@ -70,7 +70,7 @@ impl AmqpSource {
         let link_name = Some(link.name().to_owned());
         let management = Arc::new(Management::new(self.node.clone(), link_name, session_id));
         let open = OpenLink {
-            link: Arc::new(ReceiveLink { link, node: self.node.clone() }),
+            link: Arc::new(AmqpReceiveLink { link, node: self.node.clone() }),
             settler: management.clone(),
             events: link::events(events, self.tokens),
             session,

@@ -186,7 +186,7 @@ pub(crate) struct Hooks {
 }
 
 /// All of the user's code, as the builder collected it.
-pub(crate) struct Recipe {
+pub(crate) struct HandlerSetup {
     pub(crate) handler: Handler,
     pub(crate) layers: Layers,
     pub(crate) hooks: Hooks,

@@ -127,23 +127,22 @@ impl Health {
         matches!(self.state, HealthState::Running | HealthState::Throttled)
     }
 
-    pub(crate) fn new(vitals: &Vitals, counters: &Counters, concurrency: usize) -> Self {
+    pub(crate) fn new(snapshot: &Snapshot, counters: &Counters, concurrency: usize) -> Self {
         Self {
-            state: vitals.state,
-            cause: vitals.cause.clone(),
-            stalled: vitals.stalled.clone(),
+            state: snapshot.state,
+            cause: snapshot.cause.clone(),
+            stalled: snapshot.stalled.clone(),
             concurrency,
-            prefetch: vitals.prefetch,
-            in_handlers: vitals.in_handlers,
-            settling: vitals.settling,
-            parked: vitals.parked,
-            parking_full: vitals.parking_full,
-            oldest_parked: (vitals.oldest_parked.as_ref()).map(|(message, since)| ParkedMessage {
-                age: since.elapsed(),
-                ..ParkedMessage::clone(message)
+            prefetch: snapshot.prefetch,
+            in_handlers: snapshot.in_handlers,
+            settling: snapshot.settling,
+            parked: snapshot.parked,
+            parking_full: snapshot.parking_full,
+            oldest_parked: (snapshot.oldest_parked.as_ref()).map(|(message, since)| {
+                ParkedMessage { age: since.elapsed(), ..ParkedMessage::clone(message) }
             }),
-            sessions: vitals.sessions,
-            oldest_handler: vitals.oldest_start.map(|start| start.elapsed()),
+            sessions: snapshot.sessions,
+            oldest_handler: snapshot.oldest_start.map(|start| start.elapsed()),
             received: counters.received.get(),
             failed: counters.failed.get(),
             retried: counters.retried.get(),
@@ -170,7 +169,7 @@ impl fmt::Display for Health {
 
 /// The part of the health that the lifecycle knows.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Vitals {
+pub(crate) struct Snapshot {
     pub(crate) state: HealthState,
     pub(crate) cause: Option<Error>,
     /// Whether intake is paused by a stop, a close or the circuit breaker.
@@ -189,7 +188,7 @@ pub(crate) struct Vitals {
     pub(crate) oldest_start: Option<Instant>,
 }
 
-impl Vitals {
+impl Snapshot {
     /// What is worth waking a waiter for. The figures change with every message.
     pub(crate) fn headline(&self) -> impl PartialEq + use<> {
         (self.state, self.cause.as_ref().map(Error::kind), self.paused, self.quiet)

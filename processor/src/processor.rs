@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use crate::{
     CloseReport, Health, HealthState,
-    lifecycle::{DRAIN_PATIENCE, Wish},
+    lifecycle::{DRAIN_PATIENCE, DesiredState},
     pipeline::Pipeline,
 };
 
@@ -56,7 +56,7 @@ impl Drop for Owner {
                 "a running processor was dropped, so it closes and cuts its handlers off"
             );
         }
-        self.0.wish(Wish::CloseNow);
+        self.0.set_desired(DesiredState::CloseNow);
     }
 }
 
@@ -85,8 +85,8 @@ impl ProcessorAsyncClient {
     /// A broker fault does not fail this: it goes to the error handler and to
     /// [`health`](Self::health). It fails with [`Closed`](ErrorKind::Closed) once closing has begun.
     pub async fn start(&self) -> Result<(), Error> {
-        let asked = self.pipeline.wish(Wish::Run);
-        if asked.wish != Wish::Run {
+        let asked = self.pipeline.set_desired(DesiredState::Run);
+        if asked.desired != DesiredState::Run {
             return Err(Error::new(
                 ErrorKind::Closed,
                 "the processor is closed, and cannot start again",
@@ -102,10 +102,10 @@ impl ProcessorAsyncClient {
     /// Running handlers go on and settle; this never waits for them. It waits for the broker to
     /// take the credit and the messages back, for 4 s at most.
     pub async fn stop(&self) {
-        let asked = self.pipeline.wish(Wish::Stop);
+        let asked = self.pipeline.set_desired(DesiredState::Stop);
         if self.pipeline.is_launched() {
             let stopped = self.pipeline.status_where(|status| {
-                status.heard >= asked.number && (status.vitals.quiet || !status.vitals.paused)
+                status.heard >= asked.number && (status.snapshot.quiet || !status.snapshot.paused)
             });
             let _ = timeout(STOP_PATIENCE, stopped).await;
         }
@@ -125,23 +125,26 @@ impl ProcessorAsyncClient {
 
     /// Begins what [`stop`](Self::stop) does, without waiting.
     pub fn request_stop(&self) {
-        self.pipeline.wish(Wish::Stop);
+        self.pipeline.set_desired(DesiredState::Stop);
     }
 
     /// Begins what [`close`](Self::close) does, without waiting.
     pub fn request_close(&self) {
-        self.pipeline.wish(Wish::Close);
+        self.pipeline.set_desired(DesiredState::Close);
     }
 
     /// Waits until closing has begun, without asking for it.
     pub(crate) async fn stopping(&self) {
         let closing = [HealthState::Closing, HealthState::Closed];
-        self.pipeline.status_where(|status| closing.contains(&status.vitals.state)).await;
+        self.pipeline.status_where(|status| closing.contains(&status.snapshot.state)).await;
     }
 
     /// Waits until the processor has closed, without asking it to.
     pub async fn closed(&self) -> CloseReport {
-        self.pipeline.status_where(|status| status.vitals.state == HealthState::Closed).await.report
+        self.pipeline
+            .status_where(|status| status.snapshot.state == HealthState::Closed)
+            .await
+            .report
     }
 
     /// Sets how many handlers may run at once, from 1 to the `max_concurrent_calls` it was built with.
@@ -176,9 +179,11 @@ impl ProcessorAsyncClient {
                 return None;
             }
             let status = pipeline
-                .status_where(|status| headline(status.vitals.state, &status.vitals.cause) != last)
+                .status_where(|status| {
+                    headline(status.snapshot.state, &status.snapshot.cause) != last
+                })
                 .await;
-            let health = pipeline.health_with(&status.vitals);
+            let health = pipeline.health_with(&status.snapshot);
             let seen = headline(health.state, &health.cause);
             Some((health, (pipeline, seen)))
         }))

@@ -22,7 +22,7 @@ pub use outcome::{AbandonOptions, DeadLetterOptions, DeferOptions, Outcome};
 pub use retry::RetryPolicy;
 pub use settings::DurationSetting;
 pub use source::{
-    Delivery, DeliveryId, Link, LinkEvent, OpenLink, ReceiveMode, SessionGrant, Settler, Source,
-    Target,
+    Delivery, DeliveryId, LinkEvent, OpenLink, ReceiveLink, ReceiveMode, SessionGrant, Settler,
+    Source, Target,
 };
 pub use timing::{BUSY_REST, back_off, later};

@@ -56,7 +56,7 @@ pub trait Source: Send + Sync {
 /// A link that has just been attached.
 pub struct OpenLink {
     /// Steers the link. Dropping the last handle closes it.
-    pub link: Arc<dyn Link>,
+    pub link: Arc<dyn ReceiveLink>,
     /// Makes requests in the link's name, and in its session's. It works after the link has ended,
     /// and reconnects if it must.
     pub settler: Arc<dyn Settler>,
@@ -80,9 +80,9 @@ pub struct SessionGrant {
 pub enum LinkEvent {
     /// A message arrived, and used one credit.
     Delivery(Delivery),
-    /// The credit is used up or withdrawn. One follows each [`Link::drain`] that the broker honours.
+    /// The credit is used up or withdrawn. One follows each [`ReceiveLink::drain`] that the broker honours.
     Drained,
-    /// The link is gone. This is always the last event, after [`Link::close`] too.
+    /// The link is gone. This is always the last event, after [`ReceiveLink::close`] too.
     Ended(Error),
 }
 
@@ -92,7 +92,7 @@ pub type DeliveryId = u32;
 /// A message as it came off a link.
 #[derive(Debug)]
 pub struct Delivery {
-    /// What [`Link::settle`] knows it by.
+    /// What [`ReceiveLink::settle`] knows it by.
     pub id: DeliveryId,
     /// Missing in receive-and-delete mode, and from a plain AMQP broker.
     pub lock_token: Option<Uuid>,
@@ -102,7 +102,7 @@ pub struct Delivery {
 
 /// A receive link. Calls take effect in the order in which they are made, and none blocks.
 #[async_trait]
-pub trait Link: Any + Send + Sync {
+pub trait ReceiveLink: Any + Send + Sync {
     /// Adds credit. It is not called between [`drain`](Self::drain) and [`LinkEvent::Drained`].
     fn grant(&self, credit: u32);
 

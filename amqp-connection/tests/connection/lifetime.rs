@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use servicebus_amqp_connection::{Events, Link};
+use servicebus_amqp_connection::{Events, LinkHandle};
 use servicebus_message::{ErrorKind, Value};
 
 use crate::peer::*;
 
 /// A first link, by which a test sees that the connection has survived.
 struct Bystander {
-    link: Link,
+    link: LinkHandle,
     events: Events,
     channel: u16,
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use servicebus_amqp_connection::{
-    ConnectionString, Delivery, Event, Events, Link, LinkKind, Namespace, Node, Options, Settling,
+    ConnectionString, Delivery, Event, Events, LinkHandle, LinkKind, Namespace, Node, Options,
+    Settling,
 };
 use servicebus_message::{Error, Value, codec};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -130,7 +131,7 @@ impl Stage {
         peer
     }
 
-    pub async fn attach(&self, peer: &mut Peer, kind: LinkKind) -> (Link, Events) {
+    pub async fn attach(&self, peer: &mut Peer, kind: LinkKind) -> (LinkHandle, Events) {
         let granting = async {
             peer.begin().await;
             peer.grant_attach().await;
@@ -138,13 +139,13 @@ impl Stage {
         tokio::join!(self.node.attach(kind), granting).0.unwrap()
     }
 
-    pub async fn receiver(&self) -> (Peer, Link, Events) {
+    pub async fn receiver(&self) -> (Peer, LinkHandle, Events) {
         let mut peer = self.connect().await;
         let (link, events) = self.attach(&mut peer, RECEIVER).await;
         (peer, link, events)
     }
 
-    pub async fn sender(&self) -> (Peer, Link) {
+    pub async fn sender(&self) -> (Peer, LinkHandle) {
         let mut peer = self.connect().await;
         let (link, _) = self.attach(&mut peer, LinkKind::Sender).await;
         (peer, link)

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use servicebus_amqp_connection::{DeliveryState, Events, Link};
+use servicebus_amqp_connection::{DeliveryState, Events, LinkHandle};
 use servicebus_message::{ErrorKind, Value};
 
 use crate::peer::*;
 
-async fn holding(stage: &Stage, ids: &[u32]) -> (Peer, Link, Events) {
+async fn holding(stage: &Stage, ids: &[u32]) -> (Peer, LinkHandle, Events) {
     let (mut peer, link, mut events) = stage.receiver().await;
     link.grant(ids.len() as u32);
     peer.expect(FLOW).await;

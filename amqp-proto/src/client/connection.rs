@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use super::event::Events;
-use super::link::Link;
+use super::link::LinkEndpoint;
 use super::negotiation::write_close;
 use super::session::Sessions;
 use super::{Cause, Event, LinkId};
@@ -41,7 +41,7 @@ impl Timeouts {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Begin(u16),
-    Link(LinkId),
+    LinkEndpoint(LinkId),
     /// The end of the wait for the broker's Close, or for ours to be written.
     Grace,
 }
@@ -61,7 +61,7 @@ pub struct Connection {
     pub(super) phase: Phase,
     cause: Option<Cause>,
     pub(super) sessions: Sessions,
-    pub(super) links: FxHashMap<LinkId, Link>,
+    pub(super) links: FxHashMap<LinkId, LinkEndpoint>,
     pub(super) last_link: u64,
     pub(super) events: Events,
     pub(super) timers: BTreeSet<(Instant, Timer)>,
@@ -183,7 +183,7 @@ impl Connection {
         while let Some(&(due, timer)) = self.timers.first().filter(|(due, _)| *due <= now) {
             self.timers.remove(&(due, timer));
             match timer {
-                Timer::Link(id) => self.expire_link(id, now),
+                Timer::LinkEndpoint(id) => self.expire_link(id, now),
                 Timer::Begin(_) => self.abort(Cause::Late("begin a session", answer)),
                 Timer::Grace => self.abort(Cause::ConnectionClosed),
             }
@@ -208,16 +208,16 @@ impl Connection {
     }
 }
 
-impl Link {
+impl LinkEndpoint {
     pub(super) fn set_timer(
         &mut self,
         due: Option<Instant>,
         timers: &mut BTreeSet<(Instant, Timer)>,
     ) {
         if let Some(earlier) = std::mem::replace(&mut self.timer, due) {
-            timers.remove(&(earlier, Timer::Link(self.id)));
+            timers.remove(&(earlier, Timer::LinkEndpoint(self.id)));
         }
-        timers.extend(due.map(|due| (due, Timer::Link(self.id))));
+        timers.extend(due.map(|due| (due, Timer::LinkEndpoint(self.id))));
     }
 
     pub(super) fn note_change(&mut self, changed: &mut Vec<LinkId>) {

@@ -25,7 +25,7 @@ pub(super) enum Phase {
     Detaching,
 }
 
-pub(super) struct Link {
+pub(super) struct LinkEndpoint {
     pub(super) id: LinkId,
     pub(super) session: SessionId,
     pub(super) phase: Phase,
@@ -39,7 +39,7 @@ pub(super) struct Link {
     pub(super) is_transferring: bool,
 }
 
-impl Link {
+impl LinkEndpoint {
     pub(super) fn new(id: LinkId, session: SessionId, kind: &LinkKind, timeout: Duration) -> Self {
         Self {
             id,

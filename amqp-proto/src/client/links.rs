@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use super::connection::{Phase, Timer};
 use super::event::Events;
-use super::link::{self, Link};
+use super::link::{self, LinkEndpoint};
 use super::receiver::Receiver;
 use super::sender::Sender;
 use super::session::TRANSFER_OVERHEAD;
@@ -41,7 +41,7 @@ impl Connection {
         self.last_link += 1;
         let id = LinkId(self.last_link);
         let timeout = plan.server_timeout.min(self.timeouts.answer) + self.timeouts.margin();
-        let mut link = Link::new(id, session.id, &plan.kind, timeout);
+        let mut link = LinkEndpoint::new(id, session.id, &plan.kind, timeout);
         for &role in roles {
             let handle = session.add_handle(plan.name_of(role), role, id);
             plan.write_attach(role, channel, handle, &mut self.frames);
@@ -165,7 +165,7 @@ impl Connection {
         link.end(cause, &mut self.events);
     }
 
-    fn usable(&mut self, id: LinkId) -> Option<(&mut Link, &mut Events)> {
+    fn usable(&mut self, id: LinkId) -> Option<(&mut LinkEndpoint, &mut Events)> {
         let link =
             self.links.get_mut(&id).filter(|it| it.is_attached() && self.phase == Phase::Open)?;
         link.note_change(&mut self.changed);
@@ -173,7 +173,7 @@ impl Connection {
     }
 
     fn with_receiver(&mut self, id: LinkId, change: impl FnOnce(&mut Receiver, &mut Events)) {
-        if let Some((Link { receiver: Some(receiver), .. }, events)) = self.usable(id) {
+        if let Some((LinkEndpoint { receiver: Some(receiver), .. }, events)) = self.usable(id) {
             change(receiver, events);
         }
     }
@@ -182,7 +182,7 @@ impl Connection {
         &mut self,
         id: LinkId,
         ticket: Ticket,
-        queue: impl FnOnce(&mut Link, &mut Events) -> Result<(), Failure>,
+        queue: impl FnOnce(&mut LinkEndpoint, &mut Events) -> Result<(), Failure>,
     ) {
         let queued = match self.usable(id) {
             Some((link, events)) => queue(link, events),

@@ -111,7 +111,7 @@ pub(super) struct Handle {
     pub(super) is_detached: bool,
 }
 
-pub(super) struct Session {
+pub(super) struct SessionEndpoint {
     pub(super) id: SessionId,
     pub(super) window: Window,
     pub(super) handles: Vec<Handle>,
@@ -122,7 +122,7 @@ pub(super) struct Session {
     pub(super) begin_due: Option<Instant>,
 }
 
-impl Session {
+impl SessionEndpoint {
     pub(super) fn is_ending(&self) -> bool {
         self.links == 0
     }
@@ -168,7 +168,7 @@ impl Session {
 /// The sessions of a connection, by our channel numbers.
 #[derive(Default)]
 pub(super) struct Sessions {
-    pub(super) by_channel: FxHashMap<u16, Session>,
+    pub(super) by_channel: FxHashMap<u16, SessionEndpoint>,
     by_remote_channel: FxHashMap<u16, u16>,
     /// Channels below `by_channel.len() + freed.len()` that are not in use.
     freed: BTreeSet<u16>,
@@ -188,7 +188,7 @@ impl Sessions {
         }
     }
 
-    pub(super) fn get(&self, id: SessionId) -> Option<&Session> {
+    pub(super) fn get(&self, id: SessionId) -> Option<&SessionEndpoint> {
         self.by_channel.get(&id.channel).filter(|session| session.id == id)
     }
 
@@ -203,7 +203,7 @@ impl Sessions {
         is_for_requests: bool,
         begin_due: Instant,
         out: &mut Vec<u8>,
-    ) -> Option<&mut Session> {
+    ) -> Option<&mut SessionEndpoint> {
         let free = self.channels - self.by_channel.len();
         let is_sharing = placement == Placement::Any && free <= self.channels / 16;
         let has_room = |channel: &u16| self.by_channel[channel].free_handles() >= handles;
@@ -230,7 +230,7 @@ impl Sessions {
     fn begin(&mut self, due: Instant, out: &mut Vec<u8>) -> u16 {
         let channel = self.freed.pop_first().unwrap_or(self.by_channel.len() as u16);
         self.last_serial += 1;
-        let session = Session {
+        let session = SessionEndpoint {
             id: SessionId { channel, serial: self.last_serial },
             window: Window { channel, max_frame: self.max_frame, ..Window::default() },
             handles: Vec::new(),
@@ -260,7 +260,7 @@ impl Sessions {
         Some((channel, due))
     }
 
-    pub(super) fn remote(&mut self, remote_channel: u16) -> Option<&mut Session> {
+    pub(super) fn remote(&mut self, remote_channel: u16) -> Option<&mut SessionEndpoint> {
         self.by_channel.get_mut(self.by_remote_channel.get(&remote_channel)?)
     }
 

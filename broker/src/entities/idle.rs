@@ -30,6 +30,7 @@ impl Times {
     }
 
     /// SDKs expect each change to show as later than the one before, however soon it follows.
+    #[cfg(feature = "admin")]
     pub fn note_update(&mut self, now: Millis) {
         self.updated_at = now.max(self.updated_at + 1);
     }

@@ -14,7 +14,7 @@ pub use settings::ProcessorOptions;
 
 use crate::{
     CircuitBreaker, ProcessorAsyncClient, ServiceBusClient,
-    handler::{Handler, Hooks, Layers, Recipe},
+    handler::{Handler, HandlerSetup, Hooks, Layers},
     options::Options,
     pipeline::{Origin, Pipeline},
 };
@@ -272,8 +272,8 @@ impl ProcessorBuilder {
             wiring.telemetry = wiring.telemetry.with_routes(routes);
         }
         check::broker(&options, &*wiring.endpoint.source)?;
-        let recipe = Recipe { handler, layers, hooks };
-        Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, companion, recipe)))
+        let setup = HandlerSetup { handler, layers, hooks };
+        Ok(ProcessorAsyncClient::owning(Pipeline::new(&entity, options, wiring, companion, setup)))
     }
 }
 

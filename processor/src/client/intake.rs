@@ -9,7 +9,7 @@ use futures::future::{OptionFuture, join_all};
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind, ReceivedMessage};
-use servicebus_settlement::{Delivery, Holder, Link, LinkEvent, Outcome, longest_lock};
+use servicebus_settlement::{Delivery, Holder, LinkEvent, Outcome, ReceiveLink, longest_lock};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -30,7 +30,7 @@ pub(super) struct Intake {
 }
 
 struct Shared {
-    link: Arc<dyn Link>,
+    link: Arc<dyn ReceiveLink>,
     holder: Holder,
     entity: String,
     state: Mutex<State>,
@@ -67,7 +67,7 @@ impl Drop for Demand<'_> {
 
 impl Intake {
     pub(super) fn new(
-        link: Arc<dyn Link>,
+        link: Arc<dyn ReceiveLink>,
         events: BoxStream<'static, LinkEvent>,
         holder: Holder,
         entity: String,
@@ -79,7 +79,7 @@ impl Intake {
         Self { shared, _reader: AbortOnDropHandle::new(reader) }
     }
 
-    pub(super) fn link(&self) -> &Arc<dyn Link> {
+    pub(super) fn link(&self) -> &Arc<dyn ReceiveLink> {
         &self.shared.link
     }
 

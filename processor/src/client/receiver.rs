@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
-    DeadLetterOptions, Delivery, Holder, Link, OpenLink, Outcome, ReceiveMode, Source, Target,
-    later,
+    DeadLetterOptions, Delivery, Holder, OpenLink, Outcome, ReceiveLink, ReceiveMode, Source,
+    Target, later,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
 use tokio::time::{Instant, timeout_at};
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::ServiceBusClient;
 use super::intake::{GRACE, Intake};
 use super::partitions::PeekCursor;
-use super::settle::Held;
+use super::settle::Unsettled;
 use super::transaction::Transacting;
 use super::wiring::{self, AmqpSource, Management};
 
@@ -57,7 +57,7 @@ pub(super) struct Inner {
     intake: tokio::sync::Mutex<Option<Arc<Intake>>>,
     /// Makes requests in the name of the latest link.
     management: Mutex<Option<Arc<Management>>>,
-    pub(super) held: Mutex<Held>,
+    pub(super) held: Mutex<Unsettled>,
     peeked: Mutex<PeekCursor>,
     pub(super) transacting: Transacting,
     closed: CancellationToken,
@@ -177,7 +177,7 @@ impl Receiver {
         })
     }
 
-    fn admit(&self, delivery: Delivery, link: &Arc<dyn Link>) -> Option<ReceivedMessage> {
+    fn admit(&self, delivery: Delivery, link: &Arc<dyn ReceiveLink>) -> Option<ReceivedMessage> {
         let Delivery { id, lock_token, message } = delivery;
         let error = match message {
             Ok(message) => {

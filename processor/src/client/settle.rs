@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use servicebus_message::{Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
-    AbandonOptions, DeadLetterOptions, DeferOptions, DeliveryId, Holder, Link, Outcome, Settlement,
-    Settler, was_never_sent,
+    AbandonOptions, DeadLetterOptions, DeferOptions, DeliveryId, Holder, Outcome, ReceiveLink,
+    Settlement, Settler, was_never_sent,
 };
 use servicebus_tracing_glue::{Operation, Subject};
 use tokio::time::Instant;
@@ -23,7 +23,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10 * 60);
 
 /// The link and delivery of each message that was received and is not settled yet.
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct Unsettled {
     deliveries: HashMap<Uuid, OnLink>,
     sweep_at_len: usize,
     /// The deferred messages of a session. Its others are never settled by token once off their link.
@@ -32,17 +32,17 @@ pub(super) struct Held {
 
 #[derive(Clone)]
 struct OnLink {
-    link: Weak<dyn Link>,
+    link: Weak<dyn ReceiveLink>,
     id: DeliveryId,
     forget_at: Option<Instant>,
 }
 
-impl Held {
+impl Unsettled {
     /// What is never settled must not pile up, so a message that `expires` is forgotten in time.
     pub(super) fn insert(
         &mut self,
         token: Uuid,
-        link: &Arc<dyn Link>,
+        link: &Arc<dyn ReceiveLink>,
         id: DeliveryId,
         expires: bool,
     ) {

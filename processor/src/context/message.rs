@@ -4,7 +4,7 @@ use bytes::Bytes;
 use servicebus_message::{BoxError, Error, ReceivedMessage};
 use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Holder, Outcome};
 
-use crate::pipeline::{Call, Held, copies};
+use crate::pipeline::{CallId, Held, copies};
 
 /// One message, and what a handler can do with it. Clones are the same delivery.
 ///
@@ -19,7 +19,7 @@ pub struct MessageContext {
     pub(crate) held: Held,
     pub(crate) message: ReceivedMessage,
     pub(crate) attempt: u32,
-    pub(crate) call: Call,
+    pub(crate) call: CallId,
 }
 
 impl MessageContext {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Delivered, Lifecycle, Wish, breaker::Circuit, jobs::Progress};
+use super::{Delivered, DesiredState, Lifecycle, breaker::Circuit, jobs::Progress};
 
 /// What the rest of the lifecycle wants of the intake at this moment.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +57,7 @@ impl<M: Delivered> Lifecycle<M> {
         let capacity = if admitting { capacity.min(self.messages_left) } else { 0 };
         let target = capacity.min(bounds.target.saturating_sub(in_work)).min(self.service_demand());
         Demand {
-            running: self.wish == Wish::Run,
+            running: self.desired == DesiredState::Run,
             admitting,
             probing,
             free_slots,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{
-    Action, Delivered, Fate, Job, JobId, Lifecycle, Summary, Wish,
+    Action, Delivered, DesiredState, Fate, Job, JobId, Lifecycle, Summary,
     breaker::{Breaker, Circuit},
     intake::{JobEnd, earliest},
     jobs::{ActiveJob, Progress},
@@ -94,7 +94,7 @@ impl<M: Delivered> Lifecycle<M> {
         if self.parking.is_empty() {
             return;
         }
-        for (link, messages) in self.parking.sweep(self.wish != Wish::Run, now) {
+        for (link, messages) in self.parking.sweep(self.desired != DesiredState::Run, now) {
             self.intake.take_back(link, messages, &mut self.shared);
         }
         while let Some(link) = self.parking.admit_overflow() {
@@ -129,7 +129,9 @@ impl<M: Delivered> Lifecycle<M> {
     fn next_parked(&mut self, now: Instant) -> Option<(ActiveJob, Vec<M>)> {
         // A slot that is kept may be borrowed. Otherwise messages that wait in place and never succeed
         // would starve the parked ones, whose success is what makes room for them.
-        if self.parking.is_empty() || self.wish != Wish::Run || self.slots_in_use() >= self.slots()
+        if self.parking.is_empty()
+            || self.desired != DesiredState::Run
+            || self.slots_in_use() >= self.slots()
         {
             return None;
         }

@@ -22,7 +22,7 @@ pub(crate) type JobId = u64;
 
 /// What the user last asked for. Once it is `Close` or beyond, it never goes back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Wish {
+pub(crate) enum DesiredState {
     Stop,
     Run,
     Close,
@@ -31,8 +31,8 @@ pub(crate) enum Wish {
 }
 
 pub(crate) enum Event<M> {
-    Wished {
-        wish: Wish,
+    Commanded {
+        desired: DesiredState,
         concurrency: usize,
     },
     /// An attach ended, with the session that it was granted.

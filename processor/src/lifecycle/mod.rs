@@ -24,8 +24,8 @@ mod plain;
 mod prefetch;
 mod recovery;
 mod sessions;
+mod snapshot;
 mod stall;
-mod vitals;
 mod waiting;
 
 use std::time::Duration;
@@ -37,7 +37,8 @@ pub use closing::CloseReport;
 pub(crate) use closing::REPORTING_TIME;
 pub(crate) use credit::DRAIN_PATIENCE;
 pub(crate) use event::{
-    Action, Delivered, Event, Fate, Hook, Job, JobId, LinkId, LinkNews, Parked, Summary, Wish,
+    Action, Delivered, DesiredState, Event, Fate, Hook, Job, JobId, LinkId, LinkNews, Parked,
+    Summary,
 };
 
 use crate::options::Options;
@@ -57,7 +58,7 @@ const THROTTLE_PAUSE: Duration = Duration::from_secs(3);
 
 pub(crate) struct Lifecycle<M> {
     shared: Shared<M>,
-    wish: Wish,
+    desired: DesiredState,
     concurrency: usize,
     intake: Box<dyn Intake<M>>,
     jobs: Jobs,
@@ -92,7 +93,7 @@ impl<M: Delivered> Lifecycle<M> {
         let sets_aside = options.sets_probes_aside();
         let prefetch = || Prefetch::new(options.max_prefetch_bytes(), options.batch_size(), now);
         Self {
-            wish: Wish::Stop,
+            desired: DesiredState::Stop,
             concurrency: options.max_concurrent_calls(),
             intake,
             jobs: Jobs::default(),
@@ -116,9 +117,9 @@ impl<M: Delivered> Lifecycle<M> {
     pub(crate) fn handle(&mut self, event: Event<M>, now: Instant) {
         self.shared.now = now;
         match event {
-            Event::Wished { wish, concurrency } => {
+            Event::Commanded { desired, concurrency } => {
                 self.concurrency = concurrency;
-                self.follow(wish, now);
+                self.follow(desired, now);
             }
             Event::Opened(link, result) => {
                 // A named session is granted whether it has messages or not.
@@ -199,18 +200,18 @@ impl<M: Delivered> Lifecycle<M> {
         earliest([dispatch_due, prefetch_due, intake_due, own_due])
     }
 
-    fn follow(&mut self, wish: Wish, now: Instant) {
-        if wish == Wish::Run && self.wish == Wish::Stop {
+    fn follow(&mut self, desired: DesiredState, now: Instant) {
+        if desired == DesiredState::Run && self.desired == DesiredState::Stop {
             self.intake.restart(now);
         }
-        if wish >= Wish::Close && self.closing.is_none() {
+        if desired >= DesiredState::Close && self.closing.is_none() {
             self.flush = self.options().batch.is_some() && self.is_admitting();
             self.closing = Some(Closing::new(self.options().drain_timeout, now));
         }
-        if let (Wish::CloseNow, Some(closing)) = (wish, &mut self.closing) {
+        if let (DesiredState::CloseNow, Some(closing)) = (desired, &mut self.closing) {
             closing.hurry(now);
         }
-        self.wish = wish;
+        self.desired = desired;
     }
 
     fn link_news(&mut self, link: LinkId, news: LinkNews<M>, now: Instant) {
@@ -238,7 +239,7 @@ impl<M: Delivered> Lifecycle<M> {
     }
 
     fn is_admitting(&self) -> bool {
-        self.wish == Wish::Run && !self.is_circuit_open() && self.messages_left > 0
+        self.desired == DesiredState::Run && !self.is_circuit_open() && self.messages_left > 0
     }
 
     fn has_no_work(&self) -> bool {

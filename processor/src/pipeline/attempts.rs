@@ -84,7 +84,7 @@ impl Attempts<'_> {
     }
 
     pub(super) async fn paused(&self) -> HealthState {
-        self.pipeline().status_where(|status| status.vitals.paused).await.vitals.state
+        self.pipeline().status_where(|status| status.snapshot.paused).await.snapshot.state
     }
 
     /// Reports each failure with what follows it.

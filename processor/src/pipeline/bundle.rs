@@ -19,7 +19,7 @@ use super::{
 use crate::{ErrorSource, lifecycle::Event};
 
 /// The end of a bundle, for all who wait for it.
-pub(super) type Answer = Shared<BoxFuture<'static, Result<(), Error>>>;
+pub(super) type BundleAnswer = Shared<BoxFuture<'static, Result<(), Error>>>;
 
 pub(super) enum BundleEnd {
     /// The settlements were sent, and this came of them.
@@ -100,7 +100,7 @@ async fn commit(
 /// A bundle in the making, whose messages are claimed as they join it.
 pub(super) struct Claimed {
     bundle: Bundle,
-    answer: Answer,
+    answer: BundleAnswer,
     tell: Reply,
 }
 
@@ -129,7 +129,7 @@ impl Claimed {
     /// half-way leaves its outcome unknown. `reply` is for a handler that asked for the settlement.
     ///
     /// If the messages stay unsettled, their claims are open again and their attempt has failed.
-    pub(super) fn start(self, reply: Option<Reply>) -> Answer {
+    pub(super) fn start(self, reply: Option<Reply>) -> BundleAnswer {
         let Self { bundle, answer, tell } = self;
         let messages = bundle.messages.clone();
         tokio::spawn(in_current_trace(async move {

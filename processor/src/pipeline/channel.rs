@@ -12,7 +12,9 @@ use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::{BUSY_REST, Link, Lock, LockKeeper, Renew, SessionGrant, Settler};
+use servicebus_settlement::{
+    BUSY_REST, Lock, LockKeeper, ReceiveLink, Renew, SessionGrant, Settler,
+};
 use servicebus_tracing_glue::{Operation, Subject};
 use tokio::time::Instant;
 
@@ -30,7 +32,7 @@ const STATE_RETRIES: usize = 5;
 pub(crate) struct Channel {
     pub(crate) pipeline: Arc<Pipeline>,
     pub(super) endpoint: Arc<Endpoint>,
-    pub(super) link: Arc<dyn Link>,
+    pub(super) link: Arc<dyn ReceiveLink>,
     pub(super) settler: Arc<dyn Settler>,
     /// The lock on all of the link's messages, where they have none of their own: a session's, or
     /// on a plain AMQP broker the link itself.
@@ -46,7 +48,7 @@ impl Channel {
         pipeline: &Arc<Pipeline>,
         endpoint: Arc<Endpoint>,
         id: LinkId,
-        link: Arc<dyn Link>,
+        link: Arc<dyn ReceiveLink>,
         settler: Arc<dyn Settler>,
         session: Option<SessionGrant>,
         keeper: &LockKeeper<Renewal>,

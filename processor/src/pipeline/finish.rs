@@ -154,7 +154,7 @@ impl Finish<'_> {
     fn left(&self, message: &Processing, cut_off: bool) -> Summary<Held> {
         let (is_lost, fate) = match self.pipeline().rules.holder {
             Holder::Deleted => (message.held.message.is_err() || cut_off, Fate::Removed),
-            _ if message.held.is_forfeit() => (true, Fate::Unconfirmed),
+            _ if message.held.may_be_redelivered() => (true, Fate::Unconfirmed),
             _ => (false, Fate::Unsettled),
         };
         if is_lost {

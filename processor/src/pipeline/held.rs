@@ -121,7 +121,7 @@ impl State {
     }
 
     /// Whether another consumer may have the message by now.
-    pub(super) fn is_forfeit(&self) -> bool {
+    pub(super) fn may_be_redelivered(&self) -> bool {
         let is_lost = self.loss().is_some() && self.pipeline().options.is_peek_lock();
         is_lost || self.renewed_lock().is_some_and(Lock::is_overdue)
     }

@@ -56,7 +56,7 @@ pub(super) struct Links {
     attached: HashMap<LinkId, Attached>,
     /// Each link's events, and then `None`.
     streams: SelectAll<BoxStream<'static, (LinkId, Option<LinkEvent>)>>,
-    chores: FuturesUnordered<BoxFuture<'static, Done>>,
+    operations: FuturesUnordered<BoxFuture<'static, Done>>,
 }
 
 impl Links {
@@ -71,7 +71,7 @@ impl Links {
             companion: pipeline.companion.as_ref().map(inlet),
             attached: HashMap::new(),
             streams: SelectAll::new(),
-            chores: FuturesUnordered::new(),
+            operations: FuturesUnordered::new(),
         }
     }
 
@@ -81,7 +81,7 @@ impl Links {
     }
 
     pub(super) fn poll_events(&mut self, task: &mut Context<'_>, events: &mut Vec<Event<Held>>) {
-        while let Poll::Ready(Some(done)) = self.chores.poll_next_unpin(task) {
+        while let Poll::Ready(Some(done)) = self.operations.poll_next_unpin(task) {
             events.extend(self.finish(done));
         }
         while let Poll::Ready(Some((link, event))) = self.streams.poll_next_unpin(task) {
@@ -101,7 +101,7 @@ impl Links {
 
     fn open_at(&mut self, inlet: Inlet, link: LinkId, target: Target) {
         let opening = open(Arc::clone(&self.pipeline), Arc::clone(&inlet.endpoint), link, target);
-        self.chores.push(opening.map(move |result| Done::Opening(link, inlet, result)).boxed());
+        self.operations.push(opening.map(move |result| Done::Opening(link, inlet, result)).boxed());
     }
 
     pub(super) fn grant(&self, link: LinkId, credit: u32) {
@@ -118,7 +118,7 @@ impl Links {
 
     pub(super) fn probe(&mut self, link: LinkId) {
         if let Some(channel) = self.channel(link).cloned() {
-            self.chores
+            self.operations
                 .push(Box::pin(async move { Done::Probing(link, channel.link.probe().await) }));
         }
     }
@@ -126,7 +126,7 @@ impl Links {
     pub(super) fn close(&mut self, link: LinkId) {
         if let Some(channel) = self.channel(link).cloned() {
             channel.give_up();
-            self.chores.push(Box::pin(async move {
+            self.operations.push(Box::pin(async move {
                 let answered = timeout(CLOSE_PATIENCE, channel.link.close()).await.is_ok();
                 Done::Closing { link, answered }
             }));
@@ -141,14 +141,14 @@ impl Links {
             let wrecked = |_| Err(Error::new(ErrorKind::Handler, "a session hook panicked"));
             Done::Other(Event::Link(link, LinkNews::HookEnded(result.unwrap_or_else(wrecked))))
         });
-        self.chores.push(ended.boxed());
+        self.operations.push(ended.boxed());
     }
 
     pub(super) fn hand_back(&mut self, held: Held) {
         let answered = held.settle(Outcome::Release).map(|result| {
             Done::Other(Event::HandedBack { released: matches!(result, Ok(Outcome::Release)) })
         });
-        self.chores.push(answered.boxed());
+        self.operations.push(answered.boxed());
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {

@@ -42,14 +42,14 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use channel::Channel;
 pub(crate) use held::Held;
 pub(crate) use origin::{Disposition, Endpoint, Origin, Outgoing, Outlet, Wiring, Work};
-pub(crate) use outbox::Call;
+pub(crate) use outbox::CallId;
 pub(crate) use settle::operation_of;
 
 use crate::{
     CloseReport, ErrorContext, Health, HealthState,
-    handler::Recipe,
-    health::{Counter, Counters, Vitals},
-    lifecycle::{Event, Wish},
+    handler::HandlerSetup,
+    health::{Counter, Counters, Snapshot},
+    lifecycle::{DesiredState, Event},
     options::Options,
 };
 use supervisor::Launch;
@@ -94,7 +94,7 @@ pub(crate) struct Pipeline {
 /// What the user last asked for.
 #[derive(Clone, Copy)]
 pub(crate) struct Command {
-    pub(crate) wish: Wish,
+    pub(crate) desired: DesiredState,
     pub(crate) number: u64,
     concurrency: usize,
 }
@@ -104,7 +104,7 @@ pub(crate) struct Command {
 pub(crate) struct Status {
     /// The number of the last command that it acted on.
     pub(crate) heard: u64,
-    pub(crate) vitals: Vitals,
+    pub(crate) snapshot: Snapshot,
     pub(crate) report: CloseReport,
 }
 
@@ -114,7 +114,7 @@ impl Pipeline {
         options: Options,
         wiring: Wiring,
         companion: Option<Endpoint>,
-        recipe: Recipe,
+        setup: HandlerSetup,
     ) -> Arc<Self> {
         let (inbox, events) = mpsc::unbounded_channel();
         let (errors, queued_errors) = mpsc::channel(ERROR_QUEUE_CAPACITY);
@@ -138,7 +138,11 @@ impl Pipeline {
             companion: companion.map(Arc::new),
             telemetry: wiring.telemetry,
             counters: Counters::default(),
-            command: watch::Sender::new(Command { wish: Wish::Stop, number: 0, concurrency }),
+            command: watch::Sender::new(Command {
+                desired: DesiredState::Stop,
+                number: 0,
+                concurrency,
+            }),
             status: Mutex::default(),
             status_changed: Notify::new(),
             inbox,
@@ -147,18 +151,18 @@ impl Pipeline {
             cut_off: CancellationToken::new(),
             ended: CancellationToken::new(),
             publishing: Mutex::default(),
-            launch: Mutex::new(Some(Launch { recipe, events, queued_errors })),
+            launch: Mutex::new(Some(Launch { setup, events, queued_errors })),
         })
     }
 
-    /// Gives the command as it now stands, which is not `wish` if closing has gone further.
-    pub(crate) fn wish(&self, wish: Wish) -> Command {
+    /// Gives the command as it now stands, which is not `desired` if closing has gone further.
+    pub(crate) fn set_desired(&self, desired: DesiredState) -> Command {
         let command = self.amend(|command| {
-            if command.wish < Wish::Close || command.wish < wish {
-                command.wish = wish;
+            if command.desired < DesiredState::Close || command.desired < desired {
+                command.desired = desired;
             }
         });
-        if wish >= Wish::Close && self.take_launch().is_some() {
+        if desired >= DesiredState::Close && self.take_launch().is_some() {
             self.end(CloseReport::default());
         }
         command
@@ -177,7 +181,7 @@ impl Pipeline {
     }
 
     pub(crate) fn is_meant_to_run(&self) -> bool {
-        self.command.borrow().wish == Wish::Run
+        self.command.borrow().desired == DesiredState::Run
     }
 
     pub(crate) fn is_launched(&self) -> bool {
@@ -190,12 +194,12 @@ impl Pipeline {
     }
 
     pub(crate) fn health(&self) -> Health {
-        let vitals = self.status.lock().vitals.clone();
-        self.health_with(&vitals)
+        let snapshot = self.status.lock().snapshot.clone();
+        self.health_with(&snapshot)
     }
 
-    pub(crate) fn health_with(&self, vitals: &Vitals) -> Health {
-        Health::new(vitals, &self.counters, self.command.borrow().concurrency)
+    pub(crate) fn health_with(&self, snapshot: &Snapshot) -> Health {
+        Health::new(snapshot, &self.counters, self.command.borrow().concurrency)
     }
 
     pub(crate) async fn status_where(&self, condition: impl Fn(&Status) -> bool) -> Status {
@@ -271,10 +275,10 @@ impl Pipeline {
         }
     }
 
-    fn publish(&self, heard: u64, vitals: Vitals) {
+    fn publish(&self, heard: u64, snapshot: Snapshot) {
         let mut status = self.status.lock();
-        let is_news = status.heard != heard || status.vitals.headline() != vitals.headline();
-        (status.heard, status.vitals) = (heard, vitals);
+        let is_news = status.heard != heard || status.snapshot.headline() != snapshot.headline();
+        (status.heard, status.snapshot) = (heard, snapshot);
         drop(status);
         if is_news {
             self.status_changed.notify_waiters();
@@ -283,12 +287,12 @@ impl Pipeline {
     }
 
     fn end(&self, report: CloseReport) {
-        self.amend(|command| command.wish = command.wish.max(Wish::Close));
+        self.amend(|command| command.desired = command.desired.max(DesiredState::Close));
         self.cut_off.cancel();
         self.ended.cancel();
         self.publishing.lock().take();
-        let vitals = Vitals { state: HealthState::Closed, quiet: true, ..Vitals::default() };
-        *self.status.lock() = Status { heard: u64::MAX, vitals, report };
+        let snapshot = Snapshot { state: HealthState::Closed, quiet: true, ..Snapshot::default() };
+        *self.status.lock() = Status { heard: u64::MAX, snapshot, report };
         self.status_changed.notify_waiters();
         self.progress.notify_waiters();
     }

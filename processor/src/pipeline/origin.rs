@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use servicebus_message::{Entity, Error, Message, ReceivedMessage};
-use servicebus_settlement::{DeliveryId, Holder, Link, Outcome, Settler, Source};
+use servicebus_settlement::{DeliveryId, Holder, Outcome, ReceiveLink, Settler, Source};
 use servicebus_tracing_glue::{EntityTelemetry, TraceContext};
 use tokio::time::Instant;
 
@@ -72,7 +72,7 @@ pub(crate) struct Disposition {
     pub(crate) outcome: Outcome,
     pub(crate) holder: Holder,
     /// Missing if the message came by no link, or that is gone.
-    pub(crate) on_link: Option<(Arc<dyn Link>, DeliveryId)>,
+    pub(crate) on_link: Option<(Arc<dyn ReceiveLink>, DeliveryId)>,
 }
 
 /// A session's state, which it may not have.

@@ -14,11 +14,11 @@ use crate::{MessageContext, client::check_send_count};
 const MAX_SENDS: usize = 10_000;
 
 /// Which call of the handler a context was made for. A context can outlive its call.
-pub(crate) type Call = u32;
+pub(crate) type CallId = u32;
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    call: Call,
+    call: CallId,
     is_open: bool,
     /// Whether any call has noted anything.
     was_used: bool,
@@ -28,7 +28,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    fn open(&mut self) -> Call {
+    fn open(&mut self) -> CallId {
         self.close();
         (self.call, self.is_open) = (self.call.wrapping_add(1), true);
         self.call
@@ -52,7 +52,7 @@ impl Outbox {
     }
 
     /// Refuses a settlement that would go without what `call` had noted.
-    pub(super) fn check_whole(&self, call: Call) -> Result<(), Error> {
+    pub(super) fn check_whole(&self, call: CallId) -> Result<(), Error> {
         match self.was_used && !self.is_open_to(call) {
             true => Err(attempt_has_ended()),
             false => Ok(()),
@@ -60,7 +60,7 @@ impl Outbox {
     }
 
     /// Lets `call` note something, if it still may.
-    pub(super) fn admit(&mut self, call: Call) -> Result<(), Error> {
+    pub(super) fn admit(&mut self, call: CallId) -> Result<(), Error> {
         if !self.is_open_to(call) {
             return Err(attempt_has_ended());
         }
@@ -68,7 +68,7 @@ impl Outbox {
         Ok(())
     }
 
-    fn is_open_to(&self, call: Call) -> bool {
+    fn is_open_to(&self, call: CallId) -> bool {
         self.is_open && self.call == call
     }
 }
@@ -80,7 +80,7 @@ fn attempt_has_ended() -> Error {
 
 impl Held {
     /// Empties the outbox for a new call of the handler.
-    pub(super) fn open_outbox(&self) -> Call {
+    pub(super) fn open_outbox(&self) -> CallId {
         self.settling.lock().outbox.open()
     }
 

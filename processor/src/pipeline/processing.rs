@@ -64,7 +64,7 @@ impl Processing {
                 pipeline.report(held.error(ErrorSource::Receive, Arc::new(error.clone())));
                 (0, Some(pipeline.rules.decide(Ending::Malformed(error))))
             }
-            Ok(_) if held.is_forfeit() => (0, Some(Decision::Leave)),
+            Ok(_) if held.may_be_redelivered() => (0, Some(Decision::Leave)),
             Ok(message)
                 if held.channel.is_companion() && !message.is_retry_of(&pipeline.entity_path) =>
             {
@@ -198,7 +198,7 @@ impl Processing {
     }
 
     pub(super) fn is_ours(&self) -> bool {
-        !self.held.is_claimed() && !self.held.is_forfeit()
+        !self.held.is_claimed() && !self.held.may_be_redelivered()
     }
 }
 

@@ -16,8 +16,8 @@ use tokio::{
 
 use super::{
     Held,
-    bundle::{Answer, Claimed},
-    outbox::{Call, Outbox},
+    bundle::{BundleAnswer, Claimed},
+    outbox::{CallId, Outbox},
 };
 use crate::{ErrorSource, context::SharedError, lifecycle::Event};
 
@@ -33,7 +33,7 @@ pub(super) struct Settling {
     pub(super) claim: Claim,
     pub(super) outbox: Outbox,
     /// The end of the bundle that has claimed it.
-    pub(super) bundle: Option<Answer>,
+    pub(super) bundle: Option<BundleAnswer>,
     /// Why the handler's own settlement failed, or what went with a completion.
     refusal: Option<(ErrorSource, Error)>,
 }
@@ -92,7 +92,7 @@ impl Held {
 
     pub(crate) async fn settle_for_handler(
         &self,
-        call: Call,
+        call: CallId,
         outcome: Outcome,
     ) -> Result<(), Error> {
         let (reply, answer) = oneshot::channel();
@@ -100,7 +100,7 @@ impl Held {
         answer.await.unwrap_or_else(|_| Err(closed_before_answer()))
     }
 
-    fn claim_for_handler(&self, call: Call, outcome: Outcome, reply: Reply) -> Result<(), Error> {
+    fn claim_for_handler(&self, call: CallId, outcome: Outcome, reply: Reply) -> Result<(), Error> {
         let settling = &mut *self.settling.lock();
         let already = |text| Err(Error::new(ErrorKind::AlreadySettled, text));
         if self.holder() == Holder::Deleted {

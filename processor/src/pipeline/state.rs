@@ -3,7 +3,7 @@
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::DeliveryId;
 
-use super::{Held, origin::SessionState, outbox::Call};
+use super::{Held, origin::SessionState, outbox::CallId};
 
 #[derive(Default)]
 pub(super) struct StateCache {
@@ -51,7 +51,7 @@ impl Held {
 
     pub(crate) async fn set_session_state(
         &self,
-        call: Call,
+        call: CallId,
         state: SessionState,
     ) -> Result<(), Error> {
         if !self.pipeline().options.atomic || self.channel.session_id().is_none() {

@@ -23,21 +23,21 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{Command, Held, Pipeline, job, links::Links, user_code::UserCode};
 use crate::{
     CloseReport, ErrorContext, ErrorSource,
-    handler::Recipe,
-    lifecycle::{Action, Event, Fate, Job, Lifecycle, REPORTING_TIME, Summary, Wish},
+    handler::HandlerSetup,
+    lifecycle::{Action, DesiredState, Event, Fate, Job, Lifecycle, REPORTING_TIME, Summary},
 };
 
 /// What waits for the first `start()`.
 pub(super) struct Launch {
-    pub(super) recipe: Recipe,
+    pub(super) setup: HandlerSetup,
     pub(super) events: mpsc::UnboundedReceiver<Event<Held>>,
     pub(super) queued_errors: mpsc::Receiver<ErrorContext>,
 }
 
 /// Marks the processor as closed however the supervisor ends, so that nobody waits for ever.
-struct Ending(Arc<Pipeline>, CloseReport);
+struct EndGuard(Arc<Pipeline>, CloseReport);
 
-impl Drop for Ending {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         self.0.end(self.1);
     }
@@ -45,17 +45,17 @@ impl Drop for Ending {
 
 impl Launch {
     pub(super) fn spawn(self, pipeline: &Arc<Pipeline>) {
-        let mut ending = Ending(Arc::clone(pipeline), CloseReport::default());
-        let user_code = Arc::new(UserCode::new(pipeline, self.recipe));
+        let mut guard = EndGuard(Arc::clone(pipeline), CloseReport::default());
+        let user_code = Arc::new(UserCode::new(pipeline, self.setup));
         let supervisor = Supervisor::new(&user_code, self.events);
         tokio::spawn(async move {
-            let throttling = Arc::clone(&ending.0).pass_on_throttling();
+            let throttling = Arc::clone(&guard.0).pass_on_throttling();
             let _upkeep = spawn(join(supervisor.links.keep_locks(), throttling));
             let errors = spawn(user_code.report_queued(self.queued_errors));
-            ending.1 = supervisor.run().await;
-            ending.0.ended.cancel();
-            let _ = timeout(REPORTING_TIME, join(errors, ending.0.close_outlets())).await;
-            drop(ending);
+            guard.1 = supervisor.run().await;
+            guard.0.ended.cancel();
+            let _ = timeout(REPORTING_TIME, join(errors, guard.0.close_outlets())).await;
+            drop(guard);
         });
     }
 }
@@ -126,7 +126,7 @@ impl Supervisor {
             if let Some(report) = self.lifecycle.report(now) {
                 return report;
             }
-            self.pipeline.publish(self.heard, self.lifecycle.vitals(now));
+            self.pipeline.publish(self.heard, self.lifecycle.snapshot(now));
         }
     }
 
@@ -140,7 +140,10 @@ impl Supervisor {
     ) -> Poll<()> {
         if let Poll::Ready(Some(command)) = self.commands.poll_next_unpin(task) {
             self.heard = command.number;
-            events.push(Event::Wished { wish: command.wish, concurrency: command.concurrency });
+            events.push(Event::Commanded {
+                desired: command.desired,
+                concurrency: command.concurrency,
+            });
         }
         // Through the inbox, a job's end cannot overtake what the job said before.
         while let Poll::Ready(Some(ended)) = self.ended_jobs.poll_next_unpin(task) {
@@ -176,7 +179,7 @@ impl Supervisor {
             Action::Discard(held) => held.discard(),
             Action::PossiblyLost { messages, cause } => self.possibly_lost(messages, cause),
             Action::CutOff => self.pipeline.cut_off.cancel(),
-            Action::Exhausted => drop(self.pipeline.wish(Wish::Close)),
+            Action::Exhausted => drop(self.pipeline.set_desired(DesiredState::Close)),
             Action::Fault { error, routine } => self.fault(error, routine),
             Action::Stalled(cause) => {
                 tracing::warn!(entity = self.pipeline.entity_path, "stalled: {cause}");
@@ -209,7 +212,7 @@ impl Supervisor {
         }
         if error.kind() == ErrorKind::Closed {
             // The client is closed, so no attempt can ever succeed.
-            self.pipeline.wish(Wish::Close);
+            self.pipeline.set_desired(DesiredState::Close);
         }
         let before = self.repeats.filter(|(kind, _)| *kind == error.kind());
         let count = before.map_or(1, |(_, count)| count + 1);

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     ErrorContext, ErrorSource, SessionContext,
     context::SharedError,
-    handler::{Assembled, Batch, Callback, Hooks, Recipe},
+    handler::{Assembled, Batch, Callback, HandlerSetup, Hooks},
     lifecycle::{Event, Hook, JobId},
 };
 
@@ -45,7 +45,10 @@ pub(super) enum Ready<'a> {
 
 impl UserCode {
     /// Layers are applied here and not in `build()`, since some of them need a runtime.
-    pub(super) fn new(pipeline: &Arc<Pipeline>, Recipe { handler, layers, hooks }: Recipe) -> Self {
+    pub(super) fn new(
+        pipeline: &Arc<Pipeline>,
+        HandlerSetup { handler, layers, hooks }: HandlerSetup,
+    ) -> Self {
         let handler = match handler.assemble(layers) {
             Assembled::Function(function) => Handler::Function(function),
             Assembled::Service(service) => Handler::Service(Gate::new(service)),

@@ -16,8 +16,8 @@ use futures::{
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, clock, names};
 use servicebus_settlement::{
-    self as settlement, Delivery, DeliveryId, Link, LinkEvent, OpenLink, SessionGrant, Settler,
-    Source, Target,
+    self as settlement, Delivery, DeliveryId, LinkEvent, OpenLink, ReceiveLink, SessionGrant,
+    Settler, Source, Target,
 };
 use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, Telemetry};
 use tokio::time::Instant;
@@ -133,7 +133,7 @@ impl Source for OneMessage {
 }
 
 #[async_trait]
-impl Link for OneMessage {
+impl ReceiveLink for OneMessage {
     fn grant(&self, _: u32) {
         let delivery = self.0.lock().delivery.take();
         if let Some(delivery) = delivery {
@@ -184,7 +184,7 @@ impl Settler for OneMessage {
     }
 
     async fn settle(&self, _: Uuid, outcome: &settlement::Outcome) -> Result<(), Error> {
-        Link::settle(self, 0, outcome).await
+        ReceiveLink::settle(self, 0, outcome).await
     }
 
     async fn renew_session_lock(&self) -> Result<SystemTime, Error> {

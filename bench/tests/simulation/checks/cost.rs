@@ -63,8 +63,8 @@ fn renewals_allowed(plan: &Plan, journal: &Journal) -> f64 {
         // No request may name the locks of two partitions.
         let partitions = if lane.partitioned { 16.0 } else { 1.0 };
         let measuring = 1.0 + plan.network.slowest_round_trip().as_secs_f64();
-        let to_start =
-            (RENEWALS_TO_START * measuring * partitions + unmeasured as f64) * record.closes.len() as f64;
+        let to_start = (RENEWALS_TO_START * measuring * partitions + unmeasured as f64)
+            * record.closes.len() as f64;
         to_start + 2.0 * renewals_needed(plan, lane, record)
     });
     allowed.sum()

@@ -23,7 +23,7 @@ enum Phase {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Work {
+enum Activity {
     None,
     /// So many messages are in a job, or are parked.
     Running(usize),
@@ -57,7 +57,7 @@ pub(super) struct HeldSession<M> {
     pub(super) retiring: bool,
     pub(super) holding: Holding,
     phase: Phase,
-    work: Work,
+    work: Activity,
     link: LinkState,
     turn: usize,
     idle: Idle,
@@ -78,7 +78,7 @@ impl<M> HeldSession<M> {
             retiring: false,
             holding: Holding::Ordinary,
             phase: Phase::Accepted,
-            work: Work::None,
+            work: Activity::None,
             link: LinkState::Attached,
             turn: 0,
             idle: Idle::No,
@@ -89,25 +89,25 @@ impl<M> HeldSession<M> {
     pub(super) fn next_in_line(&self, demand: &Demand, shared: &Shared<M>) -> Option<u64> {
         let is_draining = self.link == LinkState::Attached && self.credit.awaits_deleted();
         let more_may_come = !demand.flush && (!self.retiring || is_draining);
-        self.waiting.ready(more_may_come, demand, shared).filter(|_| self.work == Work::None)
+        self.waiting.ready(more_may_come, demand, shared).filter(|_| self.work == Activity::None)
     }
 
     pub(super) fn start_job(&mut self, size: usize) -> Vec<M> {
         let messages: Vec<M> = self.waiting.take_first(size).collect();
-        self.work = Work::Running(messages.len());
+        self.work = Activity::Running(messages.len());
         self.turn += messages.len();
         messages
     }
 
     pub(super) fn user_code_ended(&mut self, removing: bool) {
         if removing {
-            self.work = Work::Removing;
+            self.work = Activity::Removing;
         }
     }
 
     pub(super) fn job_ended(&mut self, ended: JobEnd<M>, shared: &mut Shared<M>) {
         let JobEnd { fate, behind, parked } = ended;
-        self.work = if parked > 0 { Work::Running(parked) } else { Work::None };
+        self.work = if parked > 0 { Activity::Running(parked) } else { Activity::None };
         self.turn = self.turn.saturating_sub(behind.len());
         self.waiting.put_back(behind, shared);
         self.retiring |= match fate {
@@ -126,7 +126,7 @@ impl<M> HeldSession<M> {
     /// The messages return with the link, in order and uncharged.
     pub(super) fn take_back(&mut self, messages: Vec<M>, shared: &mut Shared<M>) {
         self.waiting.put_back(messages, shared);
-        (self.work, self.retiring) = (Work::None, true);
+        (self.work, self.retiring) = (Activity::None, true);
     }
 
     /// Tells whether it was the opening hook that ended.
@@ -255,12 +255,12 @@ impl<M> HeldSession<M> {
     }
 
     fn wanted_credit(&self, shared: &Shared<M>) -> usize {
-        let in_work = if let Work::Running(messages) = self.work { messages } else { 0 };
+        let in_work = if let Activity::Running(messages) = self.work { messages } else { 0 };
         most_held(shared).saturating_sub(self.waiting.len() + in_work)
     }
 
     fn has_no_work(&self) -> bool {
-        self.work == Work::None && self.waiting.is_empty()
+        self.work == Activity::None && self.waiting.is_empty()
     }
 }
 

@@ -19,7 +19,7 @@ use futures::{
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_settlement::{
-    DeliveryId, Link, OpenLink, Outcome, SessionGrant, Settler, Source, Target,
+    DeliveryId, OpenLink, Outcome, ReceiveLink, SessionGrant, Settler, Source, Target,
 };
 use servicebus_tracing_glue::Telemetry;
 use tokio::time::{Instant, sleep};
@@ -133,7 +133,7 @@ impl Source for Fake {
 }
 
 #[async_trait]
-impl Link for Attached {
+impl ReceiveLink for Attached {
     fn grant(&self, credit: u32) {
         let mut world = self.world.lock();
         world.call(format!("grant {credit}"));

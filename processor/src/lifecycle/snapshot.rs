@@ -3,16 +3,17 @@
 use tokio::time::Instant;
 
 use super::{
-    Action, Delivered, Lifecycle, Wish, prefetch::Prefetch, recovery::Connectivity, stall::Workload,
+    Action, Delivered, DesiredState, Lifecycle, prefetch::Prefetch, recovery::Connectivity,
+    stall::Workload,
 };
-use crate::health::{HealthState, Vitals};
+use crate::health::{HealthState, Snapshot};
 
 impl<M: Delivered> Lifecycle<M> {
-    pub(crate) fn vitals(&self, now: Instant) -> Vitals {
+    pub(crate) fn snapshot(&self, now: Instant) -> Snapshot {
         let options = self.options();
-        let (state, cause) = match (self.wish, self.intake.connectivity()) {
-            (Wish::Stop, _) => (HealthState::Stopped, None),
-            (Wish::Close | Wish::CloseNow, _) => (HealthState::Closing, None),
+        let (state, cause) = match (self.desired, self.intake.connectivity()) {
+            (DesiredState::Stop, _) => (HealthState::Stopped, None),
+            (DesiredState::Close | DesiredState::CloseNow, _) => (HealthState::Closing, None),
             // No session is accepted while the circuit is open, so a fault could not clear.
             _ if options.sessions && self.is_circuit_open() => (HealthState::CircuitOpen, None),
             (_, Connectivity::Connecting) => (HealthState::Connecting, None),
@@ -21,10 +22,10 @@ impl<M: Delivered> Lifecycle<M> {
             _ if self.throttled_until.is_some() => (HealthState::Throttled, None),
             _ => (HealthState::Running, None),
         };
-        Vitals {
+        Snapshot {
             state,
             cause,
-            paused: self.wish != Wish::Run || self.is_circuit_open(),
+            paused: self.desired != DesiredState::Run || self.is_circuit_open(),
             quiet: self.is_quiet(),
             prefetch: self.prefetch.as_ref().map_or(options.prefetch_count, Prefetch::window),
             stalled: self.stall.cause().cloned(),
@@ -40,7 +41,7 @@ impl<M: Delivered> Lifecycle<M> {
 
     /// Reports a stall once, and tells when to look again.
     pub(super) fn watch_for_stall(&mut self, now: Instant) -> Option<Instant> {
-        if self.wish != Wish::Run {
+        if self.desired != DesiredState::Run {
             self.stall.end();
         }
         let workload = match self.jobs.count() {
