@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
 use servicebus_amqp_connection::{self as amqp, Event, Events, Node, TransactionId};
-use servicebus_message::{Error, ReceivedMessage, clock};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, clock};
 use servicebus_settlement::{Delivery, DeliveryId, LinkEvent, Outcome, ReceiveLink};
 use uuid::Uuid;
 
@@ -87,9 +87,12 @@ fn delivery(transfer: amqp::Delivery, tokens: Tokens) -> Delivery {
         Tokens::FromTags => transfer.tag.map(Uuid::from_bytes_le),
         Tokens::Local => Some(clock::new_uuid()),
     };
-    Delivery {
-        id: transfer.id,
-        lock_token,
-        message: ReceivedMessage::delivered(transfer.payload, lock_token),
-    }
+    let message = match transfer.is_cut_short {
+        false => ReceivedMessage::delivered(transfer.payload, lock_token),
+        true => Err(Error::new(
+            ErrorKind::OutcomeUnknown,
+            "a message is lost: the broker had deleted it, and its link ended while it was arriving",
+        )),
+    };
+    Delivery { id: transfer.id, lock_token, message }
 }

@@ -65,6 +65,9 @@ pub struct Delivery {
     pub tag: Option<[u8; 16]>,
     /// The encoded message.
     pub payload: Bytes,
+    /// Whether the link ended before the last part came. This is told only of a message that the
+    /// broker has deleted, since any other comes again.
+    pub is_cut_short: bool,
 }
 
 /// How the broker agreed.

@@ -173,7 +173,7 @@ impl LinkEndpoint {
 
     pub(super) fn end(self, cause: Cause, events: &mut Events) {
         self.sender.into_iter().for_each(|sender| sender.end(&cause, events));
-        self.receiver.into_iter().for_each(|receiver| receiver.end(&cause, events));
+        self.receiver.into_iter().for_each(|receiver| receiver.end(self.id, &cause, events));
         events.push_back(Event::Ended(self.id, cause));
     }
 }

@@ -154,7 +154,7 @@ impl Receiver {
             (false, Settling::OnSend) => self.settlements.accept_unasked(id),
             (false, _) => self.settlements.hold(id),
         }
-        Ok(Some(Delivery { id, tag, payload: payload.into() }))
+        Ok(Some(Delivery { id, tag, payload: payload.into(), is_cut_short: false }))
     }
 
     fn start_delivery(&mut self, transfer: &Transfer<'_>) -> Result<Partial, Cause> {
@@ -234,7 +234,11 @@ impl Receiver {
         })
     }
 
-    pub(super) fn end(self, cause: &Cause, events: &mut Events) {
+    pub(super) fn end(self, link: LinkId, cause: &Cause, events: &mut Events) {
+        if let Some(Partial { id, tag, settled: true, payload }) = self.partial {
+            let delivery = Delivery { id, tag, payload: payload.into(), is_cut_short: true };
+            events.push_back(Event::Delivery(link, delivery));
+        }
         self.settlements.end(cause, events);
         for ticket in self.probe.into_iter().flat_map(|probe| probe.tickets) {
             ticket.answer(Err(Failure::Unanswered(cause.clone())), events);

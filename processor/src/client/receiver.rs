@@ -194,7 +194,7 @@ impl Receiver {
             }
             Err(error) => error,
         };
-        tracing::warn!(entity = %self.0.entity, %error, "received a malformed message");
+        tracing::warn!(entity = %self.0.entity, %error, "received a message that cannot be read");
         if self.0.entity.is_dead_letter_queue() {
             link.forget(id);
         } else if lock_token.is_some() {
