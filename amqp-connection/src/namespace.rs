@@ -7,6 +7,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use servicebus_amqp_proto::client::Cause;
 use servicebus_message::{Entity, Error, ErrorKind};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Credential, Issuer, Keyring, TokenCache};
@@ -15,6 +16,10 @@ use crate::dialer::Dialer;
 use crate::errors::closed;
 use crate::slot::Slot;
 use crate::{ConnectionString, Dialect, Endpoint, HttpAccess, Options, Transport};
+
+/// Each caller has a back-off of its own, so together they would dial a broker that is down without
+/// a break. Those that come within this time of a failure share the next attempt.
+const REDIAL_PAUSE: Duration = Duration::from_millis(250);
 
 /// The broker that a client talks to. Its connection closes when this is dropped.
 pub struct Namespace {
@@ -26,6 +31,7 @@ pub struct Namespace {
     /// The entity through which its transactions reach others, if it is transactional.
     via: Option<Entity>,
     connection: Slot<Connection>,
+    last_failure: Mutex<Option<Instant>>,
     /// They close with this one.
     transactional: Mutex<Vec<Weak<Self>>>,
     closed: CancellationToken,
@@ -67,6 +73,7 @@ impl Namespace {
             keyring,
             via: None,
             connection: Slot::default(),
+            last_failure: Mutex::default(),
             transactional: Mutex::default(),
             closed: CancellationToken::new(),
         })
@@ -84,6 +91,7 @@ impl Namespace {
             dialer: self.dialer.clone(),
             via: Some(via.clone()),
             connection: Slot::default(),
+            last_failure: Mutex::default(),
             transactional: Mutex::default(),
             closed: self.closed.child_token(),
         });
@@ -200,10 +208,16 @@ impl Namespace {
             Some(name) => format!("vhost:{name}"),
             None => self.host().to_owned(),
         };
+        let last_failure = self.last_failure.lock().take();
+        if let Some(failure) = last_failure {
+            sleep_until(failure + REDIAL_PAUSE).await;
+        }
         let sasl = self.keyring.current().sasl_profile();
         let opening =
             Connection::open(&self.dialer, &hostname, sasl, self.dialect(), &self.options);
-        let connection = opening.await.map_err(|error| match &self.settings.virtual_host {
+        let opened =
+            opening.await.inspect_err(|_| *self.last_failure.lock() = Some(Instant::now()));
+        let connection = opened.map_err(|error| match &self.settings.virtual_host {
             // RabbitMQ refuses one by resetting the socket, which looks like any other fault.
             Some(name) if error.is_transient() => error
                 .context(format!("the virtual host {name:?} is unreachable, missing or forbidden")),

@@ -28,9 +28,11 @@ const USUAL_SEEDS: &str = "0..50";
 
 /// Each of these has found a fault.
 const KEPT_SEEDS: &[u64] = &[
-    220, // Credit was lost on a link that still answered its probes.
-    789, // The same, in the relay.
-    620, // A broker that said "no session is free" at once was asked 160 times a second.
+    220,  // Credit was lost on a link that still answered its probes.
+    789,  // The same, in the relay.
+    620,  // A broker that said "no session is free" at once was asked 160 times a second.
+    808,  // A deleted message that was partly here when its link ended vanished unreported.
+    7018, // Settlements by token dialled a broker that was down 34 times a second.
 ];
 
 struct Verdict {

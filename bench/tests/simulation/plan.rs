@@ -10,6 +10,7 @@ use crate::stage::Network;
 
 pub const BATCH_WAIT: Duration = Duration::from_secs(1);
 pub const ATTEMPTS: u32 = 3;
+pub const MAX_DELIVERY_COUNT: u32 = 2000;
 pub const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(8);
 const MOST_MESSAGES: usize = 120;
 

@@ -14,7 +14,7 @@ use crate::checks::patience;
 use crate::episode::STORM;
 use crate::handler::{Handler, number_of};
 use crate::journal::{self, Journal, Sample, micros, narrate_at, now, record, record_in, tell};
-use crate::plan::{Lane, Plan};
+use crate::plan::{Lane, MAX_DELIVERY_COUNT, Plan};
 use crate::seat::Seat;
 use crate::stage::{Stage, in_virtual_time};
 
@@ -79,7 +79,8 @@ async fn run(plan: Arc<Plan>, with_history: bool) {
 }
 
 fn queue(lane: &Lane) -> Queue {
-    let queue = Queue::new(&lane.queue).lock_duration(lane.lock).max_delivery_count(2000);
+    let queue =
+        Queue::new(&lane.queue).lock_duration(lane.lock).max_delivery_count(MAX_DELIVERY_COUNT);
     let queue = if lane.partitioned { queue.partitioned() } else { queue };
     if lane.sessions.is_some() { queue.requires_session() } else { queue }
 }

@@ -9,7 +9,7 @@ use servicebus_broker::EventKind;
 use super::{Case, fault_if};
 use crate::episode::Kind;
 use crate::journal::{Ending, Journal, Run, seconds};
-use crate::plan::{ATTEMPTS, Plan, Retry};
+use crate::plan::{ATTEMPTS, Lane, Layer, MAX_DELIVERY_COUNT, Plan, Retry};
 
 pub fn stories_hold(case: &Case<'_>) -> Vec<String> {
     if case.lane.deletes {
@@ -60,8 +60,7 @@ fn stories_of(case: &Case<'_>) -> Vec<Story> {
         if !to_be_retried.remove(&run.lock_token) {
             story.starts.push((run.delivery_count, run.start));
         }
-        // A success whose transaction is rolled back or discarded runs again.
-        if run.result != Ending::Succeeded || case.lane.atomic {
+        if run.result != Ending::Succeeded || may_fail_after_success(case.lane) {
             to_be_retried.insert(run.lock_token);
         }
         if lets_go(case, run) {
@@ -74,11 +73,18 @@ fn stories_of(case: &Case<'_>) -> Vec<Story> {
     stories
 }
 
+/// A transaction can be rolled back, and a layer can end a call that waits for its own completion.
+fn may_fail_after_success(lane: &Lane) -> bool {
+    let times_out = matches!(lane.layer, Some(Layer::Timeout));
+    lane.atomic || times_out && lane.handler.completes_by_hand && lane.batch.is_some()
+}
+
 /// Whether the message may leave its queue after this run.
 fn lets_go(case: &Case<'_>, run: &Run) -> bool {
     match (run.result, case.lane.retry) {
         (Ending::Succeeded | Ending::FailedForGood, _) => true,
-        (Ending::Skipped, _) | (_, None) => false,
+        (Ending::Skipped, _) => false,
+        (_, None) => run.delivery_count >= MAX_DELIVERY_COUNT,
         (_, Some(retry)) => retry == Retry::Rescheduled || run.attempt >= ATTEMPTS,
     }
 }
