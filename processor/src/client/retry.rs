@@ -94,7 +94,12 @@ impl Retry {
             .without_max_times()
             .build();
         let (mut doubt, patient_until) = (None, Instant::now() + BUSY_PATIENCE);
-        for retry in 0..u32::MAX {
+        let (mut retries, mut busy_retries) = (0_u32, 0_u32);
+        loop {
+            // Waiting for a busy broker must leave the retries for a lost connection.
+            let counts_apart = error.kind() == ErrorKind::Busy && self.on_throttling.is_some();
+            let count = if counts_apart { &mut busy_retries } else { &mut retries };
+            let retry = std::mem::replace(count, count.saturating_add(1));
             let is_extra = retry >= self.max_retries;
             if !may_retry(&error) || is_extra && !self.waits_out(&error, patient_until) {
                 break;

@@ -238,7 +238,8 @@ async fn minutes_of_throttled_sends_cost_no_attempt_and_no_delivery() {
         sleep(secs(180)).await;
         assert_eq!(processor.health().state, HealthState::Throttled);
         busy.clear();
-        sleep(secs(10)).await;
+        chain.inject(Fault::refuse(Operation::Send, Condition::InternalError).on("audit").times(1));
+        sleep(secs(30)).await;
         assert_eq!((chain.calls(), chain.charged()), ("a".into(), 0));
         assert_eq!(chain.contents(), ["", "a", "a"]);
     }
