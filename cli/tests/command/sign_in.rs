@@ -105,7 +105,7 @@ async fn serve_tokens(
     };
     while let Ok((socket, _)) = listener.accept().await {
         if let Ok(stream) = tls.accept(socket).await {
-            let service = service_fn(|request| answer(request));
+            let service = service_fn(&answer);
             let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
         }
     }

@@ -75,11 +75,11 @@ async fn accepts_are_bounded_in_number_and_in_rate() {
 
     let rig = Rig::new("");
     rig.world().accept_patience = secs(0);
-    let processor = rig.start(rig.sessions()).await;
-    rig.pass(ms(950)).await;
+    let processor = rig.start(rig.sessions().max_concurrent_sessions(1000)).await;
+    rig.pass(ms(4950)).await;
     assert_eq!(
         (rig.seconds_of("open").len(), processor.health().state),
-        (10, HealthState::Running)
+        (16 + 9, HealthState::Running)
     );
 }
 

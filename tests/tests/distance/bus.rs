@@ -117,3 +117,20 @@ async fn a_client_recovers_from_a_jump_beyond_its_tokens_and_its_retries_still_w
         drained_within(HOUR, &queue).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_letter_keeps_a_long_time_to_live_and_its_copy_starts_a_new_one() {
+    let (bus, queue) = bus_with("orders", ms(20)).await;
+    let (client, life) = (bus.client(), 90 * DAY);
+    client.sender("orders").send(Message::new("old").with_time_to_live(life)).await.unwrap();
+    sleep(DAY).await;
+    let receiver = client.receiver("orders");
+    receiver.dead_letter(&receiver.receive(1, MINUTE).await.unwrap()[0], "no").await.unwrap();
+    let dead = &queue.dead_letters()[0];
+    assert_eq!(dead.time_to_live(), Some(life));
+
+    let sent = bus.now();
+    client.sender("orders").send(Message::from(dead)).await.unwrap();
+    let expiry = queue.messages()[0].expires_at().unwrap();
+    assert_eq!(expiry.duration_since(sent).unwrap().as_secs(), life.as_secs());
+}

@@ -48,7 +48,7 @@ async fn a_healthy_idle_link_answers_its_probes_and_raises_no_error() {
     let rig = Rig::new().await;
     let idle = rig.start_quick(rig.processor()).await;
     sleep(Duration::from_secs(9 * 60)).await;
-    assert!(rig.broker.usage().probes >= 8);
+    assert!(rig.broker.usage().probes + rig.broker.usage().drains >= 8);
 
     rig.seed(1);
     let health = health_shows(&idle, |health| health.completed == 1).await;

@@ -126,7 +126,7 @@ impl Drop for Survey {
 
 /// Writes past the test harness, which shows only what failed tests print.
 fn say(line: &str) {
-    writeln!(std::io::stderr(), "{line}").unwrap();
+    let _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// "ok", or the condition of the refusal.
