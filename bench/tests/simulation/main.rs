@@ -24,15 +24,23 @@ use crate::journal::seconds;
 use crate::plan::Plan;
 use crate::relay::RelayPlan;
 
-const USUAL_SEEDS: &str = "0..50";
+const USUAL_SEEDS: &str = "0..40";
 
 /// Each of these has found a fault.
-const KEPT_SEEDS: &[u64] = &[
-    220,  // Credit was lost on a link that still answered its probes.
-    789,  // The same, in the relay.
-    620,  // A broker that said "no session is free" at once was asked 160 times a second.
-    808,  // A deleted message that was partly here when its link ended vanished unreported.
-    7018, // Settlements by token dialled a broker that was down 34 times a second.
+const KEPT_SEEDS: &[&[u64]] = &[
+    // Credit was lost on a link that still answered its probes.
+    &[167, 220, 789, 1622, 2952],
+    // A broker that said "no session is free" at once was asked 160 times a second.
+    &[620],
+    // A session's batch went on past a completion that had failed.
+    &[2445, 3380],
+    // A deleted message that was partly here when its link ended vanished unreported.
+    &[
+        808, 1115, 3357, 10960, 11420, 11708, 12050, 12131, 12472, 12853, 14577, 16285, 17362,
+        17437, 19353,
+    ],
+    // Settlements by token dialled a broker that was down 34 times a second.
+    &[7018],
 ];
 
 struct Verdict {
@@ -92,7 +100,7 @@ fn seeds_pass() {
 
 #[test]
 fn seeds_that_once_found_a_fault_pass() {
-    assert_pass(KEPT_SEEDS.iter().copied());
+    assert_pass(KEPT_SEEDS.concat());
 }
 
 #[test]

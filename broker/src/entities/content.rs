@@ -365,7 +365,10 @@ impl StoredMessage {
             }
         });
         writer.descriptor(code::PROPERTIES);
-        if let Some(expires_at) = self.expires_at {
+        // A dead letter does not expire, yet only the two times can show a life of over 49 days.
+        let long_life = ttl.filter(|ttl| *ttl > u32::MAX.into());
+        let stated_end = || long_life.map(|ttl| (self.enqueued_at + ttl).min(END_OF_TIME));
+        if let Some(expires_at) = self.expires_at.or_else(stated_end) {
             let [created, expiry] = [self.enqueued_at, expires_at]
                 .map(|time| encoded(|writer| _ = writer.timestamp(shown(time, skew))));
             let times = [(slot::CREATION_TIME, &*created), (slot::ABSOLUTE_EXPIRY_TIME, &*expiry)];

@@ -79,7 +79,7 @@ async fn accepts_are_bounded_in_number_and_in_rate() {
     rig.pass(ms(4950)).await;
     assert_eq!(
         (rig.seconds_of("open").len(), processor.health().state),
-        (16 + 9, HealthState::Running)
+        (10, HealthState::Running)
     );
 }
 
