@@ -27,7 +27,7 @@ CONCURRENCY = 64
 REPLY_SECONDS = 120
 PREFETCH = {
     "dotnet": 256,
-    "java": 256,
+    "java": 64,
     "javascript": 64,
     "go": 256,
     "python": 256,
