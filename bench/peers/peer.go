@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"log"
 	"os"
 	"strconv"
@@ -69,7 +70,12 @@ func main() {
 	concurrency := must(strconv.Atoi(os.Args[1]))
 	work := must(time.ParseDuration(os.Args[2] + "ms"))
 	mode, amount := os.Args[3], must(strconv.Atoi(os.Args[4]))
-	client := must(sb.NewClientFromConnectionString(os.Getenv("SERVICEBUS_CONNECTION_STRING"), nil))
+	// The SDK would take the port for a part of the server's name.
+	options := &sb.ClientOptions{}
+	if os.Getenv("TLS_ADDRESS") != "" {
+		options.TLSConfig = &tls.Config{ServerName: "localhost"}
+	}
+	client := must(sb.NewClientFromConnectionString(os.Getenv("SERVICEBUS_CONNECTION_STRING"), options))
 	switch mode {
 	case "--prefetch":
 		consume(client, concurrency, work, amount)

@@ -15,13 +15,7 @@ mode, amount = sys.argv[3], int(sys.argv[4])
 
 
 def connect() -> ServiceBusClient:
-    # With TLS it drops the port of a connection string.
-    address = os.environ.get("TLS_ADDRESS")
-    return ServiceBusClient.from_connection_string(
-        os.environ["SERVICEBUS_CONNECTION_STRING"],
-        custom_endpoint_address=address and f"sb://{address}",
-        connection_verify=address and os.environ["SSL_CERT_FILE"],
-    )
+    return ServiceBusClient.from_connection_string(os.environ["SERVICEBUS_CONNECTION_STRING"])
 
 
 async def consume() -> None:

@@ -12,6 +12,9 @@ DESTINATIONS = 2
 def measure(peer: str) -> Figures:
     with Broker("--further-queues", DESTINATIONS) as broker:
         broker.expected_rate = 2_000
+        # Now and then it fails to read the answer to a declare, as it does on Azure too:
+        # https://github.com/Azure/azure-amqp/issues/262
+        broker.allows_redelivery = peer == "dotnet"
         with broker.consumer(peer, CONCURRENCY, 0, "--atomic") as consumer:
             broker.warm_up(consumer, warm_up_seconds(peer))
             broker.ask("latency", 20)

@@ -3,6 +3,9 @@
 from figures import OFFICIAL, Figures, Part, ratio_to_best
 from processes import CONCURRENCY, tls_broker, warm_up_seconds
 
+# Python's asyncio client reaches another port than 5671 only over WebSockets.
+RIVALS = [peer for peer in OFFICIAL if peer != "python"]
+
 
 def measure(peer: str) -> Figures:
     with tls_broker() as broker, broker.consumer(peer, CONCURRENCY, 0) as consumer:
@@ -15,7 +18,7 @@ def measure(peer: str) -> Figures:
 
 PART = Part(
     measure,
-    peers=("ours", "auto", *OFFICIAL),
+    peers=("ours", "auto", *RIVALS),
     comparisons={
         "Over TLS, on loopback": {
             "tls rate": "Messages a second",
@@ -25,7 +28,7 @@ PART = Part(
     },
     targets={
         "CPU a message over TLS: at most a fifth of the best official SDK's": ratio_to_best(
-            "tls cpu", min, OFFICIAL, lambda times: times <= 1 / 5
+            "tls cpu", min, RIVALS, lambda times: times <= 1 / 5
         )
     },
 )
