@@ -6,7 +6,7 @@ use servicebus_message::{Error, ErrorKind};
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::{Holder, Outcome, Settler, back_off};
+use crate::{BUSY_REST, Holder, Outcome, Settler, back_off};
 
 /// How often, and after what pauses, a settlement by lock token is tried again.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,7 @@ impl Retries {
         max: u32::MAX,
         first_pause: Duration::from_millis(100),
         longest_pause: Duration::from_secs(2),
-        busy_pause: Duration::from_secs(2),
+        busy_pause: BUSY_REST,
     };
 
     fn pause(&self, error: &Error, tries: u32) -> Duration {

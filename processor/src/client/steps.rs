@@ -8,6 +8,7 @@ use servicebus_settlement::Settler;
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
 
 use super::Sender;
+use super::partitions::partition_of;
 use super::parts::partition_key;
 use super::senders::Senders;
 use super::wiring::{AmqpTransaction, Encoded, enlisted};
@@ -62,7 +63,7 @@ impl Prepared {
 
 /// The key that put `input` in its partition. Under duplicate detection, an id is a key too.
 pub(super) fn key_of_partition(input: &ReceivedMessage) -> Option<&str> {
-    let is_partitioned = input.sequence_number() >> 48 != 0;
+    let is_partitioned = partition_of(input.sequence_number()) != 0;
     input.session_id().or(input.partition_key()).or(input.message_id().filter(|_| is_partitioned))
 }
 

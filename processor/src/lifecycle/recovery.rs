@@ -4,14 +4,12 @@
 use std::{mem, time::Duration};
 
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::{back_off, later};
+use servicebus_settlement::{BUSY_REST, back_off, later};
 use tokio::time::Instant;
 
 use super::{Action, LinkId, intake::Shared};
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(100);
-/// The least rest after "server busy", as the service asks for.
-const BUSY_BACK_OFF: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
 pub(super) enum Connectivity {
@@ -102,8 +100,8 @@ impl Recovery {
         let delay = match self.failures {
             _ if !error.is_transient() => monitor_interval,
             failures if error.kind() == ErrorKind::Busy => {
-                let longest = monitor_interval.max(2 * BUSY_BACK_OFF);
-                back_off(BUSY_BACK_OFF, longest, failures.saturating_add(1))
+                let longest = monitor_interval.max(2 * BUSY_REST);
+                back_off(BUSY_REST, longest, failures.saturating_add(1))
             }
             0 => Duration::ZERO,
             failures => back_off(FIRST_BACK_OFF, monitor_interval, failures),
