@@ -63,21 +63,18 @@ impl Output {
     /// Prints messages that are not being taken, and tells whether anyone still reads.
     pub async fn print_to_reader(&self, messages: Vec<ReceivedMessage>) -> Result<bool, String> {
         let output = self.clone();
-        let writing = tokio::task::spawn_blocking(move || output.write(&messages));
+        let writing = tokio::task::spawn_blocking(move || {
+            write_all(messages.iter().map(|it| output.text(it)))
+        });
         report::is_read(writing.await.unwrap_or_else(|error| Err(error.into())))
     }
 
-    /// Blocks until the operating system has every line. Lines of two calls never mix.
-    pub fn write(&self, messages: &[ReceivedMessage]) -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(WRITE_SIZE, io::stdout().lock());
-        for message in messages {
-            let text = match self.format {
-                Format::Json => line::line(message) + "\n",
-                Format::Table => self.row(message),
-            };
-            out.write_all(text.as_bytes())?;
+    /// What is printed for `message`, with its line break.
+    pub fn text(&self, message: &ReceivedMessage) -> String {
+        match self.format {
+            Format::Json => line::line(message) + "\n",
+            Format::Table => self.row(message),
         }
-        out.flush()
     }
 
     fn row(&self, message: &ReceivedMessage) -> String {
@@ -116,6 +113,13 @@ impl Output {
         text.extend(notes.into_iter().filter_map(|(name, note)| Some(layout.note(name, note?))));
         text
     }
+}
+
+/// Blocks until the operating system has every line.
+pub fn write_all(mut lines: impl Iterator<Item = String>) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(WRITE_SIZE, io::stdout().lock());
+    lines.try_for_each(|line| out.write_all(line.as_bytes()))?;
+    out.flush()
 }
 
 /// Nothing for a message that is simply active.

@@ -71,27 +71,28 @@ impl Receive {
 
 type Written = Result<(), String>;
 
-/// Prints the messages of many handlers with one write, which costs far more than a line does.
+/// Prints the messages of many handlers together, which costs far less than one by one.
 #[derive(Clone)]
 struct Printer(mpsc::Sender<(ReceivedMessage, oneshot::Sender<Written>)>);
 
 impl Printer {
     fn start(output: Output, sink: Sink) -> Self {
-        let (at_once, (printer, mut queue)) = (sink.lines_at_once(), mpsc::channel(WAITING_LINES));
+        let (printer, mut queue) = mpsc::channel(WAITING_LINES);
         let printer = Self(printer);
         // Not one of the runtime's threads: a write can't be cancelled, and must not delay the exit.
         thread::spawn(move || {
             let (mut pile, mut written) = (Vec::new(), Ok(()));
-            while queue.blocking_recv_many(&mut pile, at_once) > 0 {
+            while queue.blocking_recv_many(&mut pile, WAITING_LINES) > 0 {
                 let (messages, waiting): (Vec<_>, Vec<_>) = pile.drain(..).unzip();
+                let mut waiting = waiting.into_iter();
                 // A failed write may have left half a line, which would spoil the next one.
                 if written.is_ok() {
-                    let taken = output.write(&messages).and_then(|()| sink.wait_until_taken());
-                    written = taken.map_err(|error| error.to_string());
+                    let lines = messages.iter().map(|message| output.text(message));
+                    let arrived =
+                        |count| waiting.by_ref().take(count).for_each(|it| _ = it.send(Ok(())));
+                    written = sink.deliver(lines, arrived).map_err(|error| error.to_string());
                 }
-                for handler in waiting {
-                    let _ = handler.send(written.clone());
-                }
+                waiting.for_each(|handler| _ = handler.send(written.clone()));
             }
         });
         printer

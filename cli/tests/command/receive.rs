@@ -137,3 +137,25 @@ async fn only_the_lines_that_a_reader_takes_are_removed() {
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn what_a_reader_took_before_it_stalled_is_removed_meanwhile() {
+    for next in [1, 100_000] {
+        let world = World::new().await;
+        world.orders.send_all(numbers(7)).unwrap();
+        world.orders.send_all(vec!["x".repeat(next); 8]).unwrap();
+        let (input, output) = std::io::pipe().unwrap();
+        let _still_open = input.try_clone().unwrap();
+        let receive = world.command("receive --queue orders --concurrency 16 --drain-timeout 50ms");
+        let receive = receive.stdout(output).start();
+        let mut head = tokio::process::Command::new("head");
+        let read = soon(head.arg("-n7").stdin(input).output()).await.unwrap();
+        assert_eq!(String::from_utf8(read.stdout).unwrap().lines().count(), 7);
+
+        soon(world.orders.wait_until(|orders| orders.ledger().completed == 7)).await;
+        receive.signal(Signal::INT);
+        receive.end().await.ok();
+        assert_eq!(world.orders.messages().len(), 8);
+    }
+}
