@@ -83,6 +83,36 @@ async fn a_subscriptions_dead_letter_is_handled_from_its_retry_queue_and_spares_
 }
 
 #[tokio::test]
+async fn what_was_set_aside_from_a_subscription_does_not_reach_the_others_again() {
+    let world = World::new().await;
+    world.broker.add_topic(Topic::new("aside").subscription("all")).unwrap();
+    let topic = Topic::new("events").subscription("audit").subscription("billing");
+    world.broker.add_topic(topic).unwrap().send("1").unwrap();
+    let shift = |from, to| world.command(&format!("move --queue {from} --to {to}")).run();
+    let aside = "aside/Subscriptions/all";
+    for (from, to, place) in [(AUDIT, "orders", "orders"), ("orders", "aside", aside)] {
+        shift(from, to).await.ok();
+        shift(place, "events").await.failed_with(&["billing may get these messages a second"]);
+    }
+
+    world.orders.send("2").unwrap();
+    shift("orders", "events").await.ok();
+    let billing = world.broker.entity("events/Subscriptions/billing").unwrap();
+    assert_eq!(bodies(billing.messages()), ["1", "2"]);
+}
+
+#[tokio::test]
+async fn a_saved_line_that_is_edited_is_no_repeat_of_its_restore() {
+    let world = World::with(Queue::new("orders").duplicate_detection(HOUR)).await;
+    world.orders.send(Message::new("wrong").with_time_to_live(HOUR)).unwrap();
+    let saved = world.command("receive --queue orders --max-messages 1").run().await.ok().stdout;
+    for line in [&saved, &saved, &saved.replace("wrong", "mended")] {
+        world.command("send --queue orders").run_with(&**line).await.ok();
+    }
+    assert_eq!(bodies(world.orders.messages()), ["wrong", "mended"]);
+}
+
+#[tokio::test]
 async fn transfer_dead_letters_are_found_and_go_where_they_are_told() {
     let world = World::new().await;
     let audit = Subscription::new("audit").forward_to("orders");

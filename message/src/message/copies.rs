@@ -165,7 +165,7 @@ impl ReceivedMessage {
     #[doc(hidden)]
     pub fn copy_for_replay(&self, source: &Entity, to: &Entity) -> Message {
         let own = (self.sequence_number(), self.enqueued_time());
-        let id = repeatable_id(own, &source.path().to_lowercase(), self.message_id());
+        let id = repeatable_id(own, source.path().to_lowercase().as_bytes(), self.message_id());
         let consumer = self.consumer(source).path();
         let carried = match self.carried() {
             // A message that is only set aside is known again when it comes home.
@@ -195,6 +195,14 @@ impl ReceivedMessage {
         let millis = self.property(FULL_LIFE).filter(|_| is_retry).and_then(Value::as_i64);
         let full = millis.and_then(|millis| millis.try_into().ok()).map(Duration::from_millis);
         full.max(self.time_to_live())
+    }
+
+    /// The subscriptions that this message of `source` is known to have been in.
+    #[doc(hidden)]
+    pub fn subscriptions_passed(&self, source: &Entity) -> impl Iterator<Item = Entity> {
+        let first = self.carried().and_then(|(entity, _)| entity).map(Entity::from);
+        let known = [self.consumer(source)].into_iter().chain(first);
+        known.filter(|entity| entity.subscription_name().is_some())
     }
 
     /// Takes from `copy` what tells of this message's attempts and its death in `source`.
@@ -261,12 +269,15 @@ impl Message {
     }
 
     /// A saved message under a new id, for an entity that may remember its old one. The id is the
-    /// same each time, so that such an entity drops it if it is restored twice.
+    /// same each time, so that such an entity drops it if it is restored twice, unless it was edited.
     #[doc(hidden)]
     #[must_use]
     pub fn restored(mut self, saved_as: Arrival) -> Self {
         let saved = self.clone();
-        let id = repeatable_id(saved_as, "", saved.message_id());
+        // With a time to live, the encoding holds the time of day. An invalid message is never sent.
+        let encoded = Self { time_to_live: None, ..saved.clone() }.encode().unwrap_or_default();
+        let life = saved.time_to_live.unwrap_or_default().as_millis().to_be_bytes();
+        let id = repeatable_id(saved_as, &[&life[..], &encoded].concat(), saved.message_id());
         if RETRY.belong_to(&saved) == Some(true) {
             self.properties.insert(RETRY.own_id, &id);
         }
@@ -296,11 +307,11 @@ impl Message {
     }
 }
 
-fn repeatable_id((number, enqueued): Arrival, source: &str, old_id: Option<&str>) -> String {
+fn repeatable_id((number, enqueued): Arrival, salt: &[u8], old_id: Option<&str>) -> String {
     let digest = Sha256::new()
         .chain_update(number.to_be_bytes())
         .chain_update(enqueued.map_or(0, time::to_unix_millis).to_be_bytes())
-        .chain_update(source)
+        .chain_update(salt)
         .chain_update(old_id.unwrap_or_default())
         .finalize();
     digest[..16].iter().map(|byte| format!("{byte:02x}")).collect()

@@ -20,8 +20,7 @@ const LONG_LIFE: Duration = Duration::from_secs(14 * 24 * 3600);
 pub struct Target {
     pub sender: Sender,
     pub route: Result<Route, Error>,
-    /// The subscription that the messages are taken from.
-    subscription: Option<Entity>,
+    source: Entity,
     /// Whether they go back to the queue that they were sent to, which kept them then.
     is_home: bool,
     /// Whether they are dead letters that lose their time to live.
@@ -48,21 +47,20 @@ impl Target {
             }
             route => route,
         };
-        let subscription = source.subscription_name();
-        let is_home = subscription.is_none()
+        let is_home = source.subscription_name().is_none()
             && source.name().eq_ignore_ascii_case(to.name())
             && *source != source.clone().transfer_dead_letter_queue();
         let is_timeless =
             source.is_dead_letter_queue() && matches!(job.action, Action::Move { .. });
         let outlast_expiry =
             is_timeless || !is_home && route.is_ok() && keeps_expired(client, source).await;
-        let subscription = subscription.map(|name| Entity::subscription(source.name(), name));
-        Ok(Self { sender, route, subscription, is_home, is_timeless, outlast_expiry })
+        Ok(Self { sender, route, source: source.clone(), is_home, is_timeless, outlast_expiry })
     }
 
     pub fn objection_to(&self, original: &ReceivedMessage) -> Option<Objection> {
         let name = self.sender.entity().name();
-        if let Some(harm) = self.second_delivery(original) {
+        let mut passed = original.subscriptions_passed(&self.source);
+        if let Some(harm) = passed.find_map(|own| self.second_delivery(original, &own)) {
             return Some(Objection::Harm(harm));
         }
         let route = match &self.route {
@@ -111,8 +109,7 @@ impl Target {
     }
 
     /// A subscription's message that goes through its own topic again reaches the others twice.
-    fn second_delivery(&self, original: &ReceivedMessage) -> Option<String> {
-        let own = self.subscription.as_ref()?;
+    fn second_delivery(&self, original: &ReceivedMessage, own: &Entity) -> Option<String> {
         let is_own_topic = |entity: &Entity| entity.name().eq_ignore_ascii_case(own.name());
         let others = match &self.route {
             Ok(route) => {
