@@ -8,7 +8,7 @@ use servicebus_message::clock;
 use servicebus_processor::{Error, ErrorKind, MessageState, ReceivedMessage, Receiver};
 
 use crate::Selection;
-use crate::partitions::peek_in_order;
+pub use crate::partitions::peek_in_order;
 use crate::text::{cannot, refusal};
 
 /// The most that Service Bus gives for one request.

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use servicebus_message::{MessageState, names};
-use servicebus_operations::peek::{PAGE, due_time};
+use servicebus_operations::peek::{PAGE, due_time, peek_in_order};
 use servicebus_processor::{Error, ProcessorAsyncClient, ReceivedMessage, Receiver};
 use tokio::time::sleep;
 
@@ -55,12 +55,12 @@ impl Backlog {
     }
 
     async fn first_from(&self, from: i64) -> Result<Option<i64>, Error> {
-        let mut page = self.receiver.peek_from(from, 1).await?;
+        let mut page = peek_in_order(&self.receiver, from, 1).await?;
         while let Some(after) = page.last().and_then(|last| last.sequence_number().checked_add(1)) {
             if let Some(message) = page.iter().find(|message| self.is_awaited(message)) {
                 return Ok(Some(message.sequence_number()));
             }
-            page = self.receiver.peek_from(after, PAGE).await?;
+            page = peek_in_order(&self.receiver, after, PAGE).await?;
         }
         Ok(None)
     }

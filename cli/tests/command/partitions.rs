@@ -79,3 +79,18 @@ async fn all_are_found_whichever_partition_answers_a_peek() {
         assert_eq!(world.orders.messages().len(), left, "seed {seed}");
     }
 }
+
+#[tokio::test]
+async fn a_partition_with_only_scheduled_messages_hides_no_other_from_until_empty() {
+    for seed in 0..4 {
+        let world = World::with(Queue::new("orders").partitioned()).await;
+        let later = Message::new("").with_scheduled_enqueue_time(SystemTime::now() + HOUR);
+        world.orders.send("due").unwrap();
+        for _ in 0..8 {
+            world.orders.send(later.clone()).unwrap();
+        }
+        world.broker.scatter_peeks(seed);
+        let ended = world.command("receive --queue orders --until-empty").run().await.ok();
+        assert_eq!(ended.bodies(), ["due"], "seed {seed}");
+    }
+}
