@@ -233,3 +233,13 @@ fn a_line_may_hold_a_million_values_and_a_body_of_any_json() {
     assert_eq!(error, "it has more than 1000000 values");
     assert!(parse(&format!(r#"{{"body":{zeros},"subject":"\"{zeros}"}}"#)).is_ok());
 }
+
+#[test]
+fn a_body_that_is_refused_is_not_quoted() {
+    for value in [r#"{"4111":"x"}"#, r#"{"uuid":"4111"}"#, "41110000000000000000000"] {
+        for member in ["body_value", "body_sequence"] {
+            let error = parse(&format!(r#"{{"{member}":[[{value}]]}}"#)).unwrap_err();
+            assert!(error.contains(member) && !error.contains("4111"), "{error}");
+        }
+    }
+}

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
 use serde_json::value::RawValue;
+use servicebus_message::codec::MAX_DEPTH;
 use servicebus_message::{Body, Message, Properties, Value, names, time};
 
 use super::json::{Json, MAX_VALUES, count_values, quoted, too_many_values, without_position};
@@ -134,14 +135,22 @@ fn body(key: &str, raw: &RawValue) -> Result<Option<Body>, String> {
         "body" if raw.get().starts_with('"') => Json::open(raw)?.into_string()?.into(),
         "body" => raw.get().into(),
         "bodybase64" => base64(Json::open(raw)?)?.into(),
-        "bodyvalue" => Body::Value(value(raw)?),
+        "bodyvalue" => Body::Value(body_value(raw)?),
         "bodysequence" => {
-            let list = |list| Json::open(list)?.into_array()?.into_iter().map(value).collect();
+            let list = |list| Json::open(list)?.into_array()?.into_iter().map(body_value).collect();
             let lists = Json::open(raw)?.into_array()?.into_iter().map(list);
             Body::Sequence(lists.collect::<Result<_, String>>()?)
         }
         _ => return Ok(None),
     }))
+}
+
+/// What is wrong with a value quotes it, and no error may show a body.
+fn body_value(raw: &RawValue) -> Result<Value, String> {
+    value(raw).map_err(|_| {
+        let advice = r#"as in {"int":4} or {"map":[[k,v]]}; for plain JSON, use "body""#;
+        format!("expected a value up to {MAX_DEPTH} deep, whose objects name types, {advice}")
+    })
 }
 
 type Setter = fn(Message, &RawValue) -> Result<Message, String>;
