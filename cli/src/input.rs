@@ -24,8 +24,8 @@ const MAX_BODY_MIB: u64 = 100;
 pub struct Line {
     pub number: u64,
     pub message: Result<Parsed, String>,
-    /// Its share of what may be read ahead, to be kept until the message is sent.
-    pub share: OwnedSemaphorePermit,
+    /// Its part of what may be read ahead, to be kept until the message is sent.
+    pub permit: OwnedSemaphorePermit,
 }
 
 /// Each line, up to and including the first bad one. A `raw` line is a body.
@@ -36,7 +36,7 @@ pub fn read(raw: bool) -> mpsc::Receiver<Line> {
         let (room, mut mentioned) = (Arc::new(Semaphore::new(BYTES_AHEAD)), HashSet::new());
         for (number, text) in Lines::new(io::stdin().lock()) {
             let size = text.as_ref().map_or(0, String::len).min(BYTES_AHEAD) as u32;
-            let Ok(share) = block_on(room.clone().acquire_many_owned(size)) else {
+            let Ok(permit) = block_on(room.clone().acquire_many_owned(size)) else {
                 break;
             };
             let message = text.and_then(|text| match raw {
@@ -46,7 +46,7 @@ pub fn read(raw: bool) -> mpsc::Receiver<Line> {
                 false => parse(number, &text, &mut mentioned),
             });
             let is_bad = message.is_err();
-            if lines.blocking_send(Line { number, message, share }).is_err() || is_bad {
+            if lines.blocking_send(Line { number, message, permit }).is_err() || is_bad {
                 break;
             }
         }

@@ -129,11 +129,11 @@ impl Send {
         let summary = |sent| format!("sent {} to {}", messages(sent), sender.entity());
         let (mut input, progress) = (input::read(self.raw), Progress::new("sent"));
         let (mut sent, mut last_line, mut lines) = (0, 0, Vec::new());
-        let (restorer, credits) = (Restorer::new(client, sender.entity()), Share::new(client));
+        let (restorer, share) = (Restorer::new(client, sender.entity()), Share::new(client));
         loop {
             let reading = async {
-                let count = input.recv_many(&mut lines, LINES_AHEAD.min(credits.step())).await;
-                credits.spend(count).await;
+                let count = input.recv_many(&mut lines, LINES_AHEAD.min(share.step())).await;
+                share.spend(count).await;
                 count
             };
             match interrupted.run_until_cancelled(reading).await {
@@ -145,9 +145,9 @@ impl Send {
                 }
             }
             let (mut numbers, mut good, mut fault) = (Vec::new(), Vec::new(), None);
-            let mut shares = Vec::new();
-            for Line { number, message, share } in lines.drain(..) {
-                shares.push(share);
+            let mut permits = Vec::new();
+            for Line { number, message, permit } in lines.drain(..) {
+                permits.push(permit);
                 numbers.push(number);
                 last_line = number;
                 match message {

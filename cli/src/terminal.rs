@@ -31,8 +31,8 @@ pub fn escaped(text: &str) -> String {
     shown
 }
 
-/// The one rule for questions: a command asks before it deletes anything of which it leaves no copy,
-/// or changes a setting that can lose messages.
+/// The one rule for questions: a command asks before it deletes anything, or changes a setting
+/// that can lose messages.
 #[derive(Args)]
 pub struct Consent {
     /// Don't ask first. Without a terminal to ask on, this is required

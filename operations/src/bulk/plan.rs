@@ -304,14 +304,3 @@ impl Run<'_> {
         output
     }
 }
-
-/// The console runs each job as a task of its own, so this has to compile.
-#[cfg(test)]
-fn _spawn(job: Job, client: ServiceBusClient, cancelled: CancellationToken) {
-    tokio::spawn(async move {
-        let _ =
-            crate::counts::count(&client, &crate::counts::Scope::Namespace, &Observer::default())
-                .await;
-        Ok::<_, Error>(job.plan(&client, Observer::default()).await?.run(&cancelled).await)
-    });
-}
