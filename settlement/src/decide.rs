@@ -183,13 +183,12 @@ impl Rules {
         }
     }
 
-    /// Decides what follows the wait after `failed`, by the evidence and the time left as they are
-    /// now. `None` has the handler called.
+    /// Decides what follows the wait after `failed`, by the evidence as it is now. `None` has the
+    /// handler called.
     ///
     /// A processor that `is_ending` makes no more calls.
     pub fn after_wait(&self, failed: &Failed<'_>, next: Next, is_ending: bool) -> Option<Decision> {
         let is_charged = match next {
-            _ if failed.time_left == Some(Duration::ZERO) => return Some(self.expire(failed)),
             _ if failed.evidence.is_circuit_open => false,
             Next::Attempt | Next::Repeat => false,
             Next::Abandon => true,
@@ -259,8 +258,9 @@ impl Rules {
         }
     }
 
-    /// Most entities delete what expires, and in a session that takes all other messages along.
-    fn expire(&self, failed: &Failed<'_>) -> Decision {
+    /// Decides on a message that can wait no longer. Most entities delete what expires, and in a
+    /// session that takes all other messages along.
+    pub fn expire(&self, failed: &Failed<'_>) -> Decision {
         self.give_up(failed, "Expired", "A time to live would end before the next attempt")
     }
 

@@ -170,7 +170,6 @@ fn after_its_wait_a_message_is_charged_only_if_nothing_speaks_for_it() {
     let spared =
         Failed { evidence: Evidence { more_is_at_stake: true, ..alone.evidence }, ..alone };
     let outage = Failed { evidence: Evidence { is_circuit_open: true, ..alone.evidence }, ..alone };
-    let expiring = Failed { time_left: Some(Duration::ZERO), ..outage };
     let nexts = [Next::Attempt, Next::Repeat, Next::Abandon, Next::AbandonIfAlone];
     for (failed, is_ending, expected) in [
         (alone, false, ["call", "call", "abandon", "abandon"]),
@@ -178,7 +177,6 @@ fn after_its_wait_a_message_is_charged_only_if_nothing_speaks_for_it() {
         (spared, true, ["release", "release", "abandon", "abandon"]),
         (outage, false, ["call"; 4]),
         (outage, true, ["release"; 4]),
-        (expiring, false, ["dead: Expired"; 4]),
     ] {
         let decided = nexts.map(|next| rules(Retry::BackOff).after_wait(&failed, next, is_ending));
         assert_eq!(decided.map(|it| it.map_or("call".into(), words)), expected, "{failed:?}");

@@ -7,7 +7,7 @@ use std::{
 
 use servicebus_message::{Error, ErrorKind, ReceivedMessage, names};
 
-use super::held::State;
+use super::{expiry::broker_time, held::State};
 use crate::{lifecycle::MessageKey, send::Outgoing};
 
 /// No calendar has trouble with this, and nobody waits for longer.
@@ -45,7 +45,7 @@ impl State {
     /// The copy that makes the attempt after `attempt`, so much later.
     pub(crate) async fn copy_for_retry(&self, attempt: u32, delay: Duration) -> Option<Outgoing> {
         let (consumer, message) = (self.consumer(), self.message.as_ref().ok()?);
-        let due = self.broker_time().await + delay.min(LONGEST_DELAY);
+        let due = broker_time(self.lock()).await + delay.min(LONGEST_DELAY);
         let path = &consumer.control.entity_path;
         let message = message.copy_for_retry(path, attempt.saturating_add(1), due);
         let to = consumer.retry_queue.as_ref().unwrap_or(&consumer.entity).clone();

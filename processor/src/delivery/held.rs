@@ -18,7 +18,6 @@ use super::{
     Consumer, Link,
     by_hand::Claim,
     effects::Notes,
-    expiry::Lookahead,
     renewal::{Locked, Renewal},
 };
 use crate::{
@@ -59,9 +58,8 @@ pub(crate) struct History {
     /// The number of the attempt that failed.
     pub(crate) attempt: u32,
     pub(crate) next: Next,
-    /// It must not wait beyond this, or it or its session would expire.
+    /// It must not wait beyond this, or it would expire.
     pub(crate) deadline: Option<Instant>,
-    pub(crate) lookahead: Lookahead,
     /// Whether its unit of work has been committed.
     pub(crate) is_committed: bool,
     /// Retries in place share one span.
@@ -113,6 +111,10 @@ impl Delivered for Held {
 
     fn size(&self) -> usize {
         self.message.as_ref().map_or(0, ReceivedMessage::encoded_size)
+    }
+
+    fn sequence_number(&self) -> i64 {
+        self.message.as_ref().map_or(0, ReceivedMessage::sequence_number)
     }
 }
 

@@ -24,7 +24,6 @@ use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use conclude::{Concluded, conclude};
 pub(crate) use effects::{CallId, Effects};
-pub(crate) use expiry::Lookahead;
 pub(crate) use held::{Held, History};
 pub(crate) use link::Link;
 pub(crate) use output::{Backend, EntityClient, Output, with_blame};

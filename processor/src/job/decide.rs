@@ -1,6 +1,6 @@
 //! The second step: it gathers what the rules need to know of each result, and reports the failures.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
 use servicebus_settlement::{Advice, Decision, Ending, Evidence, Failed, Next, Wait, later};
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     control::{Attempt, ErrorContext, SharedError},
-    delivery::{History, Lookahead},
+    delivery::History,
     handler::error_type,
     lifecycle::{Event, Failures},
     send::Outgoing,
@@ -23,9 +23,7 @@ use crate::{
 struct Verdict {
     error: SharedError,
     attempt: Attempt,
-    time_left: Option<Duration>,
-    decided_at: Instant,
-    lookahead: Lookahead,
+    deadline: Option<Instant>,
     /// The copy, if it is rescheduled.
     copy: Option<Outgoing>,
 }
@@ -92,7 +90,7 @@ impl Job<'_> {
         if let Some(Advice::Throttled(wait)) = Advice::of(&**error) {
             self.consumer.inbox.tell(Event::Paused(wait));
         }
-        let mut time_left = held.time_left().await;
+        let time_left = held.time_left().await;
         let failed = Failed {
             error: &**error,
             attempt,
@@ -104,31 +102,18 @@ impl Job<'_> {
             true => self.consumer.settling.rules.decide(Ending::Failed(failed)),
             false => Decision::Leave,
         };
-        let (mut copy, mut lookahead) =
-            (None, turn.history.as_ref().map(|it| it.lookahead).unwrap_or_default());
-        match decision {
-            Decision::Reschedule(delay) => copy = held.copy_for_retry(attempt, delay).await,
-            Decision::Wait(_) => {
-                time_left = time_left
-                    .into_iter()
-                    .chain(held.time_left_to_session(&mut lookahead).await)
-                    .min()
-            }
-            _ => {}
-        }
+        let decided_at = Instant::now();
+        let copy = match decision {
+            Decision::Reschedule(delay) => held.copy_for_retry(attempt, delay).await,
+            _ => None,
+        };
         let attempt = turn.attempt_before(decision, evidence);
-        Verdict {
-            error: Arc::clone(error),
-            attempt,
-            time_left,
-            decided_at: Instant::now(),
-            lookahead,
-            copy,
-        }
+        let deadline = time_left.map(|left| later(decided_at, left));
+        Verdict { error: Arc::clone(error), attempt, deadline, copy }
     }
 
     fn follow(&mut self, turn: &mut Turn, verdict: Verdict) {
-        let Verdict { error, attempt, time_left, decided_at, lookahead, copy } = verdict;
+        let Verdict { error, attempt, deadline, copy } = verdict;
         let decision = if turn.is_ours() { attempt.next } else { Decision::Leave };
         let (next, is_in_place) = match decision {
             Decision::Wait(Wait { next, keeps_slot, .. }) => {
@@ -151,8 +136,7 @@ impl Job<'_> {
             error,
             attempt: turn.attempt,
             next,
-            deadline: time_left.map(|left| later(decided_at, left)),
-            lookahead,
+            deadline,
             is_committed: turn.is_committed,
             span: self.span.clone().filter(|_| is_in_place),
         }));

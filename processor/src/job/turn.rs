@@ -1,8 +1,8 @@
 //! One message in a job, and how far it has come.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use servicebus_message::names;
+use servicebus_message::{Error, ErrorKind, names};
 use servicebus_settlement::{Decision, Ending, Evidence, Failed, Failure, Holder, Next, Outcome};
 use tokio::time::Instant;
 
@@ -83,6 +83,7 @@ impl Turn {
             (Ok(_), JobKind::Parked { evidence, is_ending }) => {
                 turn.resume(evidence.get(position).copied().unwrap_or_default(), *is_ending);
             }
+            (Ok(_), JobKind::Expiring) => turn.expire(),
             (Ok(_), JobKind::Fresh) => {}
         }
         turn
@@ -90,24 +91,32 @@ impl Turn {
 
     /// Its wait is over, and what follows may not be another call.
     fn resume(&mut self, evidence: Evidence, is_ending: bool) {
-        let Some(History { error, attempt, next, deadline, .. }) = self.history.as_deref() else {
+        let Some(History { error, attempt, next, .. }) = self.history.as_deref() else {
             return;
         };
-        let time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let delivery_count = self.delivery_count();
-        let failed =
-            Failed { error: &**error, attempt: *attempt, delivery_count, time_left, evidence };
-        let Some(decision) =
-            self.held.consumer().settling.rules.after_wait(&failed, *next, is_ending)
-        else {
-            return;
+        let (attempt, delivery_count) = (*attempt, self.delivery_count());
+        let failed = Failed { error: &**error, attempt, delivery_count, time_left: None, evidence };
+        let rules = &self.held.consumer().settling.rules;
+        rules.after_wait(&failed, *next, is_ending).into_iter().for_each(|it| self.follow(it));
+    }
+
+    /// It can wait no longer, for its next attempt or for its first.
+    fn expire(&mut self) {
+        let (error, attempt): (SharedError, _) = match self.history.as_deref() {
+            Some(history) => (Arc::clone(&history.error), history.attempt),
+            None => {
+                let text = "an earlier step of its session failed, and intake is paused";
+                (Arc::new(Error::new(ErrorKind::Timeout, text)), 0)
+            }
         };
-        if let Decision::Settle(Outcome::DeadLetter(_)) = decision {
-            let report = self.held.error(self.held.source_of(error), Arc::clone(error));
-            let attempt =
-                Attempt { number: *attempt, ..self.attempt_before(decision.clone(), evidence) };
-            self.held.consumer().control.report(report.after(vec![attempt]));
-        }
+        let (delivery_count, evidence) = (self.delivery_count(), Evidence::default());
+        let time_left = Some(Duration::ZERO);
+        let failed = Failed { error: &*error, attempt, delivery_count, time_left, evidence };
+        let decision = self.held.consumer().settling.rules.expire(&failed);
+        let attempt =
+            Attempt { number: attempt, ..self.attempt_before(decision.clone(), evidence) };
+        let report = self.held.error(self.held.source_of(&error), error);
+        self.held.consumer().control.report(report.after(vec![attempt]));
         self.follow(decision);
     }
 

@@ -15,6 +15,8 @@ pub(super) struct Demand {
     pub(super) admitting: bool,
     /// Whether the circuit is open, so that only a few messages are wanted, and singly.
     pub(super) probing: bool,
+    /// Whether a dependency wants no call for a while.
+    pub(super) paused: bool,
     /// How many more jobs may start.
     pub(super) free_slots: usize,
     /// How many slots are kept by messages that wait in them.
@@ -64,6 +66,7 @@ impl<M: Delivered> Lifecycle<M> {
             running: self.desired == DesiredState::Run,
             admitting,
             probing,
+            paused: self.is_paused(),
             free_slots,
             slots_kept: self.slots_kept(),
             job_size: if probing { 1 } else { batch_size.min(self.messages_left.max(1)) },

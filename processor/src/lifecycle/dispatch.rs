@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use smallvec::smallvec;
 use tokio::time::Instant;
 
 use super::{
     Action, Concluding, Delivered, DesiredState, Fate, Job, JobEnd, JobId, JobKind, Lifecycle,
-    Messages,
+    LinkId, Messages,
     circuit::Circuit,
-    intake::{Order, earliest},
+    intake::{Aftermath, Expiring, Order, earliest},
     jobs::{ActiveJob, Progress},
-    parking::Wanted,
+    parking::{Ticket, Wanted},
 };
 use crate::config::Prefetch;
 
@@ -27,6 +28,7 @@ impl<M: Delivered> Lifecycle<M> {
             self.flush = false;
         }
         self.tidy_parking(now);
+        self.start_expiring(now);
         self.fill_slots(now);
         let parking_due = self.parking.deadline(now)?;
         earliest([Some(parking_due), self.precedence_end().filter(|end| now < *end)])
@@ -97,7 +99,9 @@ impl<M: Delivered> Lifecycle<M> {
             }
         }
         self.messages_left = self.messages_left.saturating_add(behind.len());
-        self.intake.job_ended(link, order, behind, parked.len(), &mut self.shared);
+        let step = parked.first().map(|parked| parked.message.sequence_number());
+        let aftermath = Aftermath { order, succeeded: end.succeeded, parked: step, behind };
+        self.intake.job_ended(link, aftermath, &mut self.shared);
         // The failed messages of a batch come due together, and so run together.
         let longest = parked.iter().map(|message| message.delay).max();
         for mut message in parked {
@@ -145,6 +149,30 @@ impl<M: Delivered> Lifecycle<M> {
         while let Some(link) = self.parking.admit(self.is_circuit_open()) {
             self.intake.parked(link);
         }
+    }
+
+    /// What is about to expire waits for no slot, pause or circuit.
+    fn start_expiring(&mut self, now: Instant) {
+        while let Some(due) = self.parking.take_expiring(now) {
+            self.expire(due.link, due.message, Some(due.ticket));
+        }
+        while self.flow().sessions().is_some()
+            && let Some(expiring) = self.intake.next_expiring(&self.demand(), &mut self.shared)
+        {
+            match expiring {
+                Expiring::Untried(link, message) => self.expire(link, message, None),
+                Expiring::Parked(link) => {
+                    let due = self.parking.take_step(link);
+                    due.into_iter().for_each(|it| self.expire(link, it.message, Some(it.ticket)));
+                }
+            }
+        }
+    }
+
+    fn expire(&mut self, link: LinkId, message: M, ticket: Option<Ticket>) {
+        let (job, tickets) = (ActiveJob::new(link, 1, self.shared.now), Vec::from_iter(ticket));
+        let job = ActiveJob { has_slot: false, withholding: 0, tickets, ..job };
+        self.start(job, smallvec![message], JobKind::Expiring);
     }
 
     /// Fresh and parked messages take turns.
@@ -204,7 +232,7 @@ impl<M: Delivered> Lifecycle<M> {
         Some(if self.messages_left == 0 && !self.flow().failures.has_policy {
             Wanted::All
         } else if self.is_paused() || !self.circuit.as_ref().is_none_or(Circuit::admits_parked) {
-            Wanted::Expiring
+            return None;
         } else if have_their_share {
             Wanted::InSlots
         } else {
@@ -213,9 +241,11 @@ impl<M: Delivered> Lifecycle<M> {
     }
 
     fn start(&mut self, job: ActiveJob, messages: Messages<M>, kind: JobKind) {
-        let was_parked = !job.tickets.is_empty();
-        self.circuit.iter_mut().for_each(|circuit| circuit.started(was_parked));
-        self.fresh_had_last_turn = !was_parked;
+        if job.has_slot {
+            let was_parked = !job.tickets.is_empty();
+            self.circuit.iter_mut().for_each(|circuit| circuit.started(was_parked));
+            self.fresh_had_last_turn = !was_parked;
+        }
         let id = self.records.tick();
         self.jobs.start(id, job);
         self.shared.actions.push(Action::Dispatch(Job { id, messages, kind }));

@@ -16,6 +16,18 @@ pub(crate) trait Delivered: Send + 'static {
 
     /// Its size in bytes, as it came.
     fn size(&self) -> usize;
+
+    fn sequence_number(&self) -> i64;
+}
+
+/// A message that waits is dead-lettered at most so long before a time to live would end.
+pub(crate) const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
+
+/// A message of a session, as a peek showed it.
+pub(crate) struct Seen {
+    pub(crate) sequence_number: i64,
+    /// The end of its time to live, less the margin.
+    pub(crate) deadline: Option<Instant>,
 }
 
 /// Ids only rise and are never used twice, so an event from an old link cannot reach a new one.
@@ -102,6 +114,7 @@ pub(crate) enum LinkNews<M> {
     Delivered(M),
     Drained,
     ProbeAnswered,
+    LookedAhead(Vec<Seen>),
     /// The link or its session's lock is gone, or the link ignores a probe.
     Failed(Error),
     /// Nothing more will come from the link.
@@ -123,6 +136,8 @@ pub(crate) enum Action<M> {
     Grant(LinkId, u32),
     Drain(LinkId),
     Probe(LinkId),
+    /// Peek at the messages of a session, from this sequence number on.
+    LookAhead(LinkId, i64),
     Close(LinkId),
     /// The link is closed, and nothing more will be asked of it.
     Forget(LinkId),
@@ -166,6 +181,9 @@ pub(crate) enum JobKind {
         /// Whether they are to go back, since `max_messages` is reached.
         is_ending: bool,
     },
+    /// A time to live is about to end, its own or one in its session. No handler is called, so the
+    /// job has no slot.
+    Expiring,
 }
 
 /// What became of a message.

@@ -20,6 +20,22 @@ pub(super) enum Order {
     Unconfirmed,
 }
 
+/// What a job leaves to the intake.
+pub(super) struct Aftermath<M> {
+    pub(super) order: Order,
+    pub(super) succeeded: bool,
+    /// The sequence number of a message that is parked. A session has one at most.
+    pub(super) parked: Option<i64>,
+    /// They are to run again before all others.
+    pub(super) behind: Vec<M>,
+}
+
+/// What has to make way in a session, before a time to live ends there.
+pub(super) enum Expiring<M> {
+    Parked(LinkId),
+    Untried(LinkId, M),
+}
+
 /// The part of the lifecycle that its intake works with too.
 pub(super) struct Shared<M> {
     /// The time that the lifecycle was last given.
@@ -62,15 +78,7 @@ pub(super) trait Intake<M>: Send {
     /// The messages of the link's job are all on their way out.
     fn removing(&mut self, _link: LinkId) {}
 
-    /// The messages `behind` are to run again before all others, and so many are `parked`.
-    fn job_ended(
-        &mut self,
-        link: LinkId,
-        order: Order,
-        behind: Vec<M>,
-        parked: usize,
-        shared: &mut Shared<M>,
-    );
+    fn job_ended(&mut self, link: LinkId, aftermath: Aftermath<M>, shared: &mut Shared<M>);
 
     /// The link's failed messages have found room to park, so it needs no slot.
     fn parked(&mut self, _link: LinkId) {}
@@ -84,6 +92,10 @@ pub(super) trait Intake<M>: Send {
         demand: &Demand,
         shared: &mut Shared<M>,
     ) -> Option<(LinkId, Messages<M>)>;
+
+    fn next_expiring(&mut self, _demand: &Demand, _shared: &mut Shared<M>) -> Option<Expiring<M>> {
+        None
+    }
 
     /// When the first message that was fetched ahead will have waited for `wait`.
     fn waited_by(&self, _wait: Duration) -> Option<Instant> {

@@ -42,8 +42,8 @@ pub use closing::CloseReport;
 pub(crate) use closing::REPORTING_TIME;
 pub(crate) use credit::DRAIN_PATIENCE;
 pub(crate) use event::{
-    Action, Concluding, Delivered, DesiredState, Event, Failures, Fate, Hook, Job, JobEnd, JobId,
-    JobKind, LinkId, LinkNews, MessageKey, Messages, Parked,
+    Action, Concluding, Delivered, DesiredState, EXPIRY_MARGIN, Event, Failures, Fate, Hook, Job,
+    JobEnd, JobId, JobKind, LinkId, LinkNews, MessageKey, Messages, Parked, Seen,
 };
 
 use crate::config::{self, Flow};

@@ -54,9 +54,7 @@ pub(super) struct Due<M> {
 /// Which of the messages that wait may be taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Wanted {
-    /// Those that are about to expire.
-    Expiring,
-    /// Those too that are due and have a slot.
+    /// Those that are due and have a slot.
     InSlots,
     /// All that are due.
     Due,
@@ -116,17 +114,27 @@ impl<M: Delivered> Parking<M> {
         Some(link)
     }
 
-    /// Takes the most urgent of the messages that are `wanted`. Its entry stays until its job ends.
+    /// Takes the most urgent of the messages that are `wanted`.
     pub(super) fn take(&mut self, wanted: Wanted, now: Instant) -> Option<Due<M>> {
-        let lines = match wanted {
-            Wanted::Expiring => &[],
-            Wanted::InSlots => &self.lines[1..],
-            Wanted::Due | Wanted::All => &self.lines[..],
-        };
-        let expiring = self.expiries.first().filter(|(expires, _)| *expires <= now);
-        let first = lines.iter().filter_map(BTreeSet::first).min();
-        let &(_, ticket) =
-            expiring.or(first.filter(|(due, _)| *due <= now || wanted == Wanted::All))?;
+        let lines = &self.lines[usize::from(wanted == Wanted::InSlots)..];
+        let &(due, ticket) = lines.iter().filter_map(BTreeSet::first).min()?;
+        (due <= now || wanted == Wanted::All).then(|| self.lend(ticket))?
+    }
+
+    /// Takes a message that is about to expire.
+    pub(super) fn take_expiring(&mut self, now: Instant) -> Option<Due<M>> {
+        let &(expires, ticket) = self.expiries.first()?;
+        (expires <= now).then(|| self.lend(ticket))?
+    }
+
+    /// Takes the step of a session, unless a job has it.
+    pub(super) fn take_step(&mut self, link: LinkId) -> Option<Due<M>> {
+        let (&ticket, _) = self.entries.iter().find(|(_, entry)| entry.link == link)?;
+        self.lend(ticket)
+    }
+
+    /// The entry stays until the message's job ends.
+    fn lend(&mut self, ticket: Ticket) -> Option<Due<M>> {
         let mut entry = self.remove(ticket)?;
         let (link, key, has_slot) = (entry.link, entry.key, entry.place != Place::Parked);
         let message = entry.message.take();

@@ -11,7 +11,7 @@ use super::{
     credit::Credit,
     demand::Demand,
     feed::{Feed, Role},
-    intake::{Intake, Order, Shared, earliest},
+    intake::{Aftermath, Intake, Shared, earliest},
     recovery::Connectivity,
     waiting::WaitingLine,
 };
@@ -148,8 +148,8 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         }
     }
 
-    fn job_ended(&mut self, _: LinkId, _: Order, behind: Vec<M>, _: usize, shared: &mut Shared<M>) {
-        self.waiting.put_back(behind, shared);
+    fn job_ended(&mut self, _: LinkId, aftermath: Aftermath<M>, shared: &mut Shared<M>) {
+        self.waiting.put_back(aftermath.behind, shared);
     }
 
     fn take_back(&mut self, _: LinkId, message: M, shared: &mut Shared<M>) {

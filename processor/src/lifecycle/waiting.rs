@@ -29,6 +29,10 @@ impl<M> WaitingLine<M> {
         self.0.is_empty()
     }
 
+    pub(super) fn first(&self) -> Option<&M> {
+        self.0.front().map(|arrival| &arrival.message)
+    }
+
     pub(super) fn push(&mut self, message: M, shared: &mut Shared<M>) {
         shared.arrivals += 1;
         self.0.push_back(Arrival { time: shared.now, place: shared.arrivals, message });

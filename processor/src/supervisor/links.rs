@@ -110,6 +110,14 @@ impl Links {
         }
     }
 
+    pub(super) fn look_ahead(&mut self, id: LinkId, from: i64) {
+        if let Some(link) = self.link(id).cloned() {
+            self.operations.push(Box::pin(async move {
+                Done::Other(Event::Link(id, LinkNews::LookedAhead(link.look_ahead(from).await)))
+            }));
+        }
+    }
+
     pub(super) fn close(&mut self, id: LinkId) {
         if let Some(link) = self.link(id).cloned() {
             link.give_up();

@@ -12,8 +12,8 @@ use std::{
 
 use futures::{
     FutureExt, StreamExt,
-    future::{join, join_all},
-    stream::{self, BoxStream},
+    future::{BoxFuture, join, join_all},
+    stream::{self, BoxStream, FuturesUnordered},
 };
 use servicebus_message::{Error, ErrorKind};
 use servicebus_tracing_glue::KeepOpen;
@@ -30,7 +30,8 @@ use crate::{
     handler::{HandlerSetup, UserCode},
     job,
     lifecycle::{
-        Action, CloseReport, DesiredState, Event, Fate, Job, JobEnd, Lifecycle, REPORTING_TIME,
+        Action, CloseReport, DesiredState, Event, Fate, Job, JobEnd, JobKind, Lifecycle,
+        REPORTING_TIME,
     },
 };
 use links::Links;
@@ -124,6 +125,7 @@ struct Supervisor {
     mail: mpsc::UnboundedReceiver<Mail>,
     dispatched: mpsc::UnboundedSender<Job<Held>>,
     ended_jobs: BoxStream<'static, Event<Held>>,
+    without_slots: FuturesUnordered<BoxFuture<'static, Event<Held>>>,
     /// What a fault of a link is reported as.
     source_of_faults: ErrorSource,
     /// The kind of the current outage's last fault, and how often it has come in a row.
@@ -165,6 +167,7 @@ impl Supervisor {
             mail,
             dispatched,
             ended_jobs: ended_jobs.boxed(),
+            without_slots: FuturesUnordered::new(),
             repeats: None,
         }
     }
@@ -224,6 +227,9 @@ impl Supervisor {
         while let Poll::Ready(Some(ended)) = self.ended_jobs.poll_next_unpin(task) {
             self.user_code.consumer.inbox.tell(ended);
         }
+        while let Poll::Ready(Some(ended)) = self.without_slots.poll_next_unpin(task) {
+            self.user_code.consumer.inbox.tell(ended);
+        }
         let _ = self.mail.poll_recv_many(task, mail, usize::MAX);
         self.links.poll_events(task, |event| mail.push(Mail::Event(event)));
         match due {
@@ -247,9 +253,13 @@ impl Supervisor {
             Action::Grant(link, credit) => self.links.grant(link, credit),
             Action::Drain(link) => self.links.drain(link),
             Action::Probe(link) => self.links.probe(link),
+            Action::LookAhead(link, from) => self.links.look_ahead(link, from),
             Action::Close(link) => self.links.close(link),
             Action::Forget(link) => self.links.forget(link),
             Action::RunHook(link, hook) => self.links.run_hook(link, hook, &self.user_code),
+            Action::Dispatch(job @ Job { kind: JobKind::Expiring, .. }) => {
+                self.without_slots.push(run_as_task(Arc::clone(&self.user_code), job).boxed());
+            }
             Action::Dispatch(job) => drop(self.dispatched.send(job)),
             Action::HandBack(held) => self.links.hand_back(held),
             Action::Discard(held) => held.discard(),

@@ -60,6 +60,8 @@ const KEPT_SEEDS: &[&[u64]] = &[
     &[6820],
     // A probe that waited for a tower service was handed back and fetched without end.
     &[4628, 5958],
+    // A session expired behind a step that waited, or during a pause.
+    &[2570, 3916],
 ];
 
 struct Verdict {

@@ -161,3 +161,45 @@ async fn a_session_whose_step_would_expire_while_it_waits_loses_nothing_in_silen
         assert_eq!(accounted_for, all(0..5), "step {expiring} had {life:?} to live");
     }
 }
+
+/// Steps 0 to 7 wait behind a failure, and step 6 has 20 s to live.
+async fn outlive_a_short_step(rig: &Rig, builder: ProcessorBuilder) {
+    let _processor = start(builder).await;
+    sleep(5 * MINUTE + secs(1)).await;
+    let step = |number| numbered(number).with_session_id("0");
+    let steps =
+        (1..8).map(|it| if it == 6 { step(it).with_time_to_live(secs(20)) } else { step(it) });
+    rig.queue.send_all(steps).unwrap();
+    rig.drained_within(HOUR).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_lived_step_that_arrives_during_a_wait_takes_no_other_along() {
+    for wait in [None, Some(secs(5)), Some(10 * MINUTE)] {
+        let rig = Rig::sessions(1, 1).await;
+        let ends = Instant::now() + 6 * MINUTE;
+        let builder = rig.single(1, move |_| async move {
+            match wait.filter(|_| Instant::now() < ends) {
+                Some(wait) => Err(Failure::throttled("too many requests", wait).into()),
+                None => fail_if(Instant::now() < ends),
+            }
+        });
+        outlive_a_short_step(&rig, builder).await;
+        assert_eq!((rig.dead(), rig.successes.numbers()), (all(0..7), vec![7]), "{wait:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_would_expire_while_all_slots_are_taken_is_dead_lettered() {
+    let rig = Rig::plain(0).await;
+    rig.queue.send(numbered(0).with_time_to_live(MINUTE)).unwrap();
+    let _processor = start(rig.single(1, |context| async move {
+        sleep(10 * MINUTE * number(&context) as u32).await;
+        fail_if(number(&context) == 0)
+    }))
+    .await;
+    sleep(secs(20)).await;
+    rig.send(1..2);
+    sleep(secs(39)).await;
+    assert_eq!(rig.dead(), [0]);
+}

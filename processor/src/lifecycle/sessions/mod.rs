@@ -4,6 +4,7 @@
 //! their number.
 
 mod accepts;
+mod lookahead;
 mod session;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -12,9 +13,9 @@ use servicebus_message::{Error, ErrorKind};
 use tokio::time::Instant;
 
 use super::{
-    Action, LinkId, LinkNews, Messages,
+    Action, Delivered, LinkId, LinkNews, Messages,
     demand::Demand,
-    intake::{Intake, Order, Shared, earliest},
+    intake::{Aftermath, Expiring, Intake, Shared, earliest},
     recovery::{Connectivity, Recovery},
 };
 use crate::config::Sessions;
@@ -31,12 +32,13 @@ pub(super) struct SessionIntake<M> {
     touched: BTreeSet<LinkId>,
     lacking_credit: BTreeSet<LinkId>,
     withdrawing: BTreeSet<LinkId>,
+    expiring: BTreeSet<LinkId>,
     timers: BTreeSet<(Instant, LinkId)>,
     line: BTreeSet<(u64, LinkId)>,
     /// The sessions that are held without a session slot, since a message of theirs was parked.
     parked: BTreeSet<LinkId>,
     /// The parts of the demand that concern every session, as they were at the last step.
-    concerns_all: (bool, bool, bool, usize),
+    concerns_all: ([bool; 5], usize),
 }
 
 /// A session, and its keys in the sets above.
@@ -46,7 +48,7 @@ struct Indexed<M> {
     place: Option<u64>,
 }
 
-impl<M> SessionIntake<M> {
+impl<M: Delivered> SessionIntake<M> {
     pub(super) fn new(config: Sessions, now: Instant) -> Self {
         Self {
             accepts: Accepts::new(config.ids.as_deref(), now),
@@ -57,6 +59,7 @@ impl<M> SessionIntake<M> {
             touched: BTreeSet::new(),
             lacking_credit: BTreeSet::new(),
             withdrawing: BTreeSet::new(),
+            expiring: BTreeSet::new(),
             timers: BTreeSet::new(),
             line: BTreeSet::new(),
             parked: BTreeSet::new(),
@@ -75,7 +78,8 @@ impl<M> SessionIntake<M> {
     }
 
     fn advance_touched(&mut self, demand: &Demand, shared: &mut Shared<M>) {
-        let concerns_all = (demand.admitting, demand.flush, demand.cut_off, demand.job_size);
+        let Demand { running, admitting, paused, flush, cut_off, job_size, .. } = *demand;
+        let concerns_all = ([running, admitting, paused, flush, cut_off], job_size);
         if std::mem::replace(&mut self.concerns_all, concerns_all) != concerns_all {
             self.touched.extend(self.held.keys());
         }
@@ -102,6 +106,7 @@ impl<M> SessionIntake<M> {
         refile(&mut self.line, link, place, session.next_in_line(demand, shared));
         mark(&mut self.lacking_credit, link, session.lacks_credit(shared));
         mark(&mut self.withdrawing, link, session.is_withdrawing());
+        mark(&mut self.expiring, link, session.has_expiring(demand, shared.now));
         if session.is_finished() {
             shared.actions.push(Action::Forget(link));
             self.remove(link, shared);
@@ -124,7 +129,7 @@ impl<M> SessionIntake<M> {
     }
 }
 
-impl<M: Send> Intake<M> for SessionIntake<M> {
+impl<M: Delivered> Intake<M> for SessionIntake<M> {
     fn opened(
         &mut self,
         link: LinkId,
@@ -173,6 +178,7 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
             }
             LinkNews::Drained => session.credit.drained(),
             LinkNews::ProbeAnswered => session.credit.probe_answered(shared.now),
+            LinkNews::LookedAhead(page) => session.looked_ahead(page, shared.now),
             LinkNews::Failed(error) => {
                 // One session's lost lock says nothing about the entity or the connection.
                 if session.link_failed(&error, shared) && error.kind() != ErrorKind::SessionLockLost
@@ -198,21 +204,14 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
     }
 
     /// A session whose parked message is settled takes a slot again, or else its turn is over.
-    fn job_ended(
-        &mut self,
-        link: LinkId,
-        order: Order,
-        behind: Vec<M>,
-        parked: usize,
-        shared: &mut Shared<M>,
-    ) {
-        let needs_slot = parked == 0 && self.parked.contains(&link);
+    fn job_ended(&mut self, link: LinkId, aftermath: Aftermath<M>, shared: &mut Shared<M>) {
+        let needs_slot = aftermath.parked.is_none() && self.parked.contains(&link);
         let has_slot = self.slots_taken() + self.accepts.pending() < self.config.max_concurrent;
         if needs_slot && has_slot {
             self.parked.remove(&link);
         }
         if let Some(session) = self.touch(link) {
-            session.job_ended(order, behind, parked, shared);
+            session.job_ended(aftermath, shared);
             session.retiring |= needs_slot && !has_slot;
         }
     }
@@ -237,6 +236,15 @@ impl<M: Send> Intake<M> for SessionIntake<M> {
         self.advance_touched(demand, shared);
         let (_, link) = *self.line.first()?;
         Some((link, self.touch(link)?.start_job(demand.job_size)))
+    }
+
+    fn next_expiring(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Expiring<M>> {
+        self.advance_touched(demand, shared);
+        let link = self.expiring.pop_first()?;
+        Some(match self.held.get(&link)?.session.is_parked() {
+            true => Expiring::Parked(link),
+            false => Expiring::Untried(link, self.touch(link)?.start_job(1).pop()?),
+        })
     }
 
     fn advance(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {

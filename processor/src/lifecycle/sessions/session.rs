@@ -4,13 +4,13 @@ use servicebus_message::Error;
 use servicebus_settlement::later;
 use tokio::time::Instant;
 
-use super::accepts::Holding;
+use super::{accepts::Holding, lookahead::Lookahead};
 use crate::config::Sessions;
 use crate::lifecycle::{
-    Action, Hook, LinkId, Messages,
+    Action, Delivered, Hook, LinkId, Messages, Seen,
     credit::Credit,
     demand::Demand,
-    intake::{Order, Shared, earliest},
+    intake::{Aftermath, Order, Shared, earliest},
     waiting::WaitingLine,
 };
 
@@ -26,8 +26,10 @@ enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Activity {
     None,
-    /// So many messages are in a job, or are parked.
+    /// So many messages are in a job.
     Running(usize),
+    /// A step has failed, and waits or is being tried again.
+    Parked,
     /// The job's messages are all on their way out, so credit may go with their settlements. After
     /// any other settlement it must wait for the answer, or the next message could overtake.
     Removing,
@@ -62,6 +64,10 @@ pub(super) struct HeldSession<M> {
     link: LinkState,
     turn: usize,
     idle: Idle,
+    /// The sequence number of the last message that went to a job.
+    last_started: i64,
+    /// From a step's failure until the next success.
+    lookahead: Option<Lookahead>,
 }
 
 /// Where a session stands among the others.
@@ -71,7 +77,7 @@ pub(super) struct Standing<'a> {
     pub(super) all_slots_taken: bool,
 }
 
-impl<M> HeldSession<M> {
+impl<M: Delivered> HeldSession<M> {
     pub(super) fn new(name: String, link: LinkId, shared: &Shared<M>) -> Self {
         Self {
             name,
@@ -84,6 +90,8 @@ impl<M> HeldSession<M> {
             link: LinkState::Attached,
             turn: 0,
             idle: Idle::No,
+            last_started: 0,
+            lookahead: None,
         }
     }
 
@@ -91,13 +99,34 @@ impl<M> HeldSession<M> {
     pub(super) fn next_in_line(&self, demand: &Demand, shared: &Shared<M>) -> Option<u64> {
         let is_draining = self.link == LinkState::Attached && self.credit.awaits_deleted();
         let more_may_come = !demand.flush && (!self.retiring || is_draining);
-        self.waiting.ready(more_may_come, demand, shared).filter(|_| self.work == Activity::None)
+        let may_start = self.work == Activity::None && !self.makes_way(demand, shared.now);
+        self.waiting.ready(more_may_come, demand, shared).filter(|_| may_start)
+    }
+
+    /// Whether its first message has to be dead-lettered now, to save it or those behind it.
+    pub(super) fn has_expiring(&self, demand: &Demand, now: Instant) -> bool {
+        match self.work {
+            Activity::Parked => self.is_endangered(demand, now),
+            Activity::None => self.makes_way(demand, now) && !self.waiting.is_empty(),
+            Activity::Running(_) | Activity::Removing => false,
+        }
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.work == Activity::Parked
+    }
+
+    pub(super) fn looked_ahead(&mut self, page: Vec<Seen>, now: Instant) {
+        if let Some(lookahead) = &mut self.lookahead {
+            lookahead.take_in(page, now);
+        }
     }
 
     pub(super) fn start_job(&mut self, size: usize) -> Messages<M> {
         let messages: Messages<M> = self.waiting.take_first(size).collect();
         self.work = Activity::Running(messages.len());
         self.turn += messages.len();
+        self.last_started = messages.last().map_or(0, M::sequence_number);
         messages
     }
 
@@ -105,17 +134,12 @@ impl<M> HeldSession<M> {
         self.work = Activity::Removing;
     }
 
-    pub(super) fn job_ended(
-        &mut self,
-        order: Order,
-        behind: Vec<M>,
-        parked: usize,
-        shared: &mut Shared<M>,
-    ) {
-        self.work = if parked > 0 { Activity::Running(parked) } else { Activity::None };
+    pub(super) fn job_ended(&mut self, aftermath: Aftermath<M>, shared: &mut Shared<M>) {
+        let Aftermath { order, succeeded, parked, behind } = aftermath;
+        self.work = if parked.is_some() { Activity::Parked } else { Activity::None };
         self.turn = self.turn.saturating_sub(behind.len());
         self.waiting.put_back(behind, shared);
-        self.retiring |= match order {
+        let is_out_of_order = match order {
             Order::Kept => false,
             // The messages fetched ahead would now run before the one that came back.
             Order::Returned => {
@@ -123,6 +147,14 @@ impl<M> HeldSession<M> {
             }
             Order::Unsettled | Order::Unconfirmed => true,
         };
+        self.retiring |= is_out_of_order;
+        if is_out_of_order || succeeded && parked.is_none() || !shared.flow.is_peek_lock {
+            self.lookahead = None;
+        } else {
+            let next = self.last_started.saturating_add((order == Order::Kept).into());
+            let step = parked.or(self.waiting.first().map(M::sequence_number)).unwrap_or(next);
+            self.lookahead.get_or_insert_with(|| Lookahead::new(shared.now)).reach(step);
+        }
         if order == Order::Unconfirmed && self.link == LinkState::Attached {
             self.holding = Holding::Refused;
         }
@@ -131,7 +163,7 @@ impl<M> HeldSession<M> {
     /// The message returns with the link, in order and uncharged.
     pub(super) fn take_back(&mut self, message: M, shared: &mut Shared<M>) {
         self.waiting.put_back(vec![message], shared);
-        (self.work, self.retiring) = (Activity::None, true);
+        (self.work, self.retiring, self.lookahead) = (Activity::None, true, None);
     }
 
     /// Tells whether it was the opening hook that ended.
@@ -186,9 +218,15 @@ impl<M> HeldSession<M> {
         shared: &mut Shared<M>,
     ) -> Option<Instant> {
         let config = standing.config;
-        let turn_is_used = self.turn >= config.max_messages_per_turn;
+        let expiry_due = self.watch_expiry(demand, shared);
+        let turn_is_used =
+            self.turn >= config.max_messages_per_turn && !self.is_endangered(demand, shared.now);
         self.retiring |=
             !(demand.admitting || demand.flush) || turn_is_used && standing.all_slots_taken;
+        if self.work == Activity::None && self.makes_way(demand, shared.now) {
+            self.credit.raise_to(self.waiting.is_empty().into(), shared);
+            return earliest([expiry_due, self.credit.watch(shared)]);
+        }
         if self.phase == Phase::Accepted {
             if self.retiring {
                 self.phase = Phase::Leaving;
@@ -198,7 +236,9 @@ impl<M> HeldSession<M> {
         }
         let idle_due =
             (self.phase == Phase::Serving).then(|| self.serve(config, demand, shared)).flatten();
-        if self.retiring && (shared.flow.is_peek_lock || demand.cut_off) {
+        // Those behind a step may yet have to make way, which they can only do while they are here.
+        let keeps_waiting = self.work != Activity::None && self.is_guarded(demand);
+        if self.retiring && !keeps_waiting && (shared.flow.is_peek_lock || demand.cut_off) {
             shared.actions.extend(self.waiting.take_beyond(0).map(Action::Discard));
         }
         let attached = self.link == LinkState::Attached;
@@ -220,7 +260,35 @@ impl<M> HeldSession<M> {
         if self.phase == Phase::Leaving {
             self.detach(shared);
         }
-        earliest([idle_due, silence_due, self.waiting.batch_due(shared)])
+        earliest([expiry_due, idle_due, silence_due, self.waiting.batch_due(shared)])
+    }
+
+    /// Looks ahead while a failure holds the session up, and tells when to come back.
+    fn watch_expiry(&mut self, demand: &Demand, shared: &mut Shared<M>) -> Option<Instant> {
+        let (is_guarded, is_held_up) = (self.is_guarded(demand), self.is_parked() || demand.paused);
+        let lookahead = self.lookahead.as_mut().filter(|_| is_guarded)?;
+        let mut too_late = None;
+        match (self.work, self.waiting.first()) {
+            (Activity::None, Some(next)) => lookahead.reach(next.sequence_number()),
+            (Activity::None, None) => too_late = lookahead.forget_expired(shared.now),
+            _ => {}
+        }
+        let next_look = is_held_up.then(|| lookahead.look(self.credit.link, shared)).flatten();
+        earliest([next_look, lookahead.deadline().filter(|it| shared.now < *it), too_late])
+    }
+
+    fn is_guarded(&self, demand: &Demand) -> bool {
+        demand.running && self.link == LinkState::Attached && self.phase == Phase::Serving
+    }
+
+    fn is_endangered(&self, demand: &Demand, now: Instant) -> bool {
+        let deadline = self.lookahead.as_ref().and_then(Lookahead::deadline);
+        deadline.is_some_and(|deadline| deadline <= now) && self.is_guarded(demand)
+    }
+
+    /// Whether its steps go untried, since no handler would be called before a time to live ends.
+    fn makes_way(&self, demand: &Demand, now: Instant) -> bool {
+        (self.retiring || demand.paused) && self.is_endangered(demand, now)
     }
 
     fn enter(&mut self, hook: Hook, after: Phase, config: &Sessions, shared: &mut Shared<M>) {
@@ -267,7 +335,10 @@ impl<M> HeldSession<M> {
     }
 
     fn wanted_credit(&self, shared: &Shared<M>) -> usize {
-        let in_work = if let Activity::Running(messages) = self.work { messages } else { 0 };
+        let in_work = match self.work {
+            Activity::Running(messages) => messages,
+            work => usize::from(work == Activity::Parked),
+        };
         most_held(shared).saturating_sub(self.waiting.len() + in_work)
     }
 

@@ -27,6 +27,10 @@ impl Delivered for Message {
     fn size(&self) -> usize {
         1
     }
+
+    fn sequence_number(&self) -> i64 {
+        self.0[1..].parse().unwrap_or_default()
+    }
 }
 
 impl Message {
@@ -268,6 +272,7 @@ fn describe(action: &Action<Message>) -> String {
         Action::Grant(link, credit) => format!("grant #{link} {credit}"),
         Action::Drain(link) => format!("drain #{link}"),
         Action::Probe(link) => format!("probe #{link}"),
+        Action::LookAhead(link, from) => format!("look #{link} from {from}"),
         Action::Close(link) => format!("close #{link}"),
         Action::Forget(link) => format!("forget #{link}"),
         Action::RunHook(link, hook) => format!("{hook:?} #{link}"),
@@ -275,6 +280,7 @@ fn describe(action: &Action<Message>) -> String {
             let names = Vec::from_iter(messages.iter().map(|it| it.0.as_str())).join("+");
             match kind {
                 JobKind::Fresh => format!("run {names}"),
+                JobKind::Expiring => format!("expire {names}"),
                 JobKind::Parked { is_ending: true, .. } => format!("end {names}"),
                 JobKind::Parked { evidence, .. } => {
                     format!("resume {names} {}", verdict(&evidence[0]))
