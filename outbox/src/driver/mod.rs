@@ -100,8 +100,9 @@ pub trait Dialect: Send + Sync {
     /// The mask that the transaction began with.
     fn mask(&self) -> &'static str;
 
-    /// Commits in such a way that sqlx's rollback, which follows the drop, does nothing.
-    fn commit_work(&self) -> &'static str;
+    /// Commits in the round trip of the statements before it. sqlx's rollback, which follows the
+    /// drop, then does nothing.
+    fn commit(&self) -> &'static str;
 }
 
 /// A name as SQL, whatever characters it has.

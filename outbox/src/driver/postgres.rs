@@ -155,7 +155,7 @@ impl Dialect for Sql {
     }
 
     /// The empty transaction's rollback travels with the ping that the pool sends anyway.
-    fn commit_work(&self) -> &'static str {
+    fn commit(&self) -> &'static str {
         "COMMIT AND CHAIN"
     }
 }

@@ -86,7 +86,7 @@ impl Dialect for Sql {
         "(SELECT mask FROM servicebus_guard)"
     }
 
-    fn commit_work(&self) -> &'static str {
+    fn commit(&self) -> &'static str {
         "COMMIT"
     }
 }

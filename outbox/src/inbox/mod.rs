@@ -22,7 +22,7 @@ pub(crate) use work::{HELD, OpenWork, SWEPT, UNSENT};
 
 const UNIQUE_VIOLATION: &str = "23505";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
-/// How long intake pauses after the database has failed to open a transaction.
+/// How long intake pauses after the database has failed a claim or a commit.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 type KeyFn = dyn Fn(&Input) -> Result<String, BoxError> + Send + Sync;
@@ -55,8 +55,12 @@ fn blame(error: Error) -> BoxError {
         Some(LOCK_NOT_AVAILABLE) => {
             error.context("another handler has this message's key in its transaction").into()
         }
-        _ => Failure::throttled(error, OUTAGE_PAUSE).into(),
+        _ => outage(error),
     }
+}
+
+fn outage(error: Error) -> BoxError {
+    Failure::throttled(error, OUTAGE_PAUSE).into()
 }
 
 async fn claim<DB: Driver>(

@@ -9,7 +9,7 @@ use servicebus_processor::{Failure, async_trait};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::time::timeout;
 
-use super::{Identity, Mask};
+use super::{Identity, Mask, outage};
 use crate::store::{Store, Transaction, code_of, list};
 use crate::{Driver, stored};
 
@@ -87,6 +87,13 @@ impl<DB: Driver> OpenWork<DB> {
         let columns = "place, inbox_key, origin, state, mask, effects";
         Ok(format!("INSERT INTO {} ({columns}) VALUES {};", self.store.outputs, list(rows)))
     }
+
+    async fn is_rolled_back(&self) -> Result<bool, Error> {
+        let Store { sql, inbox, .. } = &*self.store;
+        let keys = list(self.claimed.iter().map(|claimed| sql.blob(&claimed.identity.key)));
+        let known = format!("SELECT 1 FROM {inbox} WHERE key IN ({keys})");
+        Ok(self.store.begin().await?.fetch(known).await?.is_empty())
+    }
 }
 
 #[async_trait]
@@ -102,8 +109,14 @@ impl<DB: Driver> Work for OpenWork<DB> {
             1 => BoxError::from(Failure::permanent(error)),
             _ => error.into(),
         })?;
-        let statements = format!("{} {insertion} {}", sql.probe(), sql.commit_work());
-        Ok(transaction.run(statements).await.map(drop).map_err(explain)?)
+        let statements = format!("{} {insertion} {}", sql.probe(), sql.commit());
+        let Err(error) = transaction.run(statements).await else { return Ok(()) };
+        drop(transaction);
+        // A message's last attempt must not end on an outage, or on a commit that did take place.
+        Err(match self.is_rolled_back().await {
+            Ok(true) => explain(error).into(),
+            Ok(false) | Err(_) => outage(explain(error)),
+        })
     }
 }
 

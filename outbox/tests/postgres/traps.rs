@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use servicebus_outbox::PgOutbox;
-use servicebus_processor::{ErrorKind, HealthState, HostedRelay, Message, ProcessorBuilder};
+use servicebus_processor::{ErrorKind, HealthState, HostedRelay, Message};
+use servicebus_processor::{ProcessorBuilder, RetryPolicy};
 use sqlx::{AssertSqlSafe, Executor, PgPool, raw_sql};
 use tokio::sync::Notify;
 
@@ -14,6 +15,10 @@ use crate::{Database, line};
 fn bookkeeper(rig: &Rig, app: App) -> ProcessorBuilder {
     let builder = rig.client.processor("payments").unit_of_work(app.outbox.clone());
     builder.process_message(|context| app.book_and_announce(context))
+}
+
+fn one_attempt() -> RetryPolicy {
+    RetryPolicy::in_place().max_attempts(1)
 }
 
 #[tokio::test]
@@ -60,10 +65,43 @@ async fn a_commit_that_is_not_answered_is_found_by_the_next_claim() {
     let app = rig.app_on(pool).await;
     line.lock().loses_answer_to = Some("COMMIT AND CHAIN");
     rig.pay("a", "a");
-    rig.drain(bookkeeper(&rig, app).atomic()).await;
-    assert_eq!(line.lock().loses_answer_to, None);
+    rig.drain(bookkeeper(&rig, app).atomic().retry(one_attempt())).await;
+    assert_eq!((line.lock().loses_answer_to, rig.reasons().len()), (None, 0));
     assert_eq!((rig.bookings().await.len(), rig.app.calls()), (1, 1));
     assert_eq!(bodies(&rig.events), ["a"]);
+}
+
+#[tokio::test]
+async fn a_database_that_goes_down_before_the_commit_costs_no_attempt() {
+    let rig = Rig::new().await;
+    let (pool, line) = line::open(&rig.database.options).await;
+    let (app, breaks) = (rig.app_on(pool).await, line.clone());
+    rig.pay("a", "a");
+    let builder = rig.client.processor("payments").unit_of_work(app.outbox.clone());
+    let builder = builder.retry(one_attempt()).process_message(|context| async move {
+        let call = app.book(&context).await?;
+        breaks.lock().is_down = call == 1;
+        Ok(())
+    });
+    rig.drain(builder.process_error(|_| async move {
+        line.lock().is_down = false;
+        Ok(())
+    }))
+    .await;
+    assert_eq!((rig.bookings().await.len(), rig.reasons().len()), (1, 0));
+}
+
+#[tokio::test]
+async fn a_handler_that_loses_its_connection_to_a_healthy_database_uses_up_its_attempts() {
+    let rig = Rig::new().await;
+    rig.pay("a", "a");
+    let app = rig.app.clone();
+    let builder = rig.processor().retry(one_attempt()).process_message(|context| async move {
+        _ = app.run(&context, "SELECT pg_terminate_backend(pg_backend_pid())").await;
+        Ok(())
+    });
+    rig.drain(builder).await;
+    assert_eq!((rig.rows("inbox").await, rig.reasons().len()), (0, 1));
 }
 
 #[tokio::test]
