@@ -8,7 +8,6 @@ use servicebus_message::Error;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::sending::Fates;
 use super::table::{self, Pending, REFUSED};
 use crate::Driver;
 use crate::store::{PATIENCE, Transaction};
@@ -31,8 +30,8 @@ pub(super) async fn send_lane<DB: Driver>(shared: &Shared<DB>, lane: i16) -> Res
     send(shared, transaction, lane, rows, behind).await.map(|_| true)
 }
 
-/// Tries the refused rows that are due, or else `releases` the sessions that nothing holds up any
-/// more. Tells whether a row has gone on.
+/// First `releases` the sessions that nothing holds up any more. If there are none, it tries the
+/// refused rows that are due. Tells whether a row has gone on.
 pub(super) async fn retry<DB: Driver>(shared: &Shared<DB>, releases: bool) -> Result<bool, Error> {
     let store = shared.outbox.store();
     let idle = LONGEST_TIMEOUT + PATIENCE;
@@ -65,15 +64,14 @@ async fn send<DB: Driver>(
     let timeout = FIRST_TIMEOUT.saturating_mul(attempts.saturating_add(1)).min(LONGEST_TIMEOUT);
 
     shared.status.lock().in_flight += rows.len();
-    let mut fates: Fates = shared.senders.send(&rows, Instant::now() + timeout).await;
+    let mut fates = shared.senders.send(&rows, Instant::now() + timeout).await;
     fates.behind.extend(behind);
     let recording = async {
-        let mut transaction = match transaction {
+        let transaction = match transaction {
             Some(transaction) => transaction,
             None => store.begin().await?,
         };
-        table::record(store, &mut transaction, lane, &fates).await?;
-        transaction.commit().await
+        table::record(store, transaction, lane, &fates).await
     };
     let recorded = recording.await;
     if let Some(first) = fates.refused.first() {

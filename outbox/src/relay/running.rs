@@ -106,13 +106,9 @@ async fn keep_sweeping<DB: Driver>(shared: &Shared<DB>) {
     loop {
         let result = sweep::sweep(shared.outbox.store()).await;
         let held_outputs = shared.status.lock().note(Job::Sweep, result);
-        match held_outputs {
-            Some(count) => shared.status.lock().held_outputs = count,
-            None => {
-                sleep(POLL).await;
-                continue;
-            }
+        if let Some(count) = held_outputs {
+            shared.status.lock().held_outputs = count;
         }
-        sleep(SWEEP_PAUSE).await;
+        sleep(if held_outputs.is_some() { SWEEP_PAUSE } else { POLL }).await;
     }
 }

@@ -94,13 +94,7 @@ pub(super) async fn read_lane<DB: Driver>(
     transaction: &mut Transaction<DB>,
     lane: i16,
 ) -> Result<(Vec<Pending>, Vec<i64>), Error> {
-    let is_behind = format!(
-        "(SELECT 1 FROM {} e WHERE e.session_hash = o.session_hash AND e.lane < 0 AND e.id < o.id \
-          ORDER BY e.session_hash, e.lane, e.id LIMIT 1)",
-        store.outbox
-    );
-    let is_behind = format!("CASE WHEN session_hash IS NOT NULL THEN {is_behind} END");
-    let sql = round(store, &format!("lane = {lane} ORDER BY id"), &is_behind);
+    let sql = round(store, &format!("lane = {lane} ORDER BY id"), &is_behind(store));
     let (mut rows, mut behind) = (Vec::new(), Vec::new());
     for row in transaction.fetch(sql).await? {
         match row.optional_number(5)? {
@@ -110,6 +104,16 @@ pub(super) async fn read_lane<DB: Driver>(
     }
     rows.sort_by_key(|row| row.id);
     Ok((rows, behind))
+}
+
+/// 1 if an earlier row of the session of the row `o` is set aside, and otherwise `NULL`.
+fn is_behind<DB: Driver>(store: &Store<DB>) -> String {
+    format!(
+        "CASE WHEN o.session_hash IS NOT NULL THEN ( \
+           SELECT 1 FROM {} e WHERE e.session_hash = o.session_hash AND e.lane < 0 AND e.id < o.id \
+           ORDER BY e.session_hash, e.lane, e.id LIMIT 1) END",
+        store.outbox
+    )
 }
 
 pub(super) async fn read_due<DB: Driver>(
@@ -153,30 +157,39 @@ fn pending<DB: Driver>(row: &Row<DB>) -> Result<Pending, Error> {
     })
 }
 
+/// Writes down what became of a round's rows, and commits.
 pub(super) async fn record<DB: Driver>(
     store: &Store<DB>,
-    transaction: &mut Transaction<DB>,
+    mut transaction: Transaction<DB>,
     lane: i16,
     fates: &Fates,
 ) -> Result<(), Error> {
     let Store { sql, outbox, .. } = store;
-    let mut changes = vec![
-        (format!("DELETE FROM {outbox}"), fates.sent.clone()),
-        (format!("UPDATE {outbox} SET lane = {BEHIND}"), fates.behind.clone()),
-    ];
+    let among = |ids: &[i64]| format!("lane = {lane} AND id IN ({})", list(ids));
+    let mut statements = String::new();
+    if !fates.sent.is_empty() {
+        statements += &format!("DELETE FROM {outbox} WHERE {};", among(&fates.sent));
+    }
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for refused in &fates.refused {
         let pause = Duration::from_secs(1 << refused.attempts.min(8)).min(LONGEST_PAUSE);
         alike.entry((pause, printable(&refused.error))).or_default().push(refused.id);
     }
-    changes.extend(alike.into_iter().map(|((pause, error), ids)| {
-        let (time, error) = (sql.time(pause.as_secs_f64()), sql.text(&error));
-        let values = format!("attempts = attempts + 1, not_before = {time}, error = {error}");
-        (format!("UPDATE {outbox} SET lane = {REFUSED}, {values}"), ids)
-    }));
-    let statements = (changes.into_iter().filter(|(_, ids)| !ids.is_empty()))
-        .map(|(change, ids)| format!("{change} WHERE lane = {lane} AND id IN ({});", list(ids)));
-    transaction.run(statements.collect()).await.map(drop)
+    for ((pause, error), ids) in alike {
+        let (time, error, rows) = (sql.time(pause.as_secs_f64()), sql.text(&error), among(&ids));
+        statements += &format!(
+            "UPDATE {outbox} SET lane = {REFUSED}, attempts = attempts + 1, not_before = {time}, \
+             error = {error} WHERE {rows};"
+        );
+    }
+    if !fates.behind.is_empty() {
+        // A session may have been released since the read. Were its rows set aside all the same, a
+        // busy one would never catch up.
+        let (rows, is_behind) = (among(&fates.behind), is_behind(store));
+        statements +=
+            &format!("UPDATE {outbox} AS o SET lane = {BEHIND} WHERE {rows} AND {is_behind} = 1;");
+    }
+    transaction.run(statements + sql.commit()).await.map(drop)
 }
 
 /// Text that a database takes, whatever its encoding.
@@ -191,6 +204,7 @@ pub(super) async fn release<DB: Driver>(
     transaction: &mut Transaction<DB>,
 ) -> Result<u64, Error> {
     let outbox = &store.outbox;
+    // SQLite uses a partial index only if the query repeats its condition, `lane < 0`.
     let sql = format!(
         "UPDATE {outbox} SET lane = session_hash % {LANES} WHERE lane = {BEHIND} AND id IN ( \
            SELECT id FROM {outbox} o WHERE lane = {BEHIND} AND NOT EXISTS ( \

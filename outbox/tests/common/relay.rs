@@ -138,6 +138,26 @@ async fn a_session_goes_on_in_order_once_its_queue_exists() {
 }
 
 #[tokio::test]
+async fn a_session_that_is_freed_during_a_round_is_not_set_aside_again() {
+    let rig = Rig::new().await;
+    rig.note([step("held", "refused"), step("held", "next"), step("other", "slow")]).await;
+    // One round reads both sessions, and finds the first held up.
+    rig.execute(
+        "UPDATE @servicebus_outbox SET lane = 0; UPDATE @servicebus_outbox SET lane = -1 \
+         WHERE id = (SELECT min(id) FROM @servicebus_outbox)",
+    )
+    .await;
+    let held = rig.broker.inject(Fault::hold(Operation::Send));
+    let relay = start(&rig).await;
+    soon(held.wait_for_hits(1)).await;
+    rig.execute("DELETE FROM @servicebus_outbox WHERE lane = -1").await;
+
+    // A close sends what is in the lanes, and leaves what is set aside.
+    tokio::join!(biased; relay.close(), async { held.clear() });
+    assert_eq!(of_session(&rig, "held"), ["next"]);
+}
+
+#[tokio::test]
 async fn an_unreadable_row_is_set_aside_with_the_cause() {
     let rig = Rig::new().await;
     rig.note([("events", Message::new("spoilt"))]).await;
