@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use servicebus_broker::{Condition, Fault, Operation};
 use servicebus_processor::{ErrorKind, Failure, Message, MessageContext, RetryPolicy, Router};
 use sqlx::{Connection, Executor, pool::PoolOptions};
 
@@ -141,6 +142,22 @@ async fn an_output_that_cannot_be_sent_rolls_the_writes_back() {
         (rig.bookings().await.len(), rig.rows("inbox").await, rig.reasons().len()),
         (0, 0, 1)
     );
+}
+
+#[tokio::test]
+async fn an_output_that_is_refused_after_the_commit_is_sent_by_the_replay() {
+    let rig = Rig::new().await;
+    rig.pay("a", "a");
+    let refusal = rig.broker.inject(Fault::refuse(Operation::Send, Condition::NotAllowed));
+    rig.drain(rig.bookkeeper().retry(RetryPolicy::in_place().max_attempts(1))).await;
+    let dead = rig.payments.dead_letters().remove(0);
+    assert_eq!(dead.property("failure-kind").unwrap().as_str(), Some("CommittedNotSent"));
+    assert_eq!((rig.bookings().await.len(), rig.events.messages().len()), (1, 0));
+
+    refusal.clear();
+    rig.payments.send(dead.copy_for_replay(&"payments".into(), &"payments".into())).unwrap();
+    rig.drain(rig.bookkeeper()).await;
+    assert_eq!((bodies(&rig.events), rig.app.calls()), (vec!["a".into()], 1));
 }
 
 #[tokio::test]
