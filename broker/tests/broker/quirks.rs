@@ -94,6 +94,18 @@ fn cancelling_twice_or_too_late_is_no_error_but_what_was_never_scheduled_is() {
 }
 
 #[test]
+fn an_ordinary_delivery_has_three_annotations() {
+    let broker = &with_q(Broker::builder());
+    broker.entity("q").unwrap().send("a").unwrap();
+    let mut peer = Peer::connect(broker);
+    let mut link = peer.receiver("q");
+    let message = peer.receive(&mut link).message();
+    let mut names = Vec::from_iter(message.annotations().iter().map(|(name, _)| name));
+    names.sort();
+    assert_eq!(names, ["x-opt-enqueued-time", "x-opt-locked-until", "x-opt-sequence-number"]);
+}
+
+#[test]
 fn a_message_that_has_come_due_still_shows_as_scheduled() {
     let broker = &with_q(Broker::builder());
     broker.entity("q").unwrap().send(in_an_hour("a")).unwrap();
