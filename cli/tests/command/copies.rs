@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use servicebus_broker::{Broker, Message, Queue, Rights, Status, Subscription, Topic};
-use servicebus_processor::{Entity, RetryPolicy};
+use servicebus_processor::Entity;
 
 use crate::harness::{World, bodies, kill_all, numbers, soon};
 
@@ -77,7 +77,7 @@ async fn a_subscriptions_dead_letter_is_handled_from_its_retry_queue_and_spares_
 
     replay().arg("orders").run().await.ok();
     let builder = world.client().processor(Entity::from(AUDIT)).retry_queue("orders");
-    let builder = builder.retry(RetryPolicy::rescheduled()).process_message(|_| async { Ok(()) });
+    let builder = builder.process_message(|_| async { Ok(()) });
     soon(builder.build().unwrap().run_until(world.orders.drained())).await.unwrap();
     assert_eq!((world.orders.ledger().completed, world.orders.counts().dead_lettered), (1, 0));
 }

@@ -237,7 +237,7 @@ impl ProcessorBuilder {
         self
     }
 
-    /// Names the queue in which a subscription's [rescheduled](RetryPolicy::rescheduled) copies wait.
+    /// Names the queue for a subscription's replays and [rescheduled](RetryPolicy::rescheduled) copies.
     ///
     /// This processor consumes it too, within the same concurrency, and its dead letters stay there.
     /// It has to exist, and no other subscription may use it.

@@ -39,7 +39,7 @@ impl Config {
         let receive_mode = options.receive_mode.unwrap_or_default();
         let is_peek_lock = receive_mode == ReceiveMode::PeekLock;
         let settling = settling(options, shape, receive_mode)?;
-        let retry_queue = retry_queue(options, shape, &settling.rules.retry)?;
+        let retry_queue = retry_queue(options, shape, &settling.rules)?;
         let intake = intake(options, shape)?;
         let sessions = if let IntakeKind::Sessions(it) = &intake { it.max_concurrent } else { 1 };
         let concurrency = options.max_concurrent_calls.unwrap_or(sessions);
@@ -140,7 +140,7 @@ fn retry(options: &Options, shape: &Shape) -> Result<Retry, Error> {
     }
 }
 
-fn retry_queue(options: &Options, shape: &Shape, retry: &Retry) -> Result<Option<Entity>, Error> {
+fn retry_queue(options: &Options, shape: &Shape, rules: &Rules) -> Result<Option<Entity>, Error> {
     let Some(queue) = options.retry_queue.as_deref().map(Entity::from) else {
         return Ok(None);
     };
@@ -151,9 +151,12 @@ fn retry_queue(options: &Options, shape: &Shape, retry: &Retry) -> Result<Option
         ),
         (
             "retry_queue is for a subscription: a queue's copies wait in that queue",
-            shape.entity.subscription_name().is_none(),
+            shape.entity.subscription_name().is_none() || rules.in_dead_letter_queue,
         ),
-        ("retry_queue needs a policy that is RetryPolicy::rescheduled()", !retry.reschedules()),
+        (
+            "retry_queue needs a lock, so it cannot go with ReceiveMode::ReceiveAndDelete",
+            rules.holder == Holder::Deleted,
+        ),
         (
             "retry_queue must name a queue",
             queue.subscription_name().is_some()

@@ -1,9 +1,10 @@
-//! A subscription's rescheduled retries, through a queue of their own.
+//! A subscription's rescheduled retries and replays, through a queue of their own.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use servicebus_broker::Topic;
+use servicebus_processor::ReceiveMode;
 
 use crate::rig::*;
 
@@ -86,6 +87,34 @@ async fn its_dead_letters_stay_there_and_a_replay_is_handled_from_the_first_atte
 }
 
 #[tokio::test(start_paused = true)]
+async fn without_a_policy_a_replay_backs_off_and_dies_again_and_the_next_is_handled() {
+    let events = Events::new("a").await;
+    events.handlers.fail("a");
+    let builder = events.bus.client().processor(BILLING).retry_queue("billing-retry");
+    let _processor = start(events.handlers.single(builder)).await;
+    let queue = events.entity("billing-retry");
+    let replay_from = |entity: &EntityHandle| {
+        let (from, to) = (entity.dead_letter_queue().path().into(), queue.path().into());
+        queue.send(entity.dead_letters()[0].copy_for_replay(&from, &to)).unwrap();
+    };
+    sleep(HOUR).await;
+    let first_life = events.handlers.calls();
+
+    replay_from(&events.entity(BILLING));
+    sleep(secs(60)).await;
+    assert_eq!(queue.counts().dead_lettered, 0);
+    sleep(HOUR).await;
+    assert_eq!(events.handlers.calls(), first_life);
+    assert_eq!(queue.dead_letters()[0].dead_letter_reason(), Some("MaxDeliveryCountExceeded"));
+
+    events.handlers.fail("");
+    replay_from(&queue);
+    sleep(secs(1)).await;
+    assert_eq!((events.handlers.calls().as_str(), queue.ledger().completed), ("a", 1));
+    assert_eq!(events.entity("events/Subscriptions/log").ledger().enqueued, 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn anothers_copies_are_never_handled() {
     let events = Events::new("").await;
     let queue = events.entity("billing-retry");
@@ -139,7 +168,14 @@ async fn a_retry_queue_that_cannot_work_is_refused() {
     for (builder, text) in [
         (client.session_processor(BILLING).retry(policy).retry_queue("q"), "session's order"),
         (client.processor("invoices").retry(policy).retry_queue("q"), "is for a subscription"),
-        (client.processor(BILLING).retry_queue("q"), "rescheduled()"),
+        (
+            client.processor(format!("{BILLING}/$deadletterqueue")).retry_queue("q"),
+            "is for a subscription",
+        ),
+        (
+            client.processor(BILLING).receive_mode(ReceiveMode::ReceiveAndDelete).retry_queue("q"),
+            "needs a lock",
+        ),
         (client.processor(BILLING).retry(policy), "without a retry_queue"),
         (events.builder().retry_queue("events"), "must name a queue"),
         (events.builder().retry_queue(""), "retry_queue: "),
