@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 use bytes::Bytes;
 use servicebus_amqp_connection::{Node, Transaction, TransactionId};
-use servicebus_message::codec::Item;
-use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, clock, names};
+use servicebus_message::codec::{Item, Section};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, Value, clock};
 use servicebus_settlement::{Outcome, ReceiveMode, Settler};
 use uuid::Uuid;
 
@@ -54,20 +54,32 @@ impl Management {
     /// Up to `count` messages, from sequence number `from` on, without locking them.
     ///
     /// Malformed messages are skipped, so that they hide no other and only the end is empty.
-    pub async fn peek(&self, mut from: i64, count: usize) -> Result<Vec<ReceivedMessage>, Error> {
+    /// `on_malformed` gets what can be read of each. Without it, they are logged.
+    pub async fn peek(
+        &self,
+        mut from: i64,
+        count: usize,
+        on_malformed: Option<&(dyn Fn(ReceivedMessage) + Send + Sync)>,
+    ) -> Result<Vec<ReceivedMessage>, Error> {
         let (mut asked, mut skipped) = (count, 0);
         loop {
             let page = self.peek_page(from, asked).await?;
             let readable = page.iter().filter_map(|(encoded, _)| {
-                ReceivedMessage::peeked(encoded.clone()).inspect_err(warn_of_skipping).ok()
+                let skip = |error: &Error| match on_malformed {
+                    Some(tell) => salvage(encoded).into_iter().for_each(tell),
+                    None => warn_of_skipping(error),
+                };
+                ReceivedMessage::peeked(encoded.clone()).inspect_err(skip).ok()
             });
             let messages: Vec<_> =
                 readable.take(count).map(|it| it.at(self.node.address())).collect();
             if !messages.is_empty() || page.len() <= skipped {
                 return Ok(messages);
             }
-            match page.last().and_then(|(last, _)| salvage_sequence_number(last)) {
-                Some(last) if (from..i64::MAX).contains(&last) => (from, skipped) = (last + 1, 0),
+            match page.last().and_then(|(last, _)| salvage(last)).map(|it| it.sequence_number()) {
+                Some(last) if (from.max(1)..i64::MAX).contains(&last) => {
+                    (from, skipped) = (last + 1, 0)
+                }
                 _ => (asked, skipped) = (LONGEST_PAGE, page.len()),
             }
         }
@@ -145,7 +157,7 @@ impl Management {
 #[async_trait]
 impl Settler for Management {
     async fn peek_from(&self, sequence_number: i64) -> Result<Vec<ReceivedMessage>, Error> {
-        self.peek(sequence_number, LONGEST_PAGE).await
+        self.peek(sequence_number, LONGEST_PAGE, None).await
     }
 
     async fn renew_locks(&self, tokens: &[Uuid]) -> Result<Vec<SystemTime>, Error> {
@@ -214,10 +226,16 @@ fn entries(reply: &Value) -> Vec<Entry> {
     entries.into_iter().flatten().filter_map(read).collect()
 }
 
-/// The broker's own sections come first, and are sound even where the sender's are not.
-fn salvage_sequence_number(mut encoded: &[u8]) -> Option<i64> {
-    let mut sections = std::iter::from_fn(|| Item::read(&mut encoded).ok());
-    sections.find_map(|section| section.get(names::SEQUENCE_NUMBER)?.as_i64())
+/// The sound sections at the start of a malformed message, without its body. The broker's own come
+/// first, and are sound even where the sender's are not.
+fn salvage(encoded: &Bytes) -> Option<ReceivedMessage> {
+    let mut rest = &encoded[..];
+    let ends = std::iter::from_fn(|| {
+        let (code, _) = Item::read(&mut rest).ok()?.composite()?;
+        (code < Section::Data as u8).then_some(encoded.len() - rest.len())
+    });
+    let heads = [0].into_iter().chain(ends).map(|end| encoded.slice(..end));
+    heads.map_while(|head| ReceivedMessage::peeked(head).ok()).last()
 }
 
 fn warn_of_skipping(error: &Error) {

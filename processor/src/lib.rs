@@ -71,8 +71,6 @@ pub use host::{
 };
 pub use lifecycle::CloseReport;
 pub use receive::{Receiver, SessionReceiver};
-#[doc(hidden)]
-pub use receive::{Renewed, Renewer};
 pub use send::{MessageBatch, Sender};
 pub use servicebus_message::{
     Body, BoxError, Entity, Error, ErrorKind, Message, MessageState, Properties, ReceivedMessage,

@@ -2,11 +2,13 @@
 //!
 //! A broker that sends nothing may only be slow, so silence merely prompts a peek, which decides.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use servicebus_message::{MessageState, names};
 use servicebus_operations::peek::{PAGE, due_time, peek_in_order};
-use servicebus_processor::{Error, ProcessorAsyncClient, ReceivedMessage, Receiver};
+use servicebus_processor::{Error, ErrorKind, ProcessorAsyncClient, ReceivedMessage, Receiver};
 use tokio::time::sleep;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -19,11 +21,16 @@ pub struct Backlog {
     awaits_retries: bool,
     /// The message found last time. Looking there first saves paging past the scheduled ones again.
     found: Option<i64>,
+    /// Whether a peek has passed an active message whose encoding is invalid.
+    has_malformed: Arc<AtomicBool>,
 }
 
 impl Backlog {
     pub fn new(receiver: Receiver, awaits_retries: bool) -> Self {
-        Self { receiver, awaits_retries, found: None }
+        let has_malformed = Arc::new(AtomicBool::new(false));
+        let flag = has_malformed.clone();
+        receiver.operate(move |head| _ = flag.fetch_or(is_active(&head), Relaxed));
+        Self { receiver, awaits_retries, found: None, has_malformed }
     }
 
     /// Waits until the processor has nothing to do, and the entity nothing to give it.
@@ -45,13 +52,22 @@ impl Backlog {
     }
 
     pub async fn is_empty(&mut self) -> Result<bool, Error> {
+        self.has_malformed.store(false, Relaxed);
         if let Some(number) = self.found {
             self.found = self.first_from(number).await?;
         }
         if self.found.is_none() {
             self.found = self.first_from(1).await?;
         }
-        Ok(self.found.is_none())
+        if self.found.is_some() || !self.has_malformed.load(Relaxed) {
+            return Ok(self.found.is_none());
+        }
+        // The processor dead-letters a malformed message, unless that is a dead letter already.
+        let text = "a malformed message is left, which only a purge of everything removes";
+        match self.receiver.entity().is_dead_letter_queue() {
+            true => Err(Error::new(ErrorKind::InvalidEncoding, text)),
+            false => Ok(false),
+        }
     }
 
     async fn first_from(&self, from: i64) -> Result<Option<i64>, Error> {
@@ -66,9 +82,11 @@ impl Backlog {
     }
 
     fn is_awaited(&self, message: &ReceivedMessage) -> bool {
-        match due_time(message) {
-            Some(_) => self.awaits_retries && message.property(names::RETRY_ATTEMPT).is_some(),
-            None => message.state() != MessageState::Deferred,
-        }
+        let is_retry = message.property(names::RETRY_ATTEMPT).is_some();
+        is_active(message) || self.awaits_retries && is_retry && due_time(message).is_some()
     }
+}
+
+fn is_active(message: &ReceivedMessage) -> bool {
+    due_time(message).is_none() && message.state() != MessageState::Deferred
 }

@@ -12,6 +12,7 @@ mod faults;
 mod format;
 mod harness;
 mod help;
+mod malformed;
 mod pace;
 mod partitions;
 mod peek;

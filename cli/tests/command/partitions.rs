@@ -58,7 +58,10 @@ async fn scheduled_messages_are_cancelled_in_every_partition_among_active_ones()
 async fn a_backup_that_lacks_what_the_broker_counts_is_a_failure() {
     let world = World::with(Queue::new("orders").partitioned()).await;
     world.orders.send_all(numbers(20)).unwrap();
-    world.orders.send_raw(&b"\xff not AMQP"[..], None).unwrap();
+    // Without sequence numbers, peeks can't show that these are two.
+    for _ in 0..2 {
+        world.orders.send_raw(&b"\xff not AMQP"[..], None).unwrap();
+    }
     let file = tempfile::NamedTempFile::new().unwrap();
     let backup = world.command("purge --queue orders --dry-run --save").arg(file.path());
     let ended = backup.run().await;

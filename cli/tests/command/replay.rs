@@ -189,24 +189,3 @@ async fn a_copy_that_is_too_large_does_not_hold_up_the_rest() {
     assert_eq!(bodies(world.orders.messages()), ["1", "3", "4"]);
     assert_eq!(world.orders.dead_letter_queue().counts().available, 1);
 }
-
-#[tokio::test]
-async fn a_malformed_dead_letter_is_mentioned_and_hides_no_other() {
-    let world = World::new().await;
-    world.orders.send("1").unwrap();
-    kill_all(&world, "orders").await;
-    world.orders.send_raw(&b"\xff not AMQP"[..], None).unwrap();
-    world.orders.send("stays").unwrap();
-    world.command("receive --queue orders --max-messages 2").run().await.ok();
-    assert_eq!(world.orders.counts().dead_lettered, 2);
-
-    let peeked = world.command("peek --queue orders --dead-letter").run().await.ok();
-    assert_eq!(peeked.bodies(), ["1"]);
-    let replayed = world.command(REPLAY).run().await.ok();
-    assert_eq!(bodies(world.orders.messages()), ["1"]);
-    assert!(
-        [peeked, replayed]
-            .iter()
-            .all(|ended| ended.stderr.contains("skipping a malformed message"))
-    );
-}

@@ -56,6 +56,8 @@ pub enum LeftBehind {
     HeldBack,
     /// The counts of a partitioned entity include it, and no peek has shown it.
     Unseen,
+    /// Its encoding is invalid, so it can be neither copied nor saved, and may be selected.
+    Malformed,
 }
 
 impl fmt::Display for LeftBehind {
@@ -69,6 +71,7 @@ impl fmt::Display for LeftBehind {
             Self::NoLongerScheduled => "no longer scheduled",
             Self::HeldBack => "not tried",
             Self::Unseen => "counted by the broker, and shown by no peek",
+            Self::Malformed => "malformed, which only a purge of everything without --save removes",
         })
     }
 }

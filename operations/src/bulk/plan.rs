@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::careful::Watch;
 use super::job::{Action, Job};
+use super::malformed::{Malformed, Sightings};
 use super::outcome::{LeftBehind, Outcome};
 use super::save::SaveFile;
 use super::survey::{Coverage, Preview, Survey};
@@ -32,6 +33,7 @@ pub struct Work {
     pub observer: Observer,
     pub pace: Pace,
     pub share: Share,
+    pub sightings: Sightings,
     file: Option<SaveFile>,
 }
 
@@ -42,6 +44,7 @@ pub struct Plan {
     work: Work,
     survey: Survey,
     coverage: Coverage,
+    malformed: Malformed,
     /// How many messages a partitioned source held by the broker's count, if that can be read.
     counted: Option<u64>,
 }
@@ -68,6 +71,12 @@ impl Job {
                 "saved {}, and no peek has shown {unseen} more that the broker counts",
                 messages(plan.count())
             ))),
+            _ if plan.work.file.is_some() && plan.malformed.left() > 0 => Err(refusal(format!(
+                "saved {}; {} left: {}",
+                messages(plan.count()),
+                plan.malformed.left(),
+                LeftBehind::Malformed
+            ))),
             _ => Ok(plan.to_string()),
         }
     }
@@ -91,7 +100,8 @@ impl Plan {
         let (receiver, pace) = (client.receiver(&job.source), Pace::new(job.rate));
         let mut coverage = Coverage::new(&job);
         let (client, share) = (client.clone(), Share::new(client));
-        let work = Work { job, client, receiver, target, observer, pace, share, file };
+        let sightings = Sightings::start(&receiver, &job);
+        let work = Work { job, client, receiver, target, observer, pace, share, sightings, file };
         let survey = Survey::make(&work, &mut coverage, preview).await?;
         if survey.scheduled > 0 {
             let count = messages(survey.scheduled);
@@ -103,17 +113,19 @@ impl Plan {
             true => work.count_at_start(&survey, &coverage).await?,
             false => None,
         };
-        Ok(Self { work, survey, coverage, counted })
+        let counted = counted.map(|count| count.saturating_sub(work.sightings.count() as u64));
+        let malformed = Malformed::sighted(&work, coverage.room);
+        Ok(Self { work, survey, coverage, malformed, counted })
     }
 
     /// How many messages it has chosen.
     pub fn count(&self) -> usize {
-        self.survey.count()
+        self.survey.count() + self.malformed.chosen()
     }
 
     /// Whether no message is selected, so that there is nothing to run.
     pub fn is_empty(&self) -> bool {
-        self.count() + self.survey.deferred + self.unseen() == 0
+        self.count() + self.survey.deferred + self.malformed.left() + self.unseen() == 0
     }
 
     /// How many more messages a partitioned source holds, which no peek has shown yet. Running the
@@ -124,12 +136,13 @@ impl Plan {
 
     /// Takes the chosen messages. Once `cancelled` is, it finishes those in hand and frees the rest.
     pub async fn run(self, cancelled: &CancellationToken) -> Outcome {
-        let Self { work, survey, mut coverage, counted } = self;
+        let Self { work, survey, mut coverage, malformed, counted } = self;
         let tally = Tally::new(work.job.action.verbs().1, work.way(), work.observer.clone());
         let run = Run { work: &work, tally: &tally, cancelled, watch: None };
         if let Err(fault) = run.take_all(survey, &mut coverage, counted).await {
             tally.fail(fault);
         }
+        malformed.conclude(&Run { work: &work, tally: &tally, cancelled, watch: None }).await;
         work.receiver.close().await;
         tally.conclude()
     }
@@ -149,6 +162,9 @@ impl fmt::Display for Plan {
         write!(f, "would {} {} {}", job.action.verbs().0, messages(self.count()), self.work.way())?;
         if survey.deferred > 0 {
             write!(f, "; {} left: {}", survey.deferred, LeftBehind::Deferred)?;
+        }
+        if let count @ 1.. = self.malformed.left() {
+            write!(f, "; {count} left: {}", LeftBehind::Malformed)?;
         }
         if let unseen @ 1.. = self.unseen() {
             write!(f, "; it would look again for {unseen} more that the broker counts")?;

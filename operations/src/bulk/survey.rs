@@ -234,14 +234,14 @@ impl Survey {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Availability {
+pub enum Availability {
     Active,
     Deferred,
     Scheduled,
 }
 
 impl Availability {
-    fn of(message: &ReceivedMessage) -> Self {
+    pub fn of(message: &ReceivedMessage) -> Self {
         match message.state() {
             MessageState::Deferred => Self::Deferred,
             _ if due_time(message).is_some() => Self::Scheduled,
@@ -249,7 +249,7 @@ impl Availability {
         }
     }
 
-    fn wanted_by(job: &Job) -> Self {
+    pub fn wanted_by(job: &Job) -> Self {
         match job.action {
             Action::Cancel => Self::Scheduled,
             _ if job.selection.deferred => Self::Deferred,

@@ -8,15 +8,17 @@ use futures::future::join_all;
 use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
-use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Receiver, Renewed, Renewer};
+use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Receiver};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::MAX_HELD;
 use super::disposal::dispose_of;
 use super::extent::Extent;
+use super::malformed::is_malformed;
 use super::outcome::LeftBehind;
 use super::plan::Run;
+use super::renewer::{Renewed, Renewer};
 use super::survey::{Lane, Survey, number};
 use crate::text::{cannot, messages, refusal};
 
@@ -25,7 +27,7 @@ const ROUND_MESSAGES: usize = 1000;
 const ROUND_BYTES: usize = 8 << 20;
 const CONCURRENT_SESSIONS: usize = 100;
 /// After so long with none of the surveyed messages, the rest are taken to be out of reach.
-const QUIET: Duration = Duration::from_secs(3);
+pub const QUIET: Duration = Duration::from_secs(3);
 
 pub async fn run(run: &Run<'_>, survey: Survey) {
     let Survey { extent, chosen, mut lanes, largest, .. } = survey;
@@ -52,17 +54,26 @@ struct Taker<'a> {
 pub struct LockHolder<'a> {
     pub receiver: &'a Receiver,
     pub is_session: bool,
-    /// By sequence number. A session's messages have no locks of their own.
+    /// By sequence number, or by a negative one if they are malformed. A session's messages have no
+    /// locks of their own.
     pub held: HashMap<i64, Option<Renewed>>,
     /// How many chosen messages it has yet to try.
     pub untried: usize,
     /// How many came again, their locks lost.
     lapsed: usize,
+    malformed: i64,
 }
 
 impl<'a> LockHolder<'a> {
     fn new(receiver: &'a Receiver, is_session: bool, lane: &Lane) -> Self {
-        Self { receiver, is_session, held: HashMap::new(), untried: lane.chosen, lapsed: 0 }
+        Self {
+            receiver,
+            is_session,
+            held: HashMap::new(),
+            untried: lane.chosen,
+            lapsed: 0,
+            malformed: 0,
+        }
     }
 }
 
@@ -130,7 +141,9 @@ impl Taker<'_> {
             self.hold(source, &received);
             self.run.unless_ending(self.run.work.share.spend(received.len())).await;
             let numbers = || received.iter().map(ReceivedMessage::sequence_number);
-            let has_surveyed = numbers().any(|number| self.extent.contains(number));
+            let has_surveyed = received
+                .iter()
+                .any(|it| is_malformed(it) || self.extent.contains(it.sequence_number()));
             let is_past_all = received.is_empty()
                 || self.is_in_order(source) && numbers().all(|number| number > lane.last);
 
@@ -182,8 +195,11 @@ impl Taker<'_> {
 
     fn hold(&self, source: &mut LockHolder<'_>, received: &[ReceivedMessage]) {
         for message in received {
-            let lock = self.renewer.message(source.receiver, message);
-            let earlier = source.held.insert(message.sequence_number(), lock);
+            let lock = (!source.is_session).then(|| self.renewer.message(source.receiver, message));
+            source.malformed += i64::from(is_malformed(message));
+            let key =
+                if is_malformed(message) { -source.malformed } else { message.sequence_number() };
+            let earlier = source.held.insert(key, lock.flatten());
             source.lapsed += usize::from(earlier.is_some());
         }
     }

@@ -3,20 +3,20 @@
 mod cursor;
 mod deferred;
 mod link;
-mod renewer;
 mod session;
 mod settle;
 mod stream;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
-    DeadLetterOptions, Delivery, Holder, OpenLink, Outcome, ReceiveLink, ReceiveMode, Source,
-    Target, later,
+    DeadLetterOptions, Delivery, Holder, OpenLink, Outcome, ReceiveLink, ReceiveMode, Settler,
+    Source, Target, later,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
 use tokio::time::{Instant, timeout_at};
@@ -30,7 +30,6 @@ use crate::client::amqp::{self, AmqpSource, Management};
 use crate::client::partitions::key_of_partition;
 use crate::send::Senders;
 
-pub use renewer::{Renewed, Renewer};
 pub use session::SessionReceiver;
 pub(crate) use settle::{lock_token, operation_of};
 
@@ -80,6 +79,7 @@ pub(crate) struct Inner {
     /// Until it is closed.
     access: Mutex<Option<Arc<Access>>>,
     closed: CancellationToken,
+    on_malformed: OnceLock<Arc<dyn Fn(ReceivedMessage) + Send + Sync>>,
 }
 
 /// What a receiver shares with those of its sessions, and the last of them to close lets go: the
@@ -129,16 +129,32 @@ impl Receiver {
     }
 
     /// A receiver of the same entity, on the link of a session.
-    pub(crate) fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
+    fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
         let Inner { client, entity, mode, source, telemetry, .. } = &*self.0;
         let intake = self.read(open, Holder::of(*mode, true, true));
         Self(Arc::new(Inner {
             holds_session: true,
+            on_malformed: self.0.on_malformed.clone(),
             intake: Some(intake).into(),
             management: Some(management).into(),
             access: self.0.access.lock().clone().into(),
             ..Inner::new(client.clone(), entity.clone(), *mode, source.clone(), telemetry.clone())
         }))
+    }
+
+    /// For the `servicebus` command, which holds messages for long and decides on malformed ones.
+    ///
+    /// A peek hands `on_malformed` what can be read of such a message, and `receive` gives a message
+    /// of no bytes with its lock. No unsettled message is forgotten.
+    #[doc(hidden)]
+    pub fn operate(&self, on_malformed: impl Fn(ReceivedMessage) + Send + Sync + 'static) {
+        self.0.on_malformed.get_or_init(|| Arc::new(on_malformed));
+    }
+
+    /// With this, the `servicebus` command renews many locks in one request.
+    #[doc(hidden)]
+    pub fn settler(&self) -> Result<Arc<dyn Settler>, Error> {
+        Ok(self.management()?)
     }
 
     /// The entity that it receives from.
@@ -212,7 +228,7 @@ impl Receiver {
     }
 
     /// Attaches a link, unless the receiver is closed meanwhile.
-    pub(crate) async fn open(
+    async fn open(
         &self,
         target: Target,
         patience: Duration,
@@ -231,15 +247,16 @@ impl Receiver {
 
     fn admit(&self, delivery: Delivery, link: &Arc<dyn ReceiveLink>) -> Option<ReceivedMessage> {
         let Delivery { id, lock_token, message } = delivery;
+        let is_operated = self.0.on_malformed.get().is_some();
+        let message = match message {
+            Err(_) if is_operated => ReceivedMessage::delivered(Bytes::new(), lock_token),
+            message => message,
+        };
         let error = match message {
             Ok(message) => {
                 if let Some(token) = lock_token {
-                    self.0.held.lock().insert(
-                        token,
-                        link,
-                        id,
-                        self.holder() == Holder::MessageLock,
-                    );
+                    let expires = self.holder() == Holder::MessageLock && !is_operated;
+                    self.0.held.lock().insert(token, link, id, expires);
                 }
                 *self.0.latest_key.lock() = key_of_partition(&message).map(str::to_owned);
                 return Some(message);
@@ -286,7 +303,8 @@ impl Receiver {
 
     async fn peek_page(&self, from: i64, count: usize) -> Result<Vec<ReceivedMessage>, Error> {
         let (max, management) = (at_least_one(count)?, self.management()?);
-        let peeking = self.0.client.retry.run(|| management.peek(from, max));
+        let on_malformed = self.0.on_malformed.get().map(Arc::as_ref);
+        let peeking = self.0.client.retry.run(|| management.peek(from, max, on_malformed));
         self.0.telemetry.observe_fetch(Operation::Peek, peeking).await
     }
 
@@ -317,7 +335,7 @@ impl Receiver {
         Ok(self.0.management.lock().get_or_insert_with(|| source.management()).clone())
     }
 
-    pub(crate) fn holder(&self) -> Holder {
+    fn holder(&self) -> Holder {
         let is_service_bus = self.0.source.as_ref().is_ok_and(|source| source.is_service_bus());
         Holder::of(self.0.mode, self.0.holds_session, is_service_bus)
     }
@@ -346,6 +364,7 @@ impl Inner {
             peeked: PeekCursor::at(1).into(),
             access: Mutex::default(),
             closed: CancellationToken::new(),
+            on_malformed: OnceLock::new(),
         }
     }
 }

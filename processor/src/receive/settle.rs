@@ -53,11 +53,6 @@ impl Unsettled {
         let (link, forget_at) = (Arc::downgrade(link), expires.then(|| now + REMEMBERED_FOR));
         self.deliveries.insert(token, OnLink { link, id, forget_at });
     }
-
-    /// For a message whose lock is renewed, which only its link can release however late that is.
-    pub(super) fn never_forget(&mut self, token: Uuid) {
-        self.deliveries.entry(token).and_modify(|delivery| delivery.forget_at = None);
-    }
 }
 
 impl OnLink {
@@ -160,7 +155,7 @@ impl Receiver {
         let settling = async {
             let on_link = self.settle_on_link(token, &outcome).await;
             settlement.confirm(outcome, on_link, closed).await?;
-            self.0.held.lock().fetched.remove(&token);
+            self.forget(token);
             Ok(())
         };
         self.0.telemetry.observe(operation, Subject::Message(message), settling).await
@@ -172,7 +167,7 @@ impl Receiver {
         Some((delivery.link.upgrade()?, delivery.id))
     }
 
-    /// Drops what is kept for a message that a transaction has settled.
+    /// Drops what is kept for a message that is settled.
     pub(crate) fn forget(&self, token: Uuid) {
         let mut held = self.0.held.lock();
         held.deliveries.remove(&token);
@@ -185,11 +180,7 @@ impl Receiver {
     }
 
     /// `None` if no link of this receiver holds the message.
-    pub(super) async fn settle_on_link(
-        &self,
-        token: Uuid,
-        outcome: &Outcome,
-    ) -> Option<Result<(), Error>> {
+    async fn settle_on_link(&self, token: Uuid, outcome: &Outcome) -> Option<Result<(), Error>> {
         let delivery = self.0.held.lock().deliveries.remove(&token)?;
         let answer = delivery.link.upgrade()?.settle(delivery.id, outcome);
         let result = answer.await;
