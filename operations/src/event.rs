@@ -14,7 +14,8 @@ pub enum Event {
         /// How many of those are selected.
         selected: usize,
     },
-    /// It is counting a namespace, and has these further lines of its result.
+    /// It is counting a namespace, and has these further lines: first those of all queues and
+    /// topics, and then those of one topic's subscriptions at a time.
     Counted(Vec<EntityStats>),
     /// It is making changes.
     Advanced {

@@ -23,6 +23,9 @@ pub struct EntityStats {
     /// What kind of entity it is.
     #[serde(rename = "type")]
     pub kind: EntityType,
+    /// How many subscriptions a topic has.
+    #[serde(skip)]
+    pub subscriptions: u64,
     /// Absent if it was counted by peeking.
     #[serde(flatten)]
     pub details: Option<Details>,
@@ -60,7 +63,16 @@ pub struct Details {
 
 impl EntityStats {
     pub(super) fn new(entity: String, kind: EntityType) -> Self {
-        Self { entity, active: 0, scheduled: 0, dead_letters: 0, kind, details: None, trend: None }
+        Self {
+            entity,
+            active: 0,
+            scheduled: 0,
+            dead_letters: 0,
+            kind,
+            subscriptions: 0,
+            details: None,
+            trend: None,
+        }
     }
 
     pub(super) fn of_queue(queue: &Queue) -> Self {
@@ -102,9 +114,15 @@ impl EntityStats {
             active: counts.active,
             scheduled: counts.scheduled,
             dead_letters: counts.dead_letters,
+            subscriptions: counts.subscriptions,
             details: Some(details),
             ..self
         }
+    }
+
+    /// Whether it is a topic of which there is nothing to say. A topic holds only scheduled messages.
+    pub fn is_quiet_topic(&self) -> bool {
+        self.kind == EntityType::Topic && self.scheduled == 0 && self.notes().is_empty()
     }
 
     /// What there is to say of it beyond its counts, as in "disabled, 85% full".

@@ -1,24 +1,18 @@
 //! How many messages entities hold: from the administration API, or by peeking.
 
 mod entity;
+mod namespace;
 mod trend;
 
-use std::time::Duration;
-
-use futures::{StreamExt, TryStreamExt, stream};
-use servicebus_processor::admin::{Admin, Topic};
+use servicebus_processor::admin::Admin;
 use servicebus_processor::{Entity, Error, ErrorKind, ServiceBusClient};
-use tokio::time::{Instant, sleep_until};
 
 pub use self::entity::{Details, EntityStats, EntityType};
+pub(crate) use self::namespace::REQUESTS_A_SECOND;
 pub use self::trend::{Trend, Trends};
 use crate::peek::{Pages, check_source, due_time};
 use crate::text::{explained, refusal};
 use crate::{Event, Observer};
-
-/// A request costs 10 of the 1,000 credits that a Standard namespace has in a second, and its
-/// consumers need the rest.
-pub(crate) const REQUESTS_A_SECOND: usize = 20;
 
 /// What to count.
 #[derive(Clone, Debug)]
@@ -37,9 +31,22 @@ pub async fn count(
     scope: &Scope,
     observer: &Observer,
 ) -> Result<Vec<EntityStats>, Error> {
+    let mut lines = count_with_quiet_topics(client, scope, observer).await?;
+    if matches!(scope, Scope::Namespace) {
+        lines.retain(|line| !line.is_quiet_topic());
+    }
+    Ok(lines)
+}
+
+/// Like [`count`], and it leaves no topic out of a namespace.
+pub async fn count_with_quiet_topics(
+    client: &ServiceBusClient,
+    scope: &Scope,
+    observer: &Observer,
+) -> Result<Vec<EntityStats>, Error> {
     let admin = client.admin();
     let counted = match scope {
-        Scope::Namespace => namespace(&admin, observer).await,
+        Scope::Namespace => namespace::count(&admin, observer).await,
         Scope::Topic(name) => topic(&admin, name).await,
         Scope::Entity(entity) => one(&admin, entity).await,
     };
@@ -59,39 +66,22 @@ async fn one(admin: &Admin, entity: &Entity) -> Result<Vec<EntityStats>, Error> 
     }
 }
 
-async fn namespace(admin: &Admin, observer: &Observer) -> Result<Vec<EntityStats>, Error> {
-    let (queues, topics) = tokio::try_join!(admin.queues(), admin.topics())?;
-    let started = Instant::now();
-    let paced = |(position, topic): (usize, Topic)| async move {
-        sleep_until(started + Duration::from_secs((position / REQUESTS_A_SECOND) as u64)).await;
-        match with_subscriptions(admin, &topic).await {
-            // It has been deleted since it was listed.
-            Err(error) if error.kind() == ErrorKind::EntityNotFound => Ok(Vec::new()),
-            lines => lines,
-        }
-    };
-    let mut lines: Vec<_> = queues.iter().map(EntityStats::of_queue).collect();
-    let mut topics = stream::iter(topics).enumerate().map(paced).buffered(REQUESTS_A_SECOND);
-    observer.tell(Event::Counted(lines.clone()));
-    while let Some(mut more) = topics.try_next().await? {
-        // Scheduled messages are all that a topic holds itself.
-        more.retain(|it| {
-            it.kind != EntityType::Topic || it.scheduled > 0 || !it.notes().is_empty()
-        });
-        observer.tell(Event::Counted(more.clone()));
-        lines.extend(more);
-    }
-    Ok(lines)
-}
-
 async fn topic(admin: &Admin, name: &str) -> Result<Vec<EntityStats>, Error> {
-    with_subscriptions(admin, &admin.topic(name).await?.ok_or_else(|| not_found(name))?).await
+    let topic = admin.topic(name).await?.ok_or_else(|| not_found(name))?;
+    with_subscriptions(admin, EntityStats::of_topic(&topic)).await
 }
 
-async fn with_subscriptions(admin: &Admin, topic: &Topic) -> Result<Vec<EntityStats>, Error> {
-    let subscriptions = admin.subscriptions(topic.name()).await?;
-    let lines = subscriptions.iter().map(|it| EntityStats::of_subscription(topic.name(), it));
-    Ok([EntityStats::of_topic(topic)].into_iter().chain(lines).collect())
+/// The topic's line, and then those of its subscriptions.
+async fn with_subscriptions(
+    admin: &Admin,
+    mut topic: EntityStats,
+) -> Result<Vec<EntityStats>, Error> {
+    let subscriptions = admin.subscriptions(&topic.entity).await?;
+    let line = |it| EntityStats::of_subscription(&topic.entity, it);
+    let mut lines = Vec::from_iter(subscriptions.iter().map(line));
+    topic.subscriptions = lines.len() as u64;
+    lines.insert(0, topic);
+    Ok(lines)
 }
 
 fn not_found(path: &str) -> Error {
