@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use servicebus_operations::Share;
 use servicebus_operations::peek::Pages;
 use servicebus_processor::{Entity, Error, ReceivedMessage, ServiceBusClient};
 use tokio::sync::Mutex;
@@ -9,27 +10,32 @@ use tokio::sync::Mutex;
 pub struct Peeker {
     client: ServiceBusClient,
     turn: Arc<Mutex<()>>,
+    /// One for all screens, since a search is many short peeks and several may run at once.
+    share: Arc<Share>,
 }
 
 pub struct Peek {
     pages: Pages,
     turn: Arc<Mutex<()>>,
+    share: Arc<Share>,
 }
 
 impl Peeker {
     pub fn new(client: ServiceBusClient) -> Self {
-        Self { client, turn: Arc::default() }
+        Self { share: Arc::new(Share::new(&client)), client, turn: Arc::default() }
     }
 
     pub fn open(&self, entity: &Entity, from: i64) -> Peek {
         let pages = Pages::new(&self.client.receiver(entity), from);
-        Peek { pages, turn: Arc::clone(&self.turn) }
+        Peek { pages, turn: Arc::clone(&self.turn), share: Arc::clone(&self.share) }
     }
 }
 
 impl Peek {
     pub async fn next(&mut self, at_most: usize) -> Result<Option<Vec<ReceivedMessage>>, Error> {
         let _turn = self.turn.lock().await;
-        self.pages.next(at_most).await
+        let page = self.pages.next(at_most).await?;
+        self.share.spend(page.as_ref().map_or(1, Vec::len)).await;
+        Ok(page)
     }
 }
