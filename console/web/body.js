@@ -47,9 +47,10 @@ export function formattedJson(text) {
 }
 
 /** @param {Body} body @param {boolean} [isRaw] @returns {Child} */
-export function bodyText({ text, form }, isRaw = false) {
+export function bodyText({ text, form, is_cut }, isRaw = false) {
+  const nothing = h("span", { class: "faint" }, is_cut ? "Too large to show" : "Empty");
   const content = (!isRaw && form !== "hex" && formattedJson(text)) || text;
-  return h("pre", { class: form, tabindex: 0 }, content || h("span", { class: "faint" }, "Empty"));
+  return h("pre", { class: form, tabindex: 0 }, content || nothing);
 }
 
 /** What was removed and added, word by word. @param {string} before @param {string} after @returns {Child} */
@@ -124,7 +125,19 @@ function compare(old, fresh) {
 export function editor(text) {
   const area = h("textarea", { rows: 12, spellcheck: "false", "aria-label": "Body" });
   area.value = text;
-  const [shown, usesCrLf] = [area.value, text.includes("\r\n") && !/(?<!\r)\n/.test(text)];
-  const edited = () => (usesCrLf ? area.value.replaceAll("\n", "\r\n") : area.value);
-  return { area, read: () => (area.value === shown ? text : edited()) };
+  const [before, endings] = [area.value.split("\n"), text.match(/\r\n?|\n/g) ?? []];
+  function read() {
+    const lines = area.value.split("\n");
+    const [changed, added] = [
+      lines.findIndex((it, at) => it !== before[at]),
+      lines.length - before.length,
+    ];
+    /** From the first change on, lines are matched from the end. @param {number} at */
+    const ending = (at) =>
+      endings[changed < 0 || at < changed ? at : Math.max(changed, at - added)] ??
+      endings.at(-1) ??
+      "\n";
+    return lines.map((line, at) => (at === 0 ? line : ending(at - 1) + line)).join("");
+  }
+  return { area, read };
 }

@@ -118,7 +118,9 @@ function bodyCard(path, { body, number, state, has_line }) {
       body.form === "value" && badge("AMQP value"),
     ];
     const note =
-      body.is_cut && h("footer", {}, "Only its beginning is shown. The download has all of it.");
+      body.is_cut &&
+      body.text &&
+      h("footer", {}, "Only its beginning is shown. The download has all of it.");
     fill(region, card(title, actions, bodyText(body, isRaw), note, faults));
   }
 
