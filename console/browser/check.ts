@@ -20,7 +20,7 @@ import {
 } from "./stage.js";
 
 const TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736";
-const BODY = `{"id":9007199254740993,\r\n"note":${JSON.stringify(markup("body"))},"cents":"ten"}`;
+const BODY = `{"id":9007199254740993,\r\n"note":${JSON.stringify(markup("body"))},\n"cents":"ten"}`;
 
 function markup(field: string): string {
   return `"'><img class=injected src=x onerror=alert(1)></script>${field}`;
@@ -55,6 +55,7 @@ const health = await serveHealth({
       state: markup("").slice(0, 40),
       cause,
       in_handlers: 3,
+      parking_full: true,
       concurrency: 8,
     },
   ],
@@ -69,9 +70,10 @@ const stage = await brokerWithConsole(
       { Name: "orders" },
       { Name: "bulk" },
       { Name: "copies" },
+      { Name: "later", Properties: { DeadLetteringOnMessageExpiration: true } },
       { Name: "steps", Properties: { RequiresSession: true } },
     ],
-    Topics: [{ Name: "events", Subscriptions: [{ Name: "audit", Rules }] }],
+    Topics: [{ Name: "events", Subscriptions: [{ Name: "audit", Rules }] }, { Name: "unheard" }],
   },
   [health],
 );
@@ -183,6 +185,8 @@ await check(
 
 await check("the overview has the worst first, and filters by keyboard", async () => {
   await sees("events › audit");
+  await sees("Counted just now");
+  await page.getByRole("row", { name: "unheard" }).getByText("no subscriptions").waitFor();
   assert.deepEqual((await page.locator("td .name").allInnerTexts()).slice(0, 3), [
     "bulk",
     "orders",
@@ -213,6 +217,8 @@ await check("settings and rules", async () => {
   await sees("Lock duration");
   await open("settings", { path: "events/Subscriptions/audit" });
   await sees(SqlFilter.SqlExpression);
+  await page.getByRole("link", { name: "Topic", exact: true }).click();
+  await page.getByRole("link", { name: "Subscriptions" }).waitFor();
 });
 
 await check("a search pauses, goes on, and is not repeated unasked", async () => {
@@ -325,6 +331,35 @@ await check("a replay outlasts a reload, and can be stopped", async () => {
   assert(live > 0 && dead > 0 && live + dead === 120, `${live} and ${dead}`);
 });
 
+await check("a message is written with a delay, found as scheduled, and cancelled", async () => {
+  await open("send", { to: "later" });
+  await page.getByRole("textbox", { name: "Body", exact: true }).fill("wake up");
+  await page.getByLabel("Delay").fill("1h");
+  await press("Review and send");
+  await press("Send 1 message");
+  await sees("sent 1 message to later");
+  await open("entity", { path: "later", state: "scheduled" });
+  await sees("wake up");
+  await press("Cancel all");
+  await press("Cancel 1 message");
+  await sees("cancelled 1 message");
+  await press("Close");
+  await sees("No such messages");
+});
+
+await check("a move takes only what the search matches", async () => {
+  await open("entity", { path: "bulk", state: "dead", match: "row 119." });
+  await press("Move matching");
+  await page.getByLabel("To the queue or topic").fill("later");
+  await press("Count them");
+  await press("Move 1 message");
+  await sees("moved 1 message to later");
+  assert.deepEqual(
+    (await peek("later")).map((it) => String(it.body)),
+    ["row 119."],
+  );
+});
+
 await check("sessions, with their first message and their state", async () => {
   await open("sessions", { path: "steps" });
   await seesMarkup("session", "body");
@@ -338,6 +373,7 @@ await check("consumers", async () => {
   await open("consumers");
   await seesMarkup("entity", "cause");
   await sees("not working");
+  await sees("parking full");
   await sees("oldest row has waited 10 min");
 });
 
@@ -367,6 +403,28 @@ await check("nothing was fetched from elsewhere, and no address held the token",
     [],
   );
 });
+
+await check(
+  "with a key that is refused it says so, and offers to open an entity by name",
+  async () => {
+    const wrong = stage.connectionString.replace(/SharedAccessKey=[^;]+/, "SharedAccessKey=wrong");
+    const { child, lines } = await start("servicebus", ["console"], 1, {
+      SERVICEBUS_CONNECTION_STRING: wrong,
+    });
+    // A distant namespace has yet to refuse when the page first asks.
+    const total = { entities: 0, active: 0, scheduled: 0, dead_letters: 0 };
+    const json = { entities: [], matching: 0, total, history: [], is_partial: true };
+    await page.route(
+      `${new URL(lines[0]).origin}/api/overview*`,
+      (route) => route.fulfill({ json }),
+      { times: 1 },
+    );
+    await page.goto(lines[0]);
+    await sees("The namespace refused");
+    await sees("You can still open a queue");
+    child.kill();
+  },
+);
 
 await check(
   "on its own it is read-only, and says when the namespace or itself is gone",

@@ -44,11 +44,16 @@ for (const [queues, topics] of [
 ]) {
   const total = (queues + 2 * topics).toLocaleString("en");
   await measure("entities", [queues, topics, 0, 0], async (url, timed) => {
-    await timed(`${queues} queues and ${topics} topics, first rows`, async () => {
+    await timed(`${queues} queues and ${topics} topics, listed as ${total} entities`, async () => {
       await page.goto(url);
-      await page.waitForFunction(() => document.querySelector("td"));
+      await page.waitForFunction(
+        (all) =>
+          document.querySelector("td") &&
+          document.querySelector(".tile strong")?.textContent === all,
+        total,
+      );
     });
-    await timed(`then all ${total} entities`, () =>
+    await timed("then all counted", () =>
       page.waitForFunction(
         (end) => document.querySelector("footer")?.textContent?.includes(end),
         `of ${total}`,

@@ -20,6 +20,7 @@ pub fn routes() -> Router {
         "change.js",
         "chart.js",
         "consumers.js",
+        "counts.js",
         "dead-letters.js",
         "dom.js",
         "entity.js",

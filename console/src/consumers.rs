@@ -48,6 +48,7 @@ struct Processor {
     concurrency: Option<u64>,
     in_handlers: Option<u64>,
     parked: Option<u64>,
+    parking_full: Option<bool>,
     completed: Option<u64>,
     failed: Option<u64>,
     dead_lettered: Option<u64>,

@@ -31,7 +31,8 @@ impl From<Error> for Fault {
         let (status, kind) = match error.kind() {
             ErrorKind::EntityNotFound => (StatusCode::NOT_FOUND, "not_found"),
             ErrorKind::Unauthorized => (StatusCode::BAD_GATEWAY, "refused"),
-            ErrorKind::Connection | ErrorKind::Timeout => (StatusCode::BAD_GATEWAY, "unreachable"),
+            ErrorKind::Connection => (StatusCode::BAD_GATEWAY, "unreachable"),
+            ErrorKind::Timeout => (StatusCode::GATEWAY_TIMEOUT, "slow"),
             _ => (StatusCode::BAD_GATEWAY, "failed"),
         };
         Self::new(status, kind, error.to_string())

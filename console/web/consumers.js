@@ -10,6 +10,7 @@ import { badge, card, count, empty, failure, heading, loading, table } from "./p
 /** @type {Map<string | null, "good" | "warn" | "bad">} */
 const TONES = new Map([
   ["running", "good"],
+  ["throttled", "warn"],
   ["recovering", "warn"],
   ["circuit_open", "bad"],
   ["stalled", "bad"],
@@ -90,6 +91,7 @@ function row(processor) {
       badge(cut(state ?? "unknown", 40).replaceAll("_", " "), TONES.get(state) ?? ""),
       processor.stuck && badge("stuck", "bad"),
       processor.stalled && state !== "stalled" && badge("stalled", "bad"),
+      processor.parking_full && badge("parking full", "warn"),
       cause && h("small", {}, cut(cause.text)),
       oldest_row_seconds
         ? h("small", {}, `Its oldest row has waited ${span(oldest_row_seconds)}`)

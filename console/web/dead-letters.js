@@ -2,10 +2,10 @@
 
 import { get, poll, post } from "./api.js";
 import { bulkActions } from "./browse.js";
+import { COUNT_PAUSE_MS, FIRST_ROWS, pauseAfter, remainder, staleness } from "./counts.js";
 import { h, update } from "./dom.js";
 import { entityHead } from "./entity.js";
 import { address, cut, DEAD, number, plural, rate, shortPath, TRANSFER_DEAD } from "./format.js";
-import { COUNT_PAUSE_MS, staleness } from "./overview.js";
 import { button, card, count, empty, failure, heading, loading, table, when } from "./parts.js";
 
 /** @import { Cause, Child, Counted, Overview, Scan, View } from "./types" */
@@ -39,22 +39,33 @@ function everywhere(signal) {
         )
       : count(0),
   ];
-  poll(signal, async () => {
+  let limit = FIRST_ROWS;
+
+  /** @param {number} rows */
+  function showUpTo(rows) {
+    limit = rows;
+    refresh();
+  }
+
+  async function refresh() {
     try {
       /** @type {Overview} */
-      const counts = await get("overview", { only_dead: true }, signal);
+      const counts = await get("overview", { only_dead: true, limit }, signal);
       const { entities, is_partial } = counts;
       const none = is_partial
         ? loading("Counting")
         : empty("No dead letters", "Nothing in this namespace has any.");
       const paths = entities.map((entity) => entity.path);
       const rows = table(["Entity", ">Dead letters", ">Not forwarded"], entities.map(row), paths);
-      update(list, staleness(counts), entities.length ? rows : none);
+      update(list, staleness(counts), entities.length ? [rows, remainder(counts, showUpTo)] : none);
+      return pauseAfter(counts);
     } catch (error) {
       update(list, failure(error));
+      return COUNT_PAUSE_MS;
     }
-    return COUNT_PAUSE_MS;
-  });
+  }
+
+  poll(signal, refresh);
   return [
     heading("Dead letters", "Open an entity to see why they died."),
     card("Entities that have some", null, list),

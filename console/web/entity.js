@@ -2,9 +2,9 @@
 
 import { get, poll } from "./api.js";
 import { chart } from "./chart.js";
+import { COUNT_PAUSE_MS, outlook, pauseAfter, staleness } from "./counts.js";
 import { h, update } from "./dom.js";
 import { address, number, rate, sendable, shortPath } from "./format.js";
-import { COUNT_PAUSE_MS, outlook, staleness } from "./overview.js";
 import { awaited, badge, card, empty, facts, failure, heading, tile } from "./parts.js";
 
 /** @import { Child, Counted, Description, Overview, View } from "./types" */
@@ -21,24 +21,36 @@ export function entityHead(path, view, signal) {
     h("nav", { class: "tabs", "aria-label": "Entity" }),
   ];
 
-  /** @param {Counted} [entity] @param {Counted[]} [others] */
-  function showTabs(entity, others = []) {
+  /** @param {Counted} [entity] */
+  function showTabs(entity) {
+    const isTopic = entity?.kind === "topic";
+    const state = (/** @type {string} */ name) =>
+      isTopic && name === "entity" ? "scheduled" : null;
     /** @type {[string, string | false][]} */
     const all = [
       ["entity", "Messages"],
-      ["dead-letters", entity?.kind !== "topic" && "Dead letters"],
-      ["sessions", entity?.kind !== "topic" && "Sessions"],
+      ["dead-letters", !isTopic && "Dead letters"],
+      ["sessions", !isTopic && "Sessions"],
       ["settings", "Settings"],
     ];
     /** @param {[string, string | false]} tab */
     const link = ([name, label]) =>
       label &&
-      h("a", { href: address(name, { path }), "aria-current": name === view && "page" }, label);
+      h(
+        "a",
+        {
+          href: address(name, { path, state: state(name) }),
+          "aria-current": name === view && "page",
+        },
+        label,
+      );
     const subscriptions = address("", { filter: `${path}/Subscriptions/` });
+    const topic = address("entity", { path: sendable(path), state: "scheduled" });
     update(
       tabs,
       all.map(link),
-      others.length > 0 && h("a", { href: subscriptions }, "Subscriptions"),
+      isTopic && entity.subscriptions > 0 && h("a", { href: subscriptions }, "Subscriptions"),
+      entity?.kind === "subscription" && h("a", { href: topic }, "Topic"),
     );
   }
 
@@ -47,15 +59,13 @@ export function entityHead(path, view, signal) {
     try {
       /** @type {Overview} */
       const counts = await get("overview", { path }, signal);
-      const entity = counts.entities.find((it) => it.path.toLowerCase() === path.toLowerCase());
-      if (!entity) return COUNT_PAUSE_MS;
-      update(subtitle, badge(entity.kind), entity.notes && badge(entity.notes, "warn"));
-      update(summary, staleness(counts), figures(entity));
-      showTabs(
-        entity,
-        counts.entities.filter((it) => it !== entity),
-      );
-      return COUNT_PAUSE_MS;
+      const [entity] = counts.entities;
+      if (entity) {
+        update(subtitle, badge(entity.kind), entity.notes && badge(entity.notes, "warn"));
+        update(summary, staleness(counts), figures(entity));
+        showTabs(entity);
+      }
+      return pauseAfter(counts);
     } catch (error) {
       update(summary, failure(error));
       return 3 * COUNT_PAUSE_MS;
@@ -72,10 +82,20 @@ export function entityHead(path, view, signal) {
 /** @param {Counted} entity @returns {Child} */
 function figures(entity) {
   const { active, dead_letters } = entity;
+  const scheduled = tile("Scheduled", number(entity.scheduled));
+  // Its backlog and its dead letters are those of its subscriptions, so zeros would mislead.
+  if (entity.kind === "topic") {
+    return h(
+      "section",
+      { class: "card tiles" },
+      tile("Subscriptions", number(entity.subscriptions)),
+      scheduled,
+    );
+  }
   const tiles = [
     tile("Active", number(active), rate(entity.active_per_second)),
     tile("Empty in", outlook(entity)),
-    tile("Scheduled", number(entity.scheduled)),
+    scheduled,
     tile(
       "Dead letters",
       number(dead_letters),

@@ -2,11 +2,11 @@
 
 import { get, poll, Refusal } from "./api.js";
 import { chart, sparkline } from "./chart.js";
+import { COUNT_PAUSE_MS, FIRST_ROWS, outlook, pauseAfter, remainder, staleness } from "./counts.js";
 import { h, update } from "./dom.js";
-import { address, number, plural, rate, relative, shortPath, span } from "./format.js";
+import { address, number, plural, rate, shortPath } from "./format.js";
 import {
   badge,
-  button,
   card,
   count,
   empty,
@@ -18,24 +18,22 @@ import {
   loading,
   table,
   tile,
+  when,
 } from "./parts.js";
 
 /** @import { Child, Counted, Overview, View } from "./types" */
 
-const PAGE = 100;
-export const COUNT_PAUSE_MS = 1000;
-
 /** @type {View} */
 export function overview(query, signal) {
   const [faults, summary] = [h("div", { class: "stack" }), h("div", { class: "stack" })];
-  const list = h("div", {}, loading("Counting"));
+  const [list, age] = [h("div", {}, loading("Counting")), h("span", { class: "muted" })];
   const filter = input({
     type: "search",
     placeholder: "Filter by name  ( / )",
     "aria-label": "Filter by name",
     value: query.get("filter"),
   });
-  let [limit, asked] = [PAGE, 0];
+  let [limit, asked] = [FIRST_ROWS, 0];
 
   async function refresh() {
     const turn = ++asked;
@@ -44,9 +42,10 @@ export function overview(query, signal) {
       const counts = await get("overview", { filter: filter.value, limit }, signal);
       if (turn !== asked) return COUNT_PAUSE_MS;
       update(faults, staleness(counts));
-      update(summary, totals(counts));
-      update(list, entities(counts, showMore));
-      return counts.is_partial ? 250 : COUNT_PAUSE_MS;
+      update(age, !counts.is_partial && ["Counted ", when(counts.counted_at)]);
+      update(summary, (!counts.is_partial || counts.total.entities > 0) && totals(counts));
+      update(list, entities(counts, showUpTo));
+      return pauseAfter(counts);
     } catch (error) {
       update(faults, failure(error));
       if (!summary.hasChildNodes()) {
@@ -57,8 +56,9 @@ export function overview(query, signal) {
     }
   }
 
-  function showMore() {
-    limit += 4 * PAGE;
+  /** @param {number} rows */
+  function showUpTo(rows) {
+    limit = rows;
     refresh();
   }
 
@@ -67,22 +67,22 @@ export function overview(query, signal) {
     refresh();
   };
   poll(signal, refresh);
-  return [heading("Overview"), faults, summary, card("Entities, worst first", filter, list)];
-}
-
-/** Says that counts are old, if the last try failed. @param {Overview} counts @returns {Child} */
-export function staleness({ fault, counted_at }) {
-  const title = h("strong", {}, `These counts are from ${relative(counted_at ?? 0)}`);
-  return fault && h("div", { class: "notice warn", role: "alert" }, title, h("p", {}, fault));
+  return [
+    heading("Overview", null, age),
+    faults,
+    summary,
+    card("Entities, worst first", filter, list),
+  ];
 }
 
 /** @param {Overview} counts @returns {Child} */
 function totals({ total, history, is_partial }) {
+  const note = is_partial && "so far";
   const tiles = [
-    tile("Entities", number(total.entities), is_partial && "still counting"),
-    tile("Active", number(total.active)),
+    tile("Entities", number(total.entities)),
+    tile("Active", number(total.active), note),
     tile("Scheduled", number(total.scheduled)),
-    tile("Dead letters", number(total.dead_letters), null, total.dead_letters ? "bad" : ""),
+    tile("Dead letters", number(total.dead_letters), note, total.dead_letters ? "bad" : ""),
   ];
   return h(
     "section",
@@ -92,37 +92,45 @@ function totals({ total, history, is_partial }) {
   );
 }
 
-/** @param {Overview} counts @param {() => void} showMore @returns {Child} */
-function entities({ entities, matching, total, is_partial }, showMore) {
+/** @param {Overview} counts @param {(limit: number) => void} showUpTo @returns {Child} */
+function entities(counts, showUpTo) {
+  const { entities, matching, total, is_partial } = counts;
   if (matching === 0 && is_partial) return loading("Counting");
   if (total.entities === 0) {
     return empty("This namespace has no entities", "Create some with servicebus apply.");
   }
   if (matching === 0) return empty("No entity has such a name");
   const columns = ["Entity", "~Backlog", ">Active", ">~Empty in", ">~Scheduled", ">Dead"];
-  const shown = `${number(entities.length)} of ${plural(matching, "entity", "entities")}`;
   return [
     table(
       columns,
       entities.map(row),
       entities.map((entity) => entity.path),
     ),
-    matching > entities.length && h("footer", {}, shown, button("Show more", showMore)),
+    remainder(counts, showUpTo),
   ];
 }
 
 /** @param {Counted} entity @returns {Child[]} */
 function row(entity) {
-  const { path, dead_letters } = entity;
-  const state = entity.kind === "topic" ? "scheduled" : null;
+  const { path, dead_letters, is_counting } = entity;
+  const isTopic = entity.kind === "topic";
   const link = { class: "bad", href: address("dead-letters", { path }) };
+  const name = [
+    h(
+      "a",
+      { class: "name", href: address("entity", { path, state: isTopic ? "scheduled" : null }) },
+      shortPath(path),
+    ),
+    isTopic && badge("topic"),
+    isTopic && entity.subscriptions === 0 && badge("no subscriptions", "warn"),
+    entity.notes && badge(entity.notes, "warn"),
+    is_counting && h("small", {}, `Counting ${plural(entity.subscriptions, "subscription")}…`),
+  ];
+  if (isTopic) return [name, null, count(null), null, count(entity.scheduled), count(null)];
   return [
-    [
-      h("a", { class: "name", href: address("entity", { path, state }) }, shortPath(path)),
-      entity.kind === "topic" && badge("topic"),
-      entity.notes && badge(entity.notes, "warn"),
-    ],
-    entity.kind !== "topic" && sparkline(entity.history),
+    name,
+    sparkline(entity.history),
     [count(entity.active), h("small", {}, rate(entity.active_per_second))],
     outlook(entity) === "growing" ? badge("growing", "warn") : outlook(entity),
     count(entity.scheduled),
@@ -131,13 +139,6 @@ function row(entity) {
       h("small", {}, rate(entity.dead_letters_per_second)),
     ],
   ];
-}
-
-/** The time until it is empty, or why there is none. @param {Counted} entity @returns {string} */
-export function outlook({ active, active_per_second, empty_in_seconds }) {
-  if (active === 0 || active_per_second === null) return "–";
-  if (empty_in_seconds !== null) return span(empty_in_seconds);
-  return rate(active_per_second) ? "growing" : "steady";
 }
 
 /** Listing needs the Manage right, and peeking only Listen. @returns {Child} */

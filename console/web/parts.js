@@ -13,6 +13,7 @@ const HEADLINES = {
   token: "This tab is not signed in",
   refused: "The namespace refused",
   unreachable: "The namespace can't be reached",
+  slow: "No answer from the namespace",
   not_found: "Not found",
   read_only: "This console is read-only",
   invalid: "That can't be done",

@@ -18,6 +18,8 @@ export interface Counted {
   active_per_second: number | null;
   dead_letters_per_second: number | null;
   empty_in_seconds: number | null;
+  subscriptions: number;
+  is_counting: boolean;
   notes: string;
   history: Sample[];
 }
@@ -95,7 +97,7 @@ export interface Detail extends Summary {
 }
 
 export interface Draft {
-  fields: Record<string, string | null>;
+  fields: Record<string, string>;
   properties: Property[];
 }
 
@@ -165,6 +167,7 @@ export interface Processor {
   concurrency: number | null;
   in_handlers: number | null;
   parked: number | null;
+  parking_full: boolean | null;
   completed: number | null;
   failed: number | null;
   dead_lettered: number | null;

@@ -44,10 +44,12 @@ impl Counts {
         Arc::clone(watches.entry(entity).or_default())
     }
 
-    /// As far as the last count of the namespace tells.
+    /// As far as any count has told.
     pub fn is_topic(&self, name: &str) -> bool {
-        let is_part = |line: &EntityStats| Entity::from(&line.entity).name() == name;
-        self.watch(None).lock().lines.iter().any(|it| it.kind != EntityType::Queue && is_part(it))
+        let is_it = |line: &EntityStats| {
+            line.kind == EntityType::Topic && line.entity.eq_ignore_ascii_case(name)
+        };
+        self.watches.lock().values().any(|watch| watch.lock().lines.iter().any(is_it))
     }
 
     fn record(&self, lines: &[EntityStats], is_namespace: bool, now: i64) {
@@ -84,7 +86,8 @@ async fn count(app: App, entity: Option<Entity>, watch: Arc<Mutex<Watch>>) {
         }
     });
     let scope = only.map_or(Scope::Namespace, Scope::Entity);
-    let (counted, wall) = (counts::count(&app.client, &scope, &observer).await, SystemTime::now());
+    let counted = counts::count_with_quiet_topics(&app.client, &scope, &observer).await;
+    let wall = SystemTime::now();
     if let Ok(lines) = &counted {
         app.counts.record(lines, is_namespace, to_unix_millis(wall));
     }
@@ -100,6 +103,20 @@ pub struct Wanted {
     limit: Option<usize>,
 }
 
+impl Wanted {
+    fn worst_first<'a>(&self, watch: &'a Watch) -> Vec<&'a EntityStats> {
+        // The page shows a subscription as "topic › name", so that is what gets pasted.
+        let filter = self.filter.trim().to_lowercase().replace(" › ", "/subscriptions/");
+        let mut lines = Vec::from_iter(watch.lines.iter().filter(|line| {
+            (has_row(line) || watch.uncounted(line) > 0)
+                && line.entity.to_lowercase().contains(&filter)
+                && (!self.only_dead || all_dead(line) > 0)
+        }));
+        lines.sort_by_cached_key(|line| (Reverse(badness(line)), line.entity.to_lowercase()));
+        lines
+    }
+}
+
 #[derive(Serialize)]
 pub struct Overview {
     entities: Vec<Row>,
@@ -113,7 +130,7 @@ pub struct Overview {
 
 #[derive(Serialize)]
 struct Total {
-    entities: usize,
+    entities: u64,
     active: u64,
     scheduled: u64,
     dead_letters: u64,
@@ -123,7 +140,7 @@ impl Total {
     fn of(lines: &[EntityStats]) -> Self {
         let sum = |of: fn(&EntityStats) -> u64| lines.iter().map(of).fold(0, u64::saturating_add);
         Self {
-            entities: lines.len(),
+            entities: sum(|line| if has_row(line) { 1 } else { 0 }),
             active: sum(|line| line.active),
             scheduled: sum(|line| line.scheduled),
             dead_letters: sum(all_dead),
@@ -142,12 +159,15 @@ struct Row {
     active_per_second: Option<f64>,
     dead_letters_per_second: Option<f64>,
     empty_in_seconds: Option<u64>,
+    subscriptions: u64,
+    /// Whether it stands in for subscriptions that have yet to be counted.
+    is_counting: bool,
     notes: String,
     history: Vec<Sample>,
 }
 
 impl Row {
-    fn new(line: &EntityStats, histories: &Histories) -> Self {
+    fn new(line: &EntityStats, watch: &Watch, histories: &Histories) -> Self {
         let trend = line.trend.as_ref();
         Self {
             path: line.entity.clone(),
@@ -159,6 +179,8 @@ impl Row {
             active_per_second: trend.and_then(|trend| trend.active_per_second),
             dead_letters_per_second: trend.and_then(|trend| trend.dead_letters_per_second),
             empty_in_seconds: trend.and_then(|trend| trend.empty_in_seconds),
+            subscriptions: line.subscriptions,
+            is_counting: watch.uncounted(line) > 0,
             notes: line.notes(),
             history: histories.of(&line.entity),
         }
@@ -167,30 +189,39 @@ impl Row {
 
 pub async fn overview(
     State(app): State<App>,
-    Query(wanted): Query<Wanted>,
+    Query(mut wanted): Query<Wanted>,
 ) -> Result<Json<Overview>, Fault> {
-    let watch = refreshed(&app, wanted.path.map(|path| path.0)).await;
+    let entity = wanted.path.take().map(|path| path.0);
+    let watch = refreshed(&app, entity.clone()).await;
     let watch = watch.lock();
-    if let (None, Some(fault)) = (watch.counted_at, &watch.fault) {
-        return Err(fault.clone().into());
-    }
-    // The page shows a subscription as "topic › name", so that is what gets pasted.
-    let filter = wanted.filter.trim().to_lowercase().replace(" › ", "/subscriptions/");
-    let mut lines = Vec::from_iter(watch.lines.iter().filter(|line| {
-        line.entity.to_lowercase().contains(&filter) && (!wanted.only_dead || all_dead(line) > 0)
-    }));
-    lines.sort_by_cached_key(|line| (Reverse(badness(line)), line.entity.to_lowercase()));
+    let trouble = match watch.trouble(Instant::now()) {
+        Some(error) if watch.counted_at.is_none() => return Err(error.into()),
+        trouble => trouble,
+    };
+    let lines = match entity {
+        // A topic's own line comes before those of its subscriptions.
+        Some(_) => Vec::from_iter(watch.lines.first()),
+        None => wanted.worst_first(&watch),
+    };
+    let mut total = Total::of(&watch.lines);
+    let uncounted = watch.lines.iter().map(|line| watch.uncounted(line));
+    total.entities = uncounted.fold(total.entities, u64::saturating_add);
     let histories = app.counts.histories.lock();
     let shown = lines.iter().take(wanted.limit.unwrap_or(usize::MAX));
     Ok(Json(Overview {
-        entities: shown.map(|line| Row::new(line, &histories)).collect(),
+        entities: shown.map(|line| Row::new(line, &watch, &histories)).collect(),
         matching: lines.len(),
-        total: Total::of(&watch.lines),
+        total,
         history: histories.of(NAMESPACE),
         is_partial: watch.counted_at.is_none(),
         counted_at: watch.counted_at.map(to_unix_millis),
-        fault: watch.trouble(Instant::now()),
+        fault: trouble.map(|error| error.to_string()),
     }))
+}
+
+/// A topic is shown by its subscriptions, unless it has none or there is more to say.
+fn has_row(line: &EntityStats) -> bool {
+    !line.is_quiet_topic() || line.subscriptions == 0
 }
 
 /// What is going wrong now comes before what went wrong earlier.

@@ -1,9 +1,10 @@
 //! The latest counts of a namespace or an entity, and when to count again. It is given the time.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant, SystemTime};
 
-use servicebus_operations::counts::{EntityStats, Trends};
-use servicebus_processor::Error;
+use servicebus_operations::counts::{EntityStats, EntityType, Trends};
+use servicebus_processor::{Entity, Error, ErrorKind};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 /// How much longer than the last one a count may take before the page is told.
@@ -14,7 +15,9 @@ pub struct Watch {
     pub lines: Vec<EntityStats>,
     /// When the last whole count ended. Until there is one, `lines` grows with the first.
     pub counted_at: Option<SystemTime>,
-    pub fault: Option<Error>,
+    /// The topics whose subscriptions the first count has yet to reach.
+    uncounted: HashSet<String>,
+    fault: Option<Error>,
     trends: Trends,
     counting_since: Option<Instant>,
     due: Option<Instant>,
@@ -32,9 +35,17 @@ impl Watch {
     }
 
     pub fn add_early(&mut self, lines: Vec<EntityStats>) {
-        if self.counted_at.is_none() {
-            self.lines.extend(lines);
+        if self.counted_at.is_some() {
+            return;
         }
+        for line in &lines {
+            if line.subscriptions > 0 {
+                self.uncounted.insert(line.entity.clone());
+            } else if line.kind == EntityType::Subscription {
+                self.uncounted.remove(Entity::from(&line.entity).name());
+            }
+        }
+        self.lines.extend(lines);
     }
 
     pub fn end(
@@ -58,6 +69,7 @@ impl Watch {
                 self.lines.retain(|_| self.counted_at.is_some());
             }
         }
+        self.uncounted.clear();
         self.due = Some(now + pause);
     }
 
@@ -65,12 +77,35 @@ impl Watch {
         self.counting_since.is_some()
     }
 
-    /// Why the counts are old, if they are.
-    pub fn trouble(&self, now: Instant) -> Option<String> {
+    /// How many of a topic's subscriptions have no line yet.
+    pub fn uncounted(&self, line: &EntityStats) -> u64 {
+        if self.uncounted.contains(&line.entity) { line.subscriptions } else { 0 }
+    }
+
+    /// Why the counts are old or missing, if they are.
+    pub fn trouble(&self, now: Instant) -> Option<Error> {
         let is_late = |since: Instant| now - since > self.last_took + PATIENCE;
-        let is_late = self.counted_at.is_some() && self.counting_since.is_some_and(is_late);
-        let late =
-            is_late.then(|| "the namespace is slow to answer, or can't be reached".to_owned());
-        self.fault.as_ref().map(Error::to_string).or(late)
+        let is_filling_in = self.counted_at.is_none() && !self.lines.is_empty();
+        let is_late = !is_filling_in && self.counting_since.is_some_and(is_late);
+        let late = || {
+            Error::new(ErrorKind::Timeout, "the namespace is slow to answer, or can't be reached")
+        };
+        self.fault.clone().or_else(|| is_late.then(late))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_count_that_gets_no_answer_is_called_late() {
+        let (mut watch, start) = (Watch::default(), Instant::now());
+        assert!(watch.begin(start) && !watch.begin(start + PATIENCE));
+        assert!(watch.trouble(start + PATIENCE).is_none());
+        let late = start + 2 * PATIENCE;
+        assert_eq!(watch.trouble(late).map(|error| error.kind()), Some(ErrorKind::Timeout));
+        watch.end(Ok(Vec::new()), late, SystemTime::UNIX_EPOCH);
+        assert!(watch.trouble(late).is_none());
     }
 }

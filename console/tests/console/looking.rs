@@ -1,9 +1,9 @@
 //! The screens that only read.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use servicebus_broker::{Broker, EventKind, Queue, Rights, Topic};
+use servicebus_broker::{Broker, Condition, EventKind, Fault, Operation, Queue, Rights, Topic};
 use servicebus_console::Options;
 use servicebus_processor::Message;
 
@@ -46,6 +46,40 @@ async fn the_overview_has_the_worst_first_and_follows_a_backlog() {
     let row = until(row, |row| row["active"] == 2).await;
     assert!(row["empty_in_seconds"].as_u64() > Some(0), "{row}");
     assert_eq!(row["history"][0][1], 3);
+}
+
+#[tokio::test]
+async fn topics_stand_in_for_their_subscriptions_until_those_are_counted_fullest_first() {
+    let world = World::new().await;
+    for number in 100..400 {
+        let topic = Topic::new(format!("t{number}")).subscription("a").subscription("b");
+        world.broker.add_topic(topic).unwrap();
+    }
+    world.broker.entity("t399").unwrap().send("waits").unwrap();
+
+    let early = until(async || world.get("overview").await, |it| it["total"]["active"] == 2).await;
+    assert_eq!((&early["is_partial"], &early["total"]["entities"]), (&json!(true), &json!(601)));
+    let rows = early["entities"].as_array().unwrap();
+    assert_eq!(rows[0]["path"], "t399/Subscriptions/a");
+    assert!(!rows.iter().any(|row| row["path"] == "t399"));
+    let last = rows.last().unwrap();
+    assert_eq!(
+        json!([last["path"], last["is_counting"], last["subscriptions"]]),
+        json!(["t398", true, 2])
+    );
+}
+
+#[tokio::test]
+async fn a_topic_without_subscriptions_is_shown_and_known_as_a_topic() {
+    let world = World::changeable().await;
+    world.broker.add_topic(Topic::new("unheard")).unwrap();
+    let whole =
+        async |path| until(async || world.get(path).await, |it| it["is_partial"] == false).await;
+    assert_eq!(column(&whole("overview?path=unheard").await["entities"], "kind"), json!(["topic"]));
+    let job = world.propose(json!({ "action": "cancel", "path": "unheard" })).await;
+    assert_eq!(job["command"], "servicebus cancel --topic unheard");
+    assert_eq!(column(&whole("overview").await["entities"], "path"), json!(["orders", "unheard"]));
+    assert_eq!(world.get("destinations").await, json!(["orders", "unheard"]));
 }
 
 #[tokio::test]
@@ -108,6 +142,17 @@ async fn a_scan_pauses_at_its_bound_and_goes_on_when_asked() {
     assert_eq!((&scan["state"], &scan["looked_at"]), (&json!("partial"), &json!(10_000)));
     let scan = causes(&world, "rest").await;
     assert_eq!((&scan["state"], &scan["causes"][0]["count"]), (&json!("whole"), &json!(10_300)));
+}
+
+#[tokio::test]
+async fn after_a_busy_answer_a_scan_keeps_to_half_of_the_credits() {
+    let world = World::new().await;
+    world.add_dead(1000, "Bad").await;
+    world.broker.inject(Fault::refuse(Operation::Request, Condition::ServerBusy).times(1));
+    assert_eq!(world.post("peek", search(DEAD, None, None, 1)).await["looked_at"], 1);
+    let started = Instant::now();
+    assert_eq!(causes(&world, "show").await["looked_at"], 1000);
+    assert!(1000.0 / started.elapsed().as_secs_f64() <= 500.0);
 }
 
 #[tokio::test]
