@@ -45,6 +45,11 @@ pub fn new_uuid() -> Uuid {
     }
 }
 
+/// A random id for a message that has none: 32 hexadecimal digits.
+pub fn new_message_id() -> String {
+    new_uuid().simple().to_string()
+}
+
 /// The second in which the broker made a refusal, by its own clock.
 ///
 /// Service Bus ends each refusal with `Timestamp:2026-03-01T12:00:00`. No other answer gives its

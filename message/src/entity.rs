@@ -78,7 +78,6 @@ impl Entity {
     }
 
     /// Refuses what cannot be sent to.
-    #[doc(hidden)]
     pub fn check_destination(&self) -> Result<(), Error> {
         if self.subscription.is_some() || self.is_dead_letter_queue() {
             let text =
@@ -89,7 +88,6 @@ impl Entity {
     }
 
     /// Refuses a name that no entity can have.
-    #[doc(hidden)]
     pub fn validate(&self) -> Result<(), Error> {
         check_name("queue or topic", &self.name, MAX_NAME_CHARS)?;
         match &self.subscription {
@@ -101,10 +99,12 @@ impl Entity {
 
 /// An entity, and the namespace that it is in.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct Address {
+    /// The namespace's host name.
     pub host: String,
+    /// Its port, which tells the brokers of one machine apart.
     pub port: u16,
+    /// The entity.
     pub entity: Entity,
 }
 

@@ -171,7 +171,6 @@ impl Error {
     }
 
     /// Keeps the error that led to this one.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_source(self, source: impl Into<BoxError>) -> Self {
         self.with_shared_source(source.into().into())
@@ -192,7 +191,6 @@ impl Error {
     }
 
     /// The error that a broker means by an AMQP `condition`. An unknown one is transient.
-    #[doc(hidden)]
     pub fn from_condition(condition: &str, description: &str) -> Self {
         let mut error = Self::new(ErrorKind::of_condition(condition), description);
         error.fields_mut().condition = Some(condition.into());
@@ -200,7 +198,6 @@ impl Error {
     }
 
     /// Marks an error that trying again will not mend, whatever its kind.
-    #[doc(hidden)]
     #[must_use]
     pub fn lasting(mut self) -> Self {
         self.fields_mut().transient = false;
@@ -208,7 +205,6 @@ impl Error {
     }
 
     /// Marks an error that trying again may mend, whatever its kind.
-    #[doc(hidden)]
     #[must_use]
     pub fn transient(mut self) -> Self {
         self.fields_mut().transient = true;
@@ -216,7 +212,6 @@ impl Error {
     }
 
     /// Puts `context` before the text.
-    #[doc(hidden)]
     #[must_use]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         let context = without_secrets(context.to_string());
@@ -288,7 +283,6 @@ impl error::Error for Error {
 /// The source of an error whose receiver took sessions where the entity has none, or the reverse.
 /// It holds the broker's own refusal, for a caller that words its own advice.
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct SessionMismatch(pub Error);
 
 impl fmt::Display for SessionMismatch {

@@ -21,7 +21,7 @@ pub use body::Body;
 pub use confirmation::Confirmation;
 pub use entity::{Address, Entity};
 pub use error::{BoxError, Error, ErrorKind, SessionMismatch};
-pub use message::Message;
+pub use message::{Message, copies};
 pub use properties::Properties;
 pub use received::{MessageState, ReceivedMessage};
 pub use redact::{invalid_json, redacted};

@@ -46,7 +46,7 @@ pub const TRACESTATE: &str = "tracestate";
 /// The application property in which Microsoft's SDKs repeat the trace parent.
 pub const DIAGNOSTIC_ID: &str = "Diagnostic-Id";
 /// The application properties that carry trace context.
-pub const TRACE_HEADERS: [&str; 3] = [TRACEPARENT, TRACESTATE, DIAGNOSTIC_ID];
+pub(crate) const TRACE_HEADERS: [&str; 3] = [TRACEPARENT, TRACESTATE, DIAGNOSTIC_ID];
 
 /// The application property of a rescheduled copy that numbers the attempt it is for, from 2.
 pub const RETRY_ATTEMPT: &str = "retry-attempt";

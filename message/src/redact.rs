@@ -14,7 +14,6 @@ const JSON_TYPES: [&str; 8] =
     ["string", "integer", "floating point", "boolean", "null", "sequence", "map", "character"];
 
 /// `text` without the key or signature of any connection string in it, or the password of any URL.
-#[doc(hidden)]
 pub fn redacted(text: &str) -> String {
     let (mut shown, mut rest) = (String::new(), text);
     while let Some(secret) = first_secret(rest) {
@@ -72,7 +71,6 @@ fn password_in(after: &str) -> Option<Range<usize>> {
 ///
 /// The source is a `serde_json::Error` with the same line and column, since whoever prints a chain of
 /// causes would print the values in the original.
-#[doc(hidden)]
 pub fn invalid_json(what: &str, mut error: serde_json::Error) -> Error {
     if error.is_data() {
         let place = format!(" at line {} column {}", error.line(), error.column());

@@ -1,5 +1,6 @@
 //! Sending saved messages to an entity that may remember their ids.
 
+use servicebus_message::copies;
 use servicebus_processor::{Entity, ErrorKind, Message, ServiceBusClient};
 use tokio::sync::OnceCell;
 
@@ -24,7 +25,7 @@ impl Restorer {
     pub async fn message(&self, line: Parsed) -> Message {
         match line.saved_as {
             Some(arrival) if *self.may_drop_old_ids.get_or_init(|| self.look()).await => {
-                line.message.restored(arrival)
+                copies::restored(line.message, arrival)
             }
             _ => line.message,
         }

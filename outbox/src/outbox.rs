@@ -84,7 +84,7 @@ impl<DB: Driver> Outbox<DB> {
         let (to, mut message) = (to.into(), message.into().without_history());
         to.check_destination()?;
         if !message.has_own_id() {
-            message = message.with_message_id(clock::new_uuid().simple().to_string());
+            message = message.with_message_id(clock::new_message_id());
         }
         if message.property(names::TRACEPARENT).is_none() {
             TraceContext::current().inject(&mut message);

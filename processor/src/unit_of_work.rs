@@ -14,7 +14,7 @@ use std::{any::Any, fmt, sync::Arc, time::SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use servicebus_message::{BoxError, Entity, Message, ReceivedMessage};
+use servicebus_message::{BoxError, Entity, Message, ReceivedMessage, copies};
 use servicebus_settlement::Failure;
 
 /// A store that makes a handler's writes happen once, for
@@ -83,13 +83,13 @@ impl Input {
 
     /// The id that the message was first sent with.
     pub fn original_message_id(&self) -> Option<&str> {
-        self.message.original_message_id_in(&self.entity_path)
+        copies::original_message_id_in(&self.message, &self.entity_path)
     }
 
     /// The sequence number and the enqueue time of its first arrival. Its redeliveries, retries and
     /// replays have the same, and a sender's duplicate has others.
     pub fn origin(&self) -> (i64, Option<SystemTime>) {
-        self.message.first_arrival_in(&self.entity_path)
+        copies::first_arrival_in(&self.message, &self.entity_path)
     }
 
     /// Whether its outputs and its completion are [one transaction](crate::ProcessorBuilder::atomic).

@@ -17,11 +17,12 @@ use super::{AccessKey, Rule, Runtime, Setting, SettingValue, Settings, Status};
 #[must_use]
 #[non_exhaustive]
 pub struct Queue {
-    #[doc(hidden)]
+    /// Its name.
     pub name: String,
+    // Hidden, since a value that is assigned here is not named, and an update would pass it over.
     #[doc(hidden)]
     pub settings: Settings,
-    #[doc(hidden)]
+    /// Its counts and times, if this description was read from the service.
     pub runtime: Option<Runtime>,
 }
 
@@ -37,13 +38,13 @@ pub struct Queue {
 #[must_use]
 #[non_exhaustive]
 pub struct Topic {
-    #[doc(hidden)]
+    /// Its name.
     pub name: String,
     #[doc(hidden)]
     pub settings: Settings,
-    #[doc(hidden)]
+    /// Its counts and times, if this description was read from the service.
     pub runtime: Option<Runtime>,
-    #[doc(hidden)]
+    /// Those that were added to it. A topic that was read from the service has none.
     pub subscriptions: Vec<Subscription>,
 }
 
@@ -52,13 +53,13 @@ pub struct Topic {
 #[must_use]
 #[non_exhaustive]
 pub struct Subscription {
-    #[doc(hidden)]
+    /// Its name.
     pub name: String,
     #[doc(hidden)]
     pub settings: Settings,
-    #[doc(hidden)]
+    /// Its counts and times, if this description was read from the service.
     pub runtime: Option<Runtime>,
-    #[doc(hidden)]
+    /// Those that were added to it. A subscription that was read from the service has none.
     pub rules: Vec<Rule>,
 }
 

@@ -5,7 +5,6 @@ use std::time::SystemTime;
 use servicebus_message::Value;
 
 /// The rule that a subscription gets when it is created with none. It takes every message.
-#[doc(hidden)]
 pub const DEFAULT_RULE: &str = "$Default";
 
 /// A filter that selects a topic's messages for a subscription, with an optional action.
@@ -65,12 +64,11 @@ pub struct Binding {
     pub value: Value,
     /// The XML type and text that the value was read from. They say more than the value does,
     /// such as that a time has no zone, and SDKs expect them back unchanged.
-    #[doc(hidden)]
-    pub spelling: Option<(String, String)>,
+    pub(crate) spelling: Option<(String, String)>,
 }
 
 impl Rule {
-    #[doc(hidden)]
+    /// A rule with any filter, such as that of another rule, and no action.
     pub fn new(name: impl Into<String>, filter: Filter) -> Self {
         Self { name: name.into(), filter, action: None, created_at: None }
     }
@@ -163,10 +161,10 @@ impl Rule {
     }
 }
 
-#[doc(hidden)]
 impl Filter {
-    /// How the SDKs spell the filters that match everything and nothing.
+    /// How the SDKs spell the filter that matches everything.
     pub const ALWAYS: &str = "1=1";
+    /// How they spell the filter that matches nothing.
     pub const NEVER: &str = "1=0";
 
     /// Whether it is a true or a false filter, in either form.
@@ -181,15 +179,15 @@ impl Filter {
     }
 }
 
-#[doc(hidden)]
 impl Sql {
+    /// A text with no parameters yet.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), parameters: Vec::new() }
     }
 }
 
-#[doc(hidden)]
 impl Binding {
+    /// Gives `name` this value.
     pub fn new(name: impl Into<String>, value: impl Into<Value>) -> Self {
         Self { name: name.into(), value: value.into(), spelling: None }
     }
@@ -214,7 +212,6 @@ pub struct CorrelationFilter {
 }
 
 /// A system property that filters can name.
-#[doc(hidden)]
 pub struct Correlated {
     /// Its name in SQL, in XML and in `Config.json`.
     pub name: &'static str,
@@ -227,7 +224,6 @@ pub struct Correlated {
 macro_rules! correlated {
     ($($position:literal $setter:ident $name:literal $key:literal $slot:literal,)*) => {
         /// In the order in which the service lists them.
-        #[doc(hidden)]
         pub const CORRELATED: [Correlated; 8] =
             [$(Correlated { name: $name, key: $key, slot: $slot },)*];
 

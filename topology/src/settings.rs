@@ -7,24 +7,30 @@ use super::AccessKey;
 
 /// The value of any setting, for code that treats them all alike.
 #[derive(Clone, Debug, PartialEq)]
-#[doc(hidden)]
 pub enum SettingValue {
+    /// On or off.
     Flag(bool),
+    /// A number of times.
     Count(u32),
+    /// A number of bytes.
     Size(u64),
+    /// A number of bytes. `None` leaves it to the namespace.
     SizeIfSet(Option<u64>),
+    /// A length of time.
     Span(Duration),
-    /// `None` is "never".
+    /// A length of time. `None` is "never".
     Limit(Option<Duration>),
+    /// A text, if there is one.
     Text(Option<String>),
+    /// An entity's status.
     Status(Status),
+    /// An entity's keys.
     Keys(Vec<AccessKey>),
 }
 
 /// An element of a description that this version does not know, kept to be written back.
 #[derive(Clone, Debug, PartialEq)]
-#[doc(hidden)]
-pub struct UnknownElement {
+pub(crate) struct UnknownElement {
     /// The known element before it. Azure ignores an element that is out of order.
     pub after: Option<&'static str>,
     pub xml: String,
@@ -38,11 +44,8 @@ macro_rules! settings {
         #[non_exhaustive]
         pub struct Settings {
             $($(#[$doc])* pub $field: $type,)*
-            #[doc(hidden)]
-            pub unknown: Vec<UnknownElement>,
-            /// Those whose element came after one that it should precede. Azure does not apply them.
-            #[doc(hidden)]
-            pub misplaced: Vec<Setting>,
+            pub(crate) unknown: Vec<UnknownElement>,
+            pub(crate) misplaced: Vec<Setting>,
             named: u32,
         }
 
@@ -172,6 +175,16 @@ impl Settings {
         self.named & setting.bit() != 0
     }
 
+    /// Whether its XML came after an element that it should precede, so that Azure would ignore it.
+    pub fn is_misplaced(&self, setting: Setting) -> bool {
+        self.misplaced.contains(&setting)
+    }
+
+    /// Drops what was read and is not known to this version. Otherwise that is written back.
+    pub fn drop_unknown(&mut self) {
+        self.unknown.clear();
+    }
+
     /// Every setting that was given a value.
     pub fn named(&self) -> impl Iterator<Item = Setting> {
         Setting::ALL.iter().copied().filter(|&setting| self.is_named(setting))
@@ -203,16 +216,18 @@ pub enum Status {
     Unknown,
 }
 
-#[doc(hidden)]
 impl Status {
+    /// Whether a client may give an entity this status.
     pub fn can_be_set(self) -> bool {
         matches!(self, Self::Active | Self::Disabled | Self::SendDisabled | Self::ReceiveDisabled)
     }
 
+    /// Whether the entity can be sent to.
     pub fn takes_sends(self) -> bool {
         matches!(self, Self::Active | Self::ReceiveDisabled)
     }
 
+    /// Whether the entity can be received from.
     pub fn takes_receives(self) -> bool {
         matches!(self, Self::Active | Self::SendDisabled)
     }

@@ -94,7 +94,8 @@ fn elements_are_read_by_namespace_in_any_order() {
     assert_eq!(named, [Setting::LockDuration, Setting::RequiresSession, Setting::UserMetadata]);
     assert_eq!((settings.requires_session, settings.max_size), (true, 1 << 30));
     assert_eq!(settings.user_metadata.as_deref(), Some("<a> &!"));
-    assert_eq!(settings.misplaced, [Setting::LockDuration]);
+    let misplaced = settings.named().filter(|setting| settings.is_misplaced(*setting));
+    assert_eq!(Vec::from_iter(misplaced), [Setting::LockDuration]);
 }
 
 #[test]

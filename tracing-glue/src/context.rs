@@ -125,7 +125,6 @@ impl TraceContext {
     }
 
     /// The same place in the trace, without keeping its span from ending.
-    #[doc(hidden)]
     pub fn detached(&self) -> Self {
         let mut detached = Self::remote(self.span_context());
         if !self.otel.baggage().is_empty() {
@@ -135,7 +134,6 @@ impl TraceContext {
     }
 
     /// Whether it has neither a trace nor baggage.
-    #[doc(hidden)]
     pub fn is_empty(&self) -> bool {
         !self.has_trace() && self.otel.baggage().is_empty()
     }

@@ -85,7 +85,7 @@ pub(super) fn check_forwarding(path: &str, settings: &Settings) -> Result<(), St
 /// Azure never deletes an entity that forwards, and shows that in its settings. It ignores a target
 /// whose element is out of order.
 pub(super) fn keep_if_forwarding(settings: &mut Settings) {
-    if settings.forward_to.is_some() && !settings.misplaced.contains(&Setting::ForwardTo) {
+    if settings.forward_to.is_some() && !settings.is_misplaced(Setting::ForwardTo) {
         settings.auto_delete_on_idle = None;
     }
 }

@@ -3,6 +3,8 @@
 //! A copy needs a new id, or duplicate detection would drop it and the message would be lost. So it
 //! carries marks, which are properties that identify the first message. They are a stored format.
 //! `docs/command.md` has the table of what each kind of copy keeps.
+//!
+//! What only our own crates need is a function here, and not a method, so that users do not see it.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +13,7 @@ use sha2::{Digest, Sha256};
 use crate::{Address, Entity, Message, ReceivedMessage, Value, clock, names, time};
 
 /// A message's sequence number and enqueue time, from which the ids of its outputs are derived.
-type Arrival = (i64, Option<SystemTime>);
+pub type Arrival = (i64, Option<SystemTime>);
 
 /// The names under which one kind of copy describes the first message.
 struct Marks {
@@ -98,6 +100,112 @@ impl Marks {
     }
 }
 
+/// The id that `message` was first sent with, as a processor of `entity_path` sees it.
+pub fn original_message_id_in<'a>(
+    message: &'a ReceivedMessage,
+    entity_path: &str,
+) -> Option<&'a str> {
+    let is_retry = RETRY.belong_to(message.fields()) == Some(true);
+    message.fields().original_id(is_retry || is_retry_of(message, entity_path))
+}
+
+/// The sequence number and the enqueue time that the first message had in `entity_path`.
+pub fn first_arrival_in(message: &ReceivedMessage, entity_path: &str) -> Arrival {
+    let counts = |entity: Option<&str>| entity.is_none_or(|it| is_same(it, entity_path));
+    match message.carried() {
+        Some((entity, arrival)) if counts(entity) => arrival,
+        _ => (message.sequence_number(), message.enqueued_time()),
+    }
+}
+
+/// Whether `message` is a copy that a processor of `entity_path` made to try again.
+pub fn is_retry_of(message: &ReceivedMessage, entity_path: &str) -> bool {
+    message.fields().text_property(RETRY.entity).is_some_and(|it| is_same(it, entity_path))
+}
+
+/// The number of the attempt that the message is for in `entity_path`, from 1.
+pub fn retry_attempt_in(message: &ReceivedMessage, entity_path: &str) -> u32 {
+    let number =
+        message.property(names::RETRY_ATTEMPT).filter(|_| is_retry_of(message, entity_path));
+    let number = number.and_then(Value::as_i64).unwrap_or(1);
+    u32::try_from(number.max(1)).unwrap_or(u32::MAX)
+}
+
+/// The copy with which a processor of `entity_path` makes attempt number `attempt`, scheduled
+/// for `due` by the broker's clock. It expires when the message would have.
+pub fn copy_for_retry(
+    message: &ReceivedMessage,
+    entity_path: &str,
+    attempt: u32,
+    due: SystemTime,
+) -> Message {
+    let (id, original_id) = (clock::new_uuid(), original_message_id_in(message, entity_path));
+    let carried = (Some(entity_path), first_arrival_in(message, entity_path));
+    let copy = RETRY
+        .mark(Message::from(message), &id.to_string(), original_id, Some(carried))
+        .with_property(names::RETRY_ATTEMPT, i64::from(attempt))
+        .with_scheduled_enqueue_time(due);
+    // A processor dead-letters a message that has no time left, and asks for no copy.
+    let left = message.expires_at().and_then(|deadline| deadline.duration_since(due).ok());
+    match left.filter(|left| left.as_millis() > 0).zip(message.full_life()) {
+        Some((left, life)) => {
+            copy.with_time_to_live(left).with_property(FULL_LIFE, time::whole_millis(life))
+        }
+        None => copy,
+    }
+}
+
+/// The subscriptions that `message` of `source` is known to have been in.
+pub fn subscriptions_passed(
+    message: &ReceivedMessage,
+    source: &Entity,
+) -> impl Iterator<Item = Entity> {
+    let first = message.carried().and_then(|(entity, _)| entity).map(Entity::from);
+    let known = [message.consumer(source)].into_iter().chain(first);
+    known.filter(|entity| entity.subscription_name().is_some())
+}
+
+/// What is sent to `destination` for `message`. If it goes back where it came from under the
+/// id that it had there, that is a replay's copy.
+#[must_use]
+pub fn bound_for(message: Message, destination: &Address) -> Message {
+    let is_home = |from: &&Address| from.is_reached_by(destination);
+    let source = message.inherited.source.clone().filter(|_| message.inherited.message_id);
+    let Some((source, from)) =
+        source.as_ref().and_then(|source| Some((source, source.address().filter(is_home)?)))
+    else {
+        return message;
+    };
+    if from.entity.is_dead_letter_queue() && message == Message::from(source) {
+        return source.copy_for_replay(&from.entity, &destination.entity);
+    }
+    // It may be one of several that were made of the source, each with outputs of its own.
+    let id = clock::new_message_id();
+    REPLAY.mark(source.anew(message, &from.entity), &id, source.original_message_id(), None)
+}
+
+/// A saved message under a new id, for an entity that may remember its old one. The id is the
+/// same each time, so that such an entity drops it if it is restored twice, unless it was edited.
+#[must_use]
+pub fn restored(mut message: Message, saved_as: Arrival) -> Message {
+    let saved = message.clone();
+    // With a time to live, the encoding holds the time of day. An invalid message is never sent.
+    let encoded = Message { time_to_live: None, ..saved.clone() }.encode().unwrap_or_default();
+    let life = saved.time_to_live.unwrap_or_default().as_millis().to_be_bytes();
+    let id = repeatable_id(saved_as, &[&life[..], &encoded].concat(), saved.message_id());
+    if RETRY.belong_to(&saved) == Some(true) {
+        message.properties.insert(RETRY.own_id, &id);
+    }
+    REPLAY.mark(message, &id, saved.first_id(), REPLAY.carried_by(&saved))
+}
+
+/// Drops what says why `message` died, which would mislead on a live message.
+#[must_use]
+pub fn without_death(mut message: Message) -> Message {
+    message.properties.retain(|name, _| !DEATH.contains(&name));
+    message
+}
+
 impl ReceivedMessage {
     /// The id that the message was first sent with.
     ///
@@ -107,62 +215,11 @@ impl ReceivedMessage {
         self.fields().first_id()
     }
 
-    /// The same, as a processor of `entity_path` sees it.
-    #[doc(hidden)]
-    pub fn original_message_id_in(&self, entity_path: &str) -> Option<&str> {
-        let is_retry = RETRY.belong_to(self.fields()) == Some(true);
-        self.fields().original_id(is_retry || self.is_retry_of(entity_path))
-    }
-
-    /// The sequence number and the enqueue time that the first message had in `entity_path`.
-    #[doc(hidden)]
-    pub fn first_arrival_in(&self, entity_path: &str) -> Arrival {
-        let counts = |entity: Option<&str>| entity.is_none_or(|it| is_same(it, entity_path));
-        match self.carried() {
-            Some((entity, arrival)) if counts(entity) => arrival,
-            _ => (self.sequence_number(), self.enqueued_time()),
-        }
-    }
-
-    /// Whether this is a copy that a processor of `entity_path` made to try again.
-    #[doc(hidden)]
-    pub fn is_retry_of(&self, entity_path: &str) -> bool {
-        self.fields().text_property(RETRY.entity).is_some_and(|it| is_same(it, entity_path))
-    }
-
-    /// The number of the attempt that the message is for in `entity_path`, from 1.
-    #[doc(hidden)]
-    pub fn retry_attempt_in(&self, entity_path: &str) -> u32 {
-        let number = self.property(names::RETRY_ATTEMPT).filter(|_| self.is_retry_of(entity_path));
-        let number = number.and_then(Value::as_i64).unwrap_or(1);
-        u32::try_from(number.max(1)).unwrap_or(u32::MAX)
-    }
-
-    /// The copy with which a processor of `entity_path` makes attempt number `attempt`, scheduled
-    /// for `due` by the broker's clock. It expires when the message would have.
-    #[doc(hidden)]
-    pub fn copy_for_retry(&self, entity_path: &str, attempt: u32, due: SystemTime) -> Message {
-        let (id, original_id) = (clock::new_uuid(), self.original_message_id_in(entity_path));
-        let carried = (Some(entity_path), self.first_arrival_in(entity_path));
-        let copy = RETRY
-            .mark(Message::from(self), &id.to_string(), original_id, Some(carried))
-            .with_property(names::RETRY_ATTEMPT, i64::from(attempt))
-            .with_scheduled_enqueue_time(due);
-        // A processor dead-letters a message that has no time left, and asks for no copy.
-        let left = self.expires_at().and_then(|deadline| deadline.duration_since(due).ok());
-        match left.filter(|left| left.as_millis() > 0).zip(self.full_life()) {
-            Some((left, life)) => {
-                copy.with_time_to_live(left).with_property(FULL_LIFE, time::whole_millis(life))
-            }
-            None => copy,
-        }
-    }
-
-    /// The copy that takes this message's place in `to`, and starts again at its first attempt.
+    /// The copy that takes the place of this message of `source` in `to`, and starts again at its
+    /// first attempt.
     ///
     /// Its id is the same each time, so that duplicate detection drops a second copy, which is made
     /// if the original could not be removed.
-    #[doc(hidden)]
     pub fn copy_for_replay(&self, source: &Entity, to: &Entity) -> Message {
         let own = (self.sequence_number(), self.enqueued_time());
         let id = repeatable_id(own, source.path().to_lowercase().as_bytes(), self.message_id());
@@ -170,7 +227,7 @@ impl ReceivedMessage {
         let carried = match self.carried() {
             // A message that is only set aside is known again when it comes home.
             Some(carried) if !is_same(source.name(), to.name()) => carried,
-            _ => (Some(&*consumer), self.first_arrival_in(&consumer)),
+            _ => (Some(&*consumer), first_arrival_in(self, &consumer)),
         };
         REPLAY.mark(
             self.anew(Message::from(self), source),
@@ -180,8 +237,8 @@ impl ReceivedMessage {
         )
     }
 
-    /// The same, but a dead letter, which would have been kept for ever, does not start to expire.
-    #[doc(hidden)]
+    /// Like [`copy_for_replay`](Self::copy_for_replay), but a dead letter, which would have been
+    /// kept for ever, does not start to expire.
     pub fn copy_for_move(&self, source: &Entity, to: &Entity) -> Message {
         let mut copy = self.copy_for_replay(source, to);
         copy.time_to_live.take_if(|_| source.is_dead_letter_queue());
@@ -189,20 +246,11 @@ impl ReceivedMessage {
     }
 
     /// The time to live that the message had before any retry shortened it.
-    #[doc(hidden)]
     pub fn full_life(&self) -> Option<Duration> {
         let is_retry = RETRY.belong_to(self.fields()) == Some(true);
         let millis = self.property(FULL_LIFE).filter(|_| is_retry).and_then(Value::as_i64);
         let full = millis.and_then(|millis| millis.try_into().ok()).map(Duration::from_millis);
         full.max(self.time_to_live())
-    }
-
-    /// The subscriptions that this message of `source` is known to have been in.
-    #[doc(hidden)]
-    pub fn subscriptions_passed(&self, source: &Entity) -> impl Iterator<Item = Entity> {
-        let first = self.carried().and_then(|(entity, _)| entity).map(Entity::from);
-        let known = [self.consumer(source)].into_iter().chain(first);
-        known.filter(|entity| entity.subscription_name().is_some())
     }
 
     /// Takes from `copy` what tells of this message's attempts and its death in `source`.
@@ -237,7 +285,6 @@ impl ReceivedMessage {
 
 impl Message {
     /// Drops the marks that it inherited from a retry, a replay or a dead letter.
-    #[doc(hidden)]
     #[must_use]
     pub fn without_history(mut self) -> Self {
         if let Some(source) = &self.inherited.source {
@@ -245,50 +292,6 @@ impl Message {
                 !all_marks().any(|mark| mark == name) || source.property(name) != Some(value)
             });
         }
-        self
-    }
-
-    /// What is sent to `destination` for this message. If it goes back where it came from under the
-    /// id that it had there, that is a replay's copy.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn bound_for(self, destination: &Address) -> Self {
-        let is_home = |from: &&Address| from.is_reached_by(destination);
-        let source = self.inherited.source.clone().filter(|_| self.inherited.message_id);
-        let Some((source, from)) =
-            source.as_ref().and_then(|source| Some((source, source.address().filter(is_home)?)))
-        else {
-            return self;
-        };
-        if from.entity.is_dead_letter_queue() && self == Self::from(source) {
-            return source.copy_for_replay(&from.entity, &destination.entity);
-        }
-        // It may be one of several that were made of the source, each with outputs of its own.
-        let id = clock::new_uuid().simple().to_string();
-        REPLAY.mark(source.anew(self, &from.entity), &id, source.original_message_id(), None)
-    }
-
-    /// A saved message under a new id, for an entity that may remember its old one. The id is the
-    /// same each time, so that such an entity drops it if it is restored twice, unless it was edited.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn restored(mut self, saved_as: Arrival) -> Self {
-        let saved = self.clone();
-        // With a time to live, the encoding holds the time of day. An invalid message is never sent.
-        let encoded = Self { time_to_live: None, ..saved.clone() }.encode().unwrap_or_default();
-        let life = saved.time_to_live.unwrap_or_default().as_millis().to_be_bytes();
-        let id = repeatable_id(saved_as, &[&life[..], &encoded].concat(), saved.message_id());
-        if RETRY.belong_to(&saved) == Some(true) {
-            self.properties.insert(RETRY.own_id, &id);
-        }
-        REPLAY.mark(self, &id, saved.first_id(), REPLAY.carried_by(&saved))
-    }
-
-    /// Drops what says why it died, which would mislead on a live message.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn without_death(mut self) -> Self {
-        self.properties.retain(|name, _| !DEATH.contains(&name));
         self
     }
 

@@ -6,8 +6,8 @@ use crate::{Body, Error, ErrorKind, Value, codec::MAX_DEPTH};
 const MAX_ID_CHARS: usize = 128;
 
 impl Message {
-    /// Refuses what [`encode`](Self::encode) would.
-    #[doc(hidden)]
+    /// Refuses what no entity would take: an id of more than 128 characters, a partition key that
+    /// is not the session id, a property that is a list, a map or an array, or values nested too deep.
     pub fn check_limits(&self) -> Result<(), Error> {
         match self.first_fault() {
             Some(fault) => Err(Error::new(ErrorKind::InvalidArgument, fault)),

@@ -1,4 +1,4 @@
-mod copies;
+pub mod copies;
 mod limits;
 mod wire;
 
@@ -139,7 +139,6 @@ impl Message {
     }
 
     /// Whether it was given an id, and has not just inherited that of a received message.
-    #[doc(hidden)]
     pub fn has_own_id(&self) -> bool {
         self.message_id.is_some() && !self.inherited.message_id
     }
@@ -163,7 +162,6 @@ impl Message {
     }
 
     /// Whether it was given a correlation id, and has not just inherited one.
-    #[doc(hidden)]
     pub fn has_own_correlation_id(&self) -> bool {
         self.correlation_id.is_some() && !self.inherited.correlation_id
     }

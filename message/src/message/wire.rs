@@ -23,7 +23,6 @@ pub(super) struct Carried {
 
 impl Message {
     /// The message's AMQP encoding, or what Service Bus would refuse about it.
-    #[doc(hidden)]
     pub fn encode(&self) -> Result<Bytes, Error> {
         self.check_limits()?;
         let body_size = match &self.body {

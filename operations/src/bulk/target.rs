@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use humantime::format_duration;
+use servicebus_message::copies;
 use servicebus_processor::admin::{Filter, Rule};
 use servicebus_processor::{Entity, Error, ErrorKind, ReceivedMessage, Sender, ServiceBusClient};
 
@@ -59,7 +60,7 @@ impl Target {
 
     pub fn objection_to(&self, original: &ReceivedMessage) -> Option<Objection> {
         let name = self.sender.entity().name();
-        let mut passed = original.subscriptions_passed(&self.source);
+        let mut passed = copies::subscriptions_passed(original, &self.source);
         if let Some(harm) = passed.find_map(|own| self.second_delivery(original, &own)) {
             return Some(Objection::Harm(harm));
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::value::RawValue;
 use servicebus_message::codec::MAX_DEPTH;
-use servicebus_message::{Body, Message, Properties, Value, names, time};
+use servicebus_message::{Body, Message, Properties, Value, copies, names, time};
 
 use super::json::{Json, MAX_VALUES, count_values, quoted, too_many_values, without_position};
 use super::read_value::{base64, integer, unix_millis, value};
@@ -75,7 +75,7 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
         message.annotations_mut().remove(name);
     }
     if was_dead {
-        message = message.without_death();
+        message = copies::without_death(message);
     }
     // Null stands for an absent member, except here, where it is an AMQP value like any other.
     let null_body =

@@ -82,13 +82,11 @@ impl ServiceBusClient {
     }
 
     /// How often the broker has told one of its senders or receivers that it is busy.
-    #[doc(hidden)]
     pub fn busy_answers(&self) -> u64 {
         self.retry.busy_answers()
     }
 
-    /// Where the project's other crates make their instruments.
-    #[doc(hidden)]
+    /// The meter that records this client's metrics, for instruments that belong beside them.
     pub fn meter(&self) -> opentelemetry::metrics::Meter {
         self.telemetry.meter()
     }

@@ -2,7 +2,7 @@
 
 use std::{error, fmt, sync::Arc};
 
-use servicebus_message::{Error, ErrorKind, ReceivedMessage};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, copies};
 use servicebus_settlement::{Failure, Outcome, chain};
 
 use super::{
@@ -110,7 +110,7 @@ impl ErrorContext {
 
     /// The id that the message concerned was first sent with.
     pub fn original_message_id(&self) -> Option<&str> {
-        self.message()?.original_message_id_in(self.entity_path())
+        copies::original_message_id_in(self.message()?, self.entity_path())
     }
 
     /// The number of the attempt that failed, if the error ended one message's attempt.

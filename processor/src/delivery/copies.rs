@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use servicebus_message::{Error, ErrorKind, ReceivedMessage, names};
+use servicebus_message::{Error, ErrorKind, ReceivedMessage, copies, names};
 
 use super::{expiry::broker_time, held::State};
 use crate::{lifecycle::MessageKey, send::Outgoing};
@@ -15,7 +15,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 impl State {
     pub(crate) fn original_id(&self) -> Option<&str> {
-        self.message.as_ref().ok()?.original_message_id_in(&self.consumer().control.entity_path)
+        let message = self.message.as_ref().ok()?;
+        copies::original_message_id_in(message, &self.consumer().control.entity_path)
     }
 
     /// The same for every delivery of the message, and for its copies.
@@ -23,7 +24,8 @@ impl State {
         let mut key = DefaultHasher::new();
         match &self.message {
             Ok(message) if self.consumer().source.is_service_bus() => {
-                message.first_arrival_in(&self.consumer().control.entity_path).hash(&mut key)
+                copies::first_arrival_in(message, &self.consumer().control.entity_path)
+                    .hash(&mut key)
             }
             // A plain AMQP broker does not number its messages.
             Ok(message) => (message.message_id(), message.bytes().ok()).hash(&mut key),
@@ -36,7 +38,9 @@ impl State {
     pub(crate) fn first_attempt(&self, message: &ReceivedMessage) -> u32 {
         let consumer = self.consumer();
         match &consumer.settling.rules.retry {
-            retry if retry.reschedules() => message.retry_attempt_in(&consumer.control.entity_path),
+            retry if retry.reschedules() => {
+                copies::retry_attempt_in(message, &consumer.control.entity_path)
+            }
             retry if retry.has_policy() => 1,
             _ => message.delivery_count(),
         }
@@ -47,7 +51,7 @@ impl State {
         let (consumer, message) = (self.consumer(), self.message.as_ref().ok()?);
         let due = broker_time(self.lock()).await + delay.min(LONGEST_DELAY);
         let path = &consumer.control.entity_path;
-        let message = message.copy_for_retry(path, attempt.saturating_add(1), due);
+        let message = copies::copy_for_retry(message, path, attempt.saturating_add(1), due);
         let to = consumer.retry_queue.as_ref().unwrap_or(&consumer.entity).clone();
         Some(Outgoing { to, message, trace: None })
     }
@@ -55,7 +59,8 @@ impl State {
     /// Refuses a message in the retry queue that is no copy of this processor's.
     pub(crate) fn check_owner(&self, message: &ReceivedMessage) -> Result<(), Error> {
         let consumer = self.consumer();
-        if !consumer.is_retry_queue() || message.is_retry_of(&consumer.control.entity_path) {
+        if !consumer.is_retry_queue() || copies::is_retry_of(message, &consumer.control.entity_path)
+        {
             return Ok(());
         }
         let what = match message.property(names::RETRY_ENTITY).and_then(|owner| owner.as_str()) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, time};
+use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage, copies, time};
 use servicebus_settlement::Holder;
 use servicebus_tracing_glue::TraceContext;
 use sha2::{Digest, Sha256};
@@ -245,7 +245,7 @@ fn derived_id(
     destination: &str,
     position: usize,
 ) -> Option<String> {
-    let (sequence_number, enqueued_time) = input.first_arrival_in(entity_path);
+    let (sequence_number, enqueued_time) = copies::first_arrival_in(input, entity_path);
     let (entity_path, millis) = (entity_path.to_lowercase(), time::to_unix_millis(enqueued_time?));
     let lines = format!("{entity_path}\n{sequence_number}\n{millis}\n{destination}\n{position}\n");
     Some(format!("{:032x}", u128::from_be_bytes(*Sha256::digest(lines).first_chunk()?)))

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use servicebus_message::{Address, Error, Message};
+use servicebus_message::{Address, Error, Message, copies};
 use servicebus_tracing_glue::{EntityTelemetry, Stamp, TraceContext};
 
 use super::prepare;
@@ -41,7 +41,8 @@ impl MessageBatch {
     /// on a blocking thread, the one in which the batch was made. A message that would not fit even
     /// an empty batch is [`MessageTooLarge`](crate::ErrorKind::MessageTooLarge).
     pub fn try_add(&mut self, message: &Message) -> Result<bool, Error> {
-        let prepare = || prepare(&self.telemetry, message.clone().bound_for(&self.destination));
+        let prepare =
+            || prepare(&self.telemetry, copies::bound_for(message.clone(), &self.destination));
         let (encoded, stamp) = match TraceContext::current().is_empty() {
             true => self.made_in.in_scope(prepare)?,
             false => prepare()?,

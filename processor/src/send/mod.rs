@@ -9,7 +9,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use servicebus_message::{Entity, Error, ErrorKind, Message, clock};
+use servicebus_message::{Entity, Error, ErrorKind, Message, clock, copies};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceContext};
 
 use self::parts::Parts;
@@ -227,7 +227,7 @@ impl Sender {
         message: Message,
         trace: Option<&TraceContext>,
     ) -> Result<(Encoded, Stamp), Error> {
-        let message = message.bound_for(self.amqp()?.address());
+        let message = copies::bound_for(message, self.amqp()?.address());
         match trace {
             Some(trace) => trace.in_scope(|| prepare(&self.0.telemetry, message)),
             None => prepare(&self.0.telemetry, message),

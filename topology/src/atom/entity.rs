@@ -7,7 +7,8 @@ use super::text::{NEARLY_NEVER, NEVER, Text, no_time};
 use super::writer::Writer;
 use super::{CONNECT, invalid, rule};
 use crate::Setting::{self, *};
-use crate::{AccessKey, Counts, Rights, Rule, Runtime, SettingValue, Settings, UnknownElement};
+use crate::settings::UnknownElement;
+use crate::{AccessKey, Counts, Rights, Rule, Runtime, SettingValue, Settings};
 use LayoutItem::{Is, Out};
 use servicebus_message::Error;
 

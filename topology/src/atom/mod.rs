@@ -30,7 +30,7 @@ pub const FEED_TYPE: &str = "application/atom+xml;type=feed;charset=utf-8";
 /// The content type of an error.
 pub const ERROR_TYPE: &str = "application/xml; charset=utf-8";
 /// The title of the empty feed that Azure gives, with status 200, for a missing queue or topic.
-pub const NOT_FOUND_TITLE: &str = "Publicly Listed Services";
+const NOT_FOUND_TITLE: &str = "Publicly Listed Services";
 
 const ATOM: &str = "http://www.w3.org/2005/Atom";
 const CONNECT: &str = "http://schemas.microsoft.com/netservices/2010/10/servicebus/connect";

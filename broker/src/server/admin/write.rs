@@ -150,7 +150,7 @@ impl Server {
         // Azure ignores the element where Python's and Go's SDKs put it, so it refuses nothing.
         if forward_to.is_some()
             && settings.requires_session
-            && !settings.misplaced.contains(&Setting::ForwardTo)
+            && !settings.is_misplaced(Setting::ForwardTo)
         {
             return Err(Problem::invalid(
                 "An entity that requires sessions cannot forward its messages.",
@@ -162,7 +162,7 @@ impl Server {
             .try_for_each(|target| self.check_target(target))?;
 
         settings.max_message_size.take_if(|size| *size == self.settings.max_message_size as u64);
-        settings.unknown.clear();
+        settings.drop_unknown();
         Ok(())
     }
 
