@@ -38,19 +38,31 @@ pub enum HealthState {
     Closed,
 }
 
-impl fmt::Display for HealthState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
+impl HealthState {
+    pub(crate) const ALL: [Self; 9] = {
+        use HealthState::*;
+        [Stopped, Connecting, Running, Recovering, Throttled, CircuitOpen, Stalled, Closing, Closed]
+    };
+
+    /// What metrics and JSON call it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
             Self::Stopped => "stopped",
             Self::Connecting => "connecting",
             Self::Running => "running",
             Self::Recovering => "recovering",
             Self::Throttled => "throttled",
-            Self::CircuitOpen => "circuit open",
+            Self::CircuitOpen => "circuit_open",
             Self::Stalled => "stalled",
             Self::Closing => "closing",
             Self::Closed => "closed",
-        })
+        }
+    }
+}
+
+impl fmt::Display for HealthState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.name().replace('_', " "))
     }
 }
 

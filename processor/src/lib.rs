@@ -58,7 +58,7 @@ pub mod unit_of_work;
 pub use async_trait::async_trait;
 pub use builder::ProcessorBuilder;
 pub use bytes::Bytes;
-pub use client::{AccessToken, ClientBuilder, ServiceBusClient, TokenProvider, Transport};
+pub use client::{ClientBuilder, ServiceBusClient};
 pub use config::{CircuitBreaker, ProcessorOptions};
 pub use control::{ErrorContext, ErrorSource, ProcessorAsyncClient};
 pub use handler::{
@@ -72,6 +72,7 @@ pub use host::{
 pub use lifecycle::CloseReport;
 pub use receive::{Receiver, SessionReceiver};
 pub use send::{MessageBatch, Sender};
+pub use servicebus_amqp_connection::{AccessToken, TokenProvider, Transport};
 pub use servicebus_message::{
     Body, BoxError, Entity, Error, ErrorKind, Message, MessageState, Properties, ReceivedMessage,
     Value,

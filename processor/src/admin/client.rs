@@ -165,7 +165,7 @@ impl Admin {
     /// Changes the settings that the description names, and keeps all others, also those that
     /// this version does not know. Subscriptions are for [`ensure`](Self::ensure).
     pub async fn update(&self, description: impl Into<Description>) -> Result<(), Error> {
-        self.update_part(&EntityPart::of(description.into())?).await
+        self.update_only(&EntityPart::of(description.into())?).await
     }
 
     /// Like [`update`](Self::update) for a subscription. Rules are for
@@ -175,7 +175,7 @@ impl Admin {
         topic: &str,
         subscription: Subscription,
     ) -> Result<(), Error> {
-        self.update_part(&[EntityPart::of_subscription(topic, subscription)?]).await
+        self.update_only(&[EntityPart::of_subscription(topic, subscription)?]).await
     }
 
     /// Replaces the filter and the action of the subscription's rule of the same name, in one step.
@@ -213,7 +213,7 @@ impl Admin {
         Ok(())
     }
 
-    async fn update_part(&self, parts: &[EntityPart]) -> Result<(), Error> {
+    async fn update_only(&self, parts: &[EntityPart]) -> Result<(), Error> {
         let Some(part) = parts.first().filter(|part| parts.len() == 1 && part.rules.is_empty())
         else {
             let text =

@@ -9,13 +9,11 @@ use std::time::Duration;
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_topology::atom::Content;
 use servicebus_topology::{Description, Rule, Setting, Subscription};
-use tokio::time::sleep;
 
 use super::client::Admin;
 use super::difference::{RuleStep, rule_steps};
 use super::part::EntityPart;
 use super::requests::Write;
-use super::resource::Resource;
 
 const MAX_ROUNDS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -131,12 +129,47 @@ impl Admin {
     async fn ensure_all(&self, parts: Vec<EntityPart>) -> Result<Vec<Change>, Error> {
         let mut changes = Vec::new();
         for part in &parts {
-            let mut rounds = Rounds::new(self, &part.resource);
-            while rounds.go_on(self.match_settings(part, &mut changes).await).await? {}
-            let mut rounds = Rounds::new(self, &part.resource);
-            while rounds.go_on(self.match_rules(part, &mut changes).await).await? {}
+            for done in 1.. {
+                if !self.go_on(part, done, self.match_settings(part, &mut changes).await).await? {
+                    break;
+                }
+            }
+            for done in 1.. {
+                if !self.go_on(part, done, self.match_rules(part, &mut changes).await).await? {
+                    break;
+                }
+            }
         }
         Ok(changes)
+    }
+
+    /// Decides whether another round follows the `done` so far, and waits for it.
+    async fn go_on(
+        &self,
+        part: &EntityPart,
+        done: u32,
+        round: Result<Reconciliation, Error>,
+    ) -> Result<bool, Error> {
+        use ErrorKind::{AlreadyExists, Busy, OutcomeUnknown};
+        let error = match round {
+            Ok(Reconciliation::Matches) => return Ok(false),
+            Ok(Reconciliation::Wrote(what)) => {
+                let text = format!(
+                    "{what} of '{}' did not stay as written; does another service set it too?",
+                    part.resource
+                );
+                Error::new(ErrorKind::Broker, text)
+            }
+            Err(error) if matches!(error.kind(), AlreadyExists | Busy | OutcomeUnknown) => error,
+            Err(error) => return Err(error),
+        };
+        if done == MAX_ROUNDS {
+            return Err(error);
+        }
+        // The first check follows at once. Later ones are spread out, so that replicas fall out of step.
+        let spread = (FIRST_PAUSE * ((1 << done) - 2)).min(LONGEST_PAUSE).mul_f64(fastrand::f64());
+        self.retry.pause(if error.kind() == Busy { BUSY_PAUSE + spread } else { spread }).await?;
+        Ok(true)
     }
 
     async fn match_settings(
@@ -189,46 +222,5 @@ fn note(changes: &mut Vec<Change>, change: Change) {
     if !changes.contains(&change) {
         tracing::info!("{change}");
         changes.push(change);
-    }
-}
-
-/// Decides whether there is another round, and waits for it.
-struct Rounds<'a> {
-    admin: &'a Admin,
-    resource: &'a Resource,
-    done: u32,
-}
-
-impl<'a> Rounds<'a> {
-    fn new(admin: &'a Admin, resource: &'a Resource) -> Self {
-        Self { admin, resource, done: 0 }
-    }
-
-    async fn go_on(&mut self, round: Result<Reconciliation, Error>) -> Result<bool, Error> {
-        use ErrorKind::{AlreadyExists, Busy, OutcomeUnknown};
-        self.done += 1;
-        let error = match round {
-            Ok(Reconciliation::Matches) => return Ok(false),
-            Ok(Reconciliation::Wrote(what)) => {
-                let text = format!(
-                    "{what} of '{}' did not stay as written; does another service set it too?",
-                    self.resource
-                );
-                Error::new(ErrorKind::Broker, text)
-            }
-            Err(error) if matches!(error.kind(), AlreadyExists | Busy | OutcomeUnknown) => error,
-            Err(error) => return Err(error),
-        };
-        if self.done == MAX_ROUNDS {
-            return Err(error);
-        }
-        // The first check follows at once. Later ones are spread out, so that replicas fall out of step.
-        let spread =
-            (FIRST_PAUSE * ((1 << self.done) - 2)).min(LONGEST_PAUSE).mul_f64(fastrand::f64());
-        let pausing = async {
-            sleep(if error.kind() == Busy { BUSY_PAUSE + spread } else { spread }).await;
-            Ok(true)
-        };
-        self.admin.http.namespace.unless_closed(pausing).await
     }
 }

@@ -1,8 +1,6 @@
 //! One attempt at an HTTP request, over the client's own dialer and with its own credential.
 
 use std::error::Error as _;
-use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -15,13 +13,12 @@ use hyper::{Method, StatusCode, Uri};
 use hyper_util::client::legacy::connect::{Connected, Connection};
 use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use servicebus_amqp_connection::Namespace;
 use servicebus_message::{Error, ErrorKind};
 use servicebus_topology::atom;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-
-use crate::client::amqp::{HttpStream, Namespace};
 
 const API_VERSION: &str = "2024-05";
 const AGENT: &str = concat!("servicebus-processor/", env!("CARGO_PKG_VERSION"));
@@ -177,7 +174,7 @@ fn refusal(method: &Method, status: StatusCode, body: &[u8]) -> Error {
 struct HttpDialer(Arc<Namespace>);
 
 impl tower::Service<Uri> for HttpDialer {
-    type Response = TokioIo<DialedStream>;
+    type Response = TokioIo<Box<dyn Dialed>>;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;
 
@@ -195,44 +192,18 @@ impl tower::Service<Uri> for HttpDialer {
                     format!("can't connect to {} within {deadline:?}", namespace.http().origin());
                 Error::new(ErrorKind::Timeout, text)
             })??;
-            Ok(TokioIo::new(DialedStream(stream)))
+            Ok(TokioIo::new(Box::new(stream) as Box<dyn Dialed>))
         })
     }
 }
 
-/// The dialer's stream, as a type on which hyper's `Connection` can be implemented.
-struct DialedStream(Box<dyn HttpStream>);
+/// Any stream, under a trait of this crate, for which hyper's `Connection` can be implemented.
+trait Dialed: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl Connection for DialedStream {
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Dialed for S {}
+
+impl Connection for Box<dyn Dialed> {
     fn connected(&self) -> Connected {
         Connected::new()
-    }
-}
-
-impl AsyncRead for DialedStream {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
-    }
-}
-
-impl AsyncWrite for DialedStream {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
     }
 }

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use servicebus_amqp_receiver::AmqpRules;
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_topology::Rule;
 
 use crate::client::ServiceBusClient;
-use crate::client::amqp::{self, AmqpRules};
 use crate::client::retry::Retry;
 
 const PAGE: i32 = 100;
@@ -40,7 +40,7 @@ impl ServiceBusClient {
     /// A manager of one subscription's rules, which needs only the Listen right.
     pub fn rule_manager(&self, topic: &str, subscription: &str) -> RuleManager {
         let subscription = Entity::subscription(topic, subscription);
-        let rules = amqp::rules(&self.namespace, &subscription).map(Arc::new);
+        let rules = self.node(&subscription).map(AmqpRules::new).map(Arc::new);
         RuleManager { subscription, rules, retry: self.retry.clone() }
     }
 }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
+use servicebus_amqp_connection::Dialect;
+use servicebus_amqp_receiver::AmqpSource;
 use servicebus_message::{Entity, Error};
 use tokio::time::Instant;
 
 use crate::{
-    client::{ServiceBusClient, amqp},
+    client::ServiceBusClient,
     config::Config,
     delivery::{Backend, EntityClient, Inbox, Output},
     lifecycle::Event,
@@ -22,7 +24,7 @@ impl Backend for ServiceBusClient {
     }
 
     fn is_service_bus(&self) -> bool {
-        amqp::is_service_bus(&self.namespace)
+        self.namespace.dialect() == Dialect::ServiceBus
     }
 
     fn client_for(
@@ -37,7 +39,7 @@ impl Backend for ServiceBusClient {
         };
         let inbox = inbox.clone();
         client.retry.on_throttling = Some(Arc::new(move || inbox.tell(Event::Throttled)));
-        let source = Arc::new(amqp::source(&client.namespace, entity, config.receive_mode)?);
+        let source = Arc::new(AmqpSource::new(client.node(entity)?, config.receive_mode));
         let telemetry = self.telemetry.entity(entity);
         let output = Arc::new(ClientOutput {
             committer: Committer::new(entity, source.management(), telemetry.clone()),
@@ -50,7 +52,7 @@ impl Backend for ServiceBusClient {
 }
 
 struct ClientOutput {
-    source: Arc<amqp::AmqpSource>,
+    source: Arc<AmqpSource>,
     senders: Senders,
     committer: Committer,
     transfers: TransferWatch,

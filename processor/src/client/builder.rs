@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use opentelemetry::global::ObjectSafeTracerProvider;
 use opentelemetry::metrics::MeterProvider;
+use servicebus_amqp_connection::{ConnectionString, Namespace, Options, TokenProvider, Transport};
 use servicebus_message::{Error, ErrorKind};
 use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, MetricPublisher, Providers, Telemetry};
 
-use super::{ServiceBusClient, TokenProvider, Transport};
-use crate::client::amqp::{ConnectionString, Namespace, Options};
-use crate::client::retry::{LONGEST_PAUSE, Retry};
+use super::ServiceBusClient;
+use super::retry::{LONGEST_PAUSE, Retry};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_QUEUE_CAPACITY: usize = 1 << 20;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use azure_core::credentials::TokenCredential;
+use servicebus_amqp_connection::{AccessToken, TokenProvider};
 use servicebus_message::BoxError;
 
-use super::{AccessToken, ClientBuilder, TokenProvider};
+use super::ClientBuilder;
 
 impl ClientBuilder {
     /// Takes tokens from any credential of the Azure SDK, such as those of `azure_identity`.

@@ -1,6 +1,5 @@
 //! A namespace's client: its connection, its options, and how its calls try again.
 
-pub(crate) mod amqp;
 mod builder;
 #[cfg(feature = "entra")]
 mod entra;
@@ -11,13 +10,12 @@ pub(crate) mod retry;
 use std::fmt;
 use std::sync::Arc;
 
+use servicebus_amqp_connection::{ConnectionString, Namespace, Node};
 use servicebus_message::{Entity, Error};
 use servicebus_tracing_glue::Telemetry;
 
-pub use amqp::{AccessToken, TokenProvider, Transport};
 pub use builder::ClientBuilder;
 
-use self::amqp::{ConnectionString, Namespace};
 use self::retry::Retry;
 
 /// A namespace, and the one connection that its processors, senders and receivers share.
@@ -25,17 +23,6 @@ use self::retry::Retry;
 /// It connects on first use, and again after each loss. Clones share the connection, which closes
 /// with [`close`](Self::close), or once the client and all that it made have been dropped. Service Bus
 /// allows 1,000 entities on a connection, so further ones go on another.
-///
-/// ```no_run
-/// use servicebus_processor::{Error, Message, ServiceBusClient};
-///
-/// async fn greet(connection_string: &str) -> Result<(), Error> {
-///     let client = ServiceBusClient::from_connection_string(connection_string)?;
-///     client.sender("greetings").send(Message::new("hello")).await?;
-///     client.close().await;
-///     Ok(())
-/// }
-/// ```
 #[derive(Clone)]
 pub struct ServiceBusClient {
     pub(crate) namespace: Arc<Namespace>,
@@ -49,7 +36,7 @@ impl ServiceBusClient {
         Self::builder().connection_string(connection_string).build()
     }
 
-    /// A client with options of your own, or with a [`TokenProvider`].
+    /// A client with options of your own, or with a [`TokenProvider`](crate::TokenProvider).
     pub fn builder() -> ClientBuilder {
         ClientBuilder::default()
     }
@@ -71,7 +58,7 @@ impl ServiceBusClient {
     /// The same key again costs nothing, so a watcher may pass on whatever it reads.
     ///
     /// It fails, and changes nothing, if the text is malformed, has no key, or is for another
-    /// namespace or `EntityPath`, or if the client has a [`TokenProvider`].
+    /// namespace or `EntityPath`, or if the client has a [`TokenProvider`](crate::TokenProvider).
     pub fn rotate_key(&self, connection_string: &str) -> Result<(), Error> {
         self.namespace.rotate_key(ConnectionString::parse(connection_string)?)
     }
@@ -97,6 +84,10 @@ impl ServiceBusClient {
     pub async fn close(&self) {
         self.namespace.close().await;
         self.telemetry.close();
+    }
+
+    pub(crate) fn node(&self, entity: &Entity) -> Result<Arc<Node>, Error> {
+        Node::new(self.namespace.clone(), entity)
     }
 
     /// The same client on a connection of its own, whose transactions go through `via`.

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::FutureExt;
+use servicebus_amqp_connection::Namespace;
 use servicebus_message::{BackOff, Entity, Error, ErrorKind};
 use servicebus_settlement::{BUSY_REST, Retries};
 use tokio::time::{Instant, sleep};
 
 use super::pace::{Pace, Paces};
-use crate::client::amqp::Namespace;
 
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// For how long a handler's sends wait for a busy broker. After that the attempt fails.
@@ -45,6 +46,11 @@ impl Retry {
     /// The same settings, for a settlement by lock token.
     pub(crate) fn for_settling(&self) -> Retries {
         Retries { max: self.max_retries, pauses: self.pauses(), busy_pause: self.busy_pause() }
+    }
+
+    /// Waits, or fails as soon as the client is closed.
+    pub(crate) async fn pause(&self, length: Duration) -> Result<(), Error> {
+        self.namespace.unless_closed(sleep(length).map(Ok)).await
     }
 
     fn pauses(&self) -> BackOff {
@@ -124,14 +130,8 @@ impl Retry {
             if is_in_doubt(&error) {
                 doubt = Some(error);
             }
-            let pausing = async {
-                sleep(pause.min(LONGEST_PAUSE)).await;
-                Ok(())
-            };
-            self.namespace
-                .unless_closed(pausing)
-                .await
-                .map_err(|closed| doubt.clone().unwrap_or(closed))?;
+            let pausing = self.pause(pause.min(LONGEST_PAUSE));
+            pausing.await.map_err(|closed| doubt.clone().unwrap_or(closed))?;
             error = match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,

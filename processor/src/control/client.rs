@@ -23,22 +23,7 @@ const STOP_PATIENCE: Duration = DRAIN_PATIENCE.saturating_add(Duration::from_sec
 /// Clones are the same processor. Dropping the last one cuts its handlers off at once, so close it
 /// first. The handle that a context gives does not count as one.
 ///
-/// ```no_run
-/// # use servicebus_processor::{Error, ServiceBusClient};
-/// # async fn serve(client: ServiceBusClient, shutdown: impl Future) -> Result<(), Error> {
-/// let processor = client
-///     .processor("orders")
-///     .max_concurrent_calls(16)
-///     .process_message(|context| async move {
-///         println!("{}", context.message().text()?);
-///         Ok(())
-///     })
-///     .build()?;
-/// let report = processor.run_until(shutdown).await?;
-/// println!("{report}");
-/// # Ok(())
-/// # }
-/// ```
+/// The [crate's example](crate) builds and runs one.
 #[derive(Clone)]
 pub struct ProcessorAsyncClient {
     control: Arc<Control>,

@@ -5,23 +5,11 @@ use servicebus_tracing_glue::{HealthFigures, HealthSource};
 use super::Control;
 use crate::HealthState;
 
-const STATES: [(&str, HealthState); 9] = [
-    ("stopped", HealthState::Stopped),
-    ("connecting", HealthState::Connecting),
-    ("running", HealthState::Running),
-    ("recovering", HealthState::Recovering),
-    ("throttled", HealthState::Throttled),
-    ("circuit_open", HealthState::CircuitOpen),
-    ("stalled", HealthState::Stalled),
-    ("closing", HealthState::Closing),
-    ("closed", HealthState::Closed),
-];
-
 impl HealthSource for Control {
     fn figures(&self) -> HealthFigures {
         let health = self.health();
         HealthFigures {
-            states: STATES.map(|(name, state)| (name, state == health.state)).to_vec(),
+            states: HealthState::ALL.map(|state| (state.name(), state == health.state)).to_vec(),
             is_stalled: health.stalled.is_some(),
             concurrency: health.concurrency,
             parked: health.parked,

@@ -172,7 +172,7 @@ impl Held {
                         deleted has none; use a Sender";
             return Err(Error::new(ErrorKind::NotAllowed, text));
         }
-        let mut message = message.without_history();
+        let message = message.without_history();
         message.check_limits().map_err(with_blame)?;
         consumer.output.check(&to)?;
         // A task that the handler spawned is outside any trace, unless it was given one.
@@ -188,14 +188,15 @@ impl Held {
         if consumer.settling.atomic {
             check_send_count(noted.sends.len() + 1).map_err(with_blame)?;
         }
-        let destination = to.path().to_lowercase();
+        let mut outgoing = Outgoing { to, message, trace };
+        let destination = outgoing.destination();
         let position = noted.counts.entry(destination.clone()).or_default();
-        if !message.has_own_id() {
+        if !outgoing.message.has_own_id() {
             let id = derived_id(&consumer.control.entity_path, input, &destination, *position);
-            message = message.with_message_id(id);
+            outgoing.message = outgoing.message.with_message_id(id);
         }
         *position += 1;
-        noted.sends.push(Outgoing { to, message, trace });
+        noted.sends.push(outgoing);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures::future::{BoxFuture, ready};
 use servicebus_message::{BoxError, Error};
 use servicebus_tracing_glue::RouteTable;
-use tower::{Service, ServiceExt, util::BoxService};
+use tower::{Service, ServiceExt, service_fn, util::BoxService};
 
 use super::{MessageContext, SessionContext};
 use crate::{control::ErrorContext, unit_of_work::UnitOfWork};
@@ -129,16 +129,14 @@ impl Handler {
     /// The handler inside its layers, as one service that is called with batches.
     pub(super) fn into_service(self, layers: Layers) -> HandlerService<Batch> {
         let service = match self {
-            Self::Batch(handler) => return wrap(service_fn(handler), layers.batch),
-            Self::Message(handler) => service_fn(handler),
+            Self::Batch(handler) => {
+                return wrap(HandlerService::new(service_fn(handler)), layers.batch);
+            }
+            Self::Message(handler) => HandlerService::new(service_fn(handler)),
             Self::Service(service) => service,
         };
         HandlerService::new(Singly(wrap(service, layers.message)))
     }
-}
-
-fn service_fn<R: 'static>(handler: Callback<R>) -> HandlerService<R> {
-    HandlerService::new(tower::service_fn(handler))
 }
 
 fn wrap<R>(service: HandlerService<R>, layers: Vec<Layer<R>>) -> HandlerService<R> {

@@ -64,11 +64,8 @@ impl Turn<'_> {
 /// asked again once every monitor interval.
 async fn until_ready(service: &mut HandlerService<Batch>, consumer: &Consumer, interval: Duration) {
     while let Err(error) = catching(async { service.ready().await.map(drop) }).await {
-        consumer.control.report(ErrorContext::new(
-            &consumer.control,
-            ErrorSource::Handler,
-            error.into(),
-        ));
+        let control = &consumer.control;
+        control.report(ErrorContext::new(control, ErrorSource::Handler, error.into()));
         sleep(interval).await;
     }
 }

@@ -41,7 +41,10 @@ macro_rules! session_methods {
             &self,
             state: &impl serde::Serialize,
         ) -> Result<(), Error> {
-            let encoded = serde_json::to_vec(state).map_err(super::unwritable_state)?;
+            let encoded = serde_json::to_vec(state).map_err(|error| {
+                let text = format!("the session's state cannot be written as JSON: {error}");
+                Error::new(crate::ErrorKind::InvalidBody, text)
+            })?;
             self.set_session_state(encoded).await
         }
 
@@ -61,18 +64,9 @@ mod send;
 mod session;
 mod user_code;
 
-use servicebus_message::{Error, ErrorKind};
-
 pub use context::MessageContext;
 pub(crate) use forms::{Handler, HandlerSetup, Hooks, Layers, callback};
 pub use forms::{HandlerService, MessageHandler};
 pub use router::{RouteHandler, Router};
 pub use session::SessionContext;
 pub(crate) use user_code::{Ready, UserCode, catching, error_type};
-
-fn unwritable_state(error: serde_json::Error) -> Error {
-    Error::new(
-        ErrorKind::InvalidBody,
-        format!("the session's state cannot be written as JSON: {error}"),
-    )
-}

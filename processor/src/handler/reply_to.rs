@@ -1,8 +1,7 @@
 //! Where a reply may go. The requester chooses `reply_to`, so it is not trusted.
 
+use servicebus_amqp_connection::Endpoint;
 use servicebus_message::{Entity, Error, ErrorKind};
-
-use crate::client::amqp::Endpoint;
 
 /// The entity that `reply_to` names, if it is in `namespace` and one of the `allowed` patterns covers it.
 pub(super) fn entity(

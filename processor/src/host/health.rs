@@ -72,7 +72,7 @@ impl Serialize for Health {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("ready", &self.is_ready())?;
         map.serialize_entry("working", &self.is_working())?;
-        map.serialize_entry("state", &self.state.to_string().replace(' ', "_"))?;
+        map.serialize_entry("state", self.state.name())?;
         map.serialize_entry("cause", &self.cause.as_ref().map(Cause::from))?;
         map.serialize_entry("stalled", &self.stalled.as_ref().map(Cause::from))?;
         map.serialize_entry("oldest_parked", &self.oldest_parked)?;
@@ -105,7 +105,7 @@ impl Serialize for RelayHealth {
         map.serialize_entry("entity", &self.entity)?;
         map.serialize_entry("ready", &self.is_ready())?;
         map.serialize_entry("working", &self.is_working())?;
-        map.serialize_entry("state", &self.state.to_string())?;
+        map.serialize_entry("state", self.state.name())?;
         map.serialize_entry("cause", &self.cause.as_ref().map(Cause::from))?;
         map.serialize_entry(
             "oldest_row_seconds",

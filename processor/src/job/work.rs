@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use servicebus_message::{BoxError, clock};
+use servicebus_message::BoxError;
 use servicebus_tracing_glue::TraceContext;
 use tokio::time::Instant;
 
@@ -16,7 +16,7 @@ use crate::{
     control::SharedError,
     delivery::{Effects, with_blame},
     handler::{Ready, catching},
-    send::Outgoing,
+    send::{Outgoing, identify},
     unit_of_work::{self, Claim, Input, UnitOfWork, Work},
 };
 
@@ -91,13 +91,8 @@ impl Job<'_> {
     /// Gives each output its id and its trace context now, so that a repeat sends the same.
     fn seal(&self, effects: &mut Effects) -> unit_of_work::Effects {
         for Outgoing { message, trace, .. } in &mut effects.sends {
-            if message.message_id().is_none() {
-                *message = message.clone().with_message_id(clock::new_uuid().simple().to_string());
-            }
-            trace
-                .take()
-                .unwrap_or_else(TraceContext::current)
-                .in_scope(|| self.consumer.telemetry.stamp(message));
+            let trace = trace.take().unwrap_or_else(TraceContext::current);
+            trace.in_scope(|| identify(&self.consumer.telemetry, message));
         }
         let sends = effects.sends.iter().map(|it| (it.to.clone(), it.message.clone())).collect();
         unit_of_work::Effects { sends, session_state: effects.state.clone() }

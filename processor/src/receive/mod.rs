@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use servicebus_amqp_receiver::{AmqpSource, Management};
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
 use servicebus_settlement::{
     DeadLetterOptions, Delivery, Holder, OpenLink, Outcome, ReceiveLink, ReceiveMode, Settler,
@@ -26,7 +27,6 @@ use self::cursor::PeekCursor;
 use self::link::{GRACE, PulledLink};
 use self::settle::Unsettled;
 use crate::client::ServiceBusClient;
-use crate::client::amqp::{self, AmqpSource, Management};
 use crate::client::partitions::key_of_partition;
 use crate::send::Senders;
 
@@ -112,7 +112,7 @@ impl ServiceBusClient {
 
 impl Receiver {
     pub(crate) fn new(client: &ServiceBusClient, entity: Entity, mode: ReceiveMode) -> Self {
-        let source = amqp::source(&client.namespace, &entity, mode);
+        let source = client.node(&entity).map(|node| AmqpSource::new(node, mode));
         let source = source.map(|source| Arc::new(source.with_tokens_for_all()));
         let telemetry = client.telemetry.entity(&entity);
         let access = source.clone().ok().map(|source| Access { source, client: client.clone() });

@@ -3,11 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use servicebus_amqp_connection::{Batch, Encoded};
 use servicebus_message::{Address, Error, Message, copies};
 use servicebus_tracing_glue::{EntityTelemetry, Stamp, TraceContext};
 
-use super::prepare;
-use crate::client::amqp::Batch;
+use super::identify;
 
 /// Messages that are sent together, and that Service Bus takes all or none of.
 ///
@@ -41,13 +41,12 @@ impl MessageBatch {
     /// on a blocking thread, the one in which the batch was made. A message that would not fit even
     /// an empty batch is [`MessageTooLarge`](crate::ErrorKind::MessageTooLarge).
     pub fn try_add(&mut self, message: &Message) -> Result<bool, Error> {
-        let prepare =
-            || prepare(&self.telemetry, copies::bound_for(message.clone(), &self.destination));
-        let (encoded, stamp) = match TraceContext::current().is_empty() {
-            true => self.made_in.in_scope(prepare)?,
-            false => prepare()?,
+        let mut message = copies::bound_for(message.clone(), &self.destination);
+        let stamp = match TraceContext::current().is_empty() {
+            true => self.made_in.in_scope(|| identify(&self.telemetry, &mut message)),
+            false => identify(&self.telemetry, &mut message),
         };
-        let added = self.batch.try_add(encoded)?;
+        let added = self.batch.try_add(Encoded::new(&message)?)?;
         self.stamps.extend(added.then_some(stamp));
         Ok(added)
     }

@@ -1,25 +1,25 @@
 //! Sending and scheduling.
 
 mod batch;
-mod parts;
+mod prepared;
 mod senders;
 
 use std::fmt;
+use std::mem;
 use std::slice;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use servicebus_amqp_connection::{AmqpSender, Batch, Encoded, Limits, Stored};
 use servicebus_message::{Entity, Error, ErrorKind, Message, clock, copies};
 use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceContext};
 
-use self::parts::Parts;
 use crate::client::ServiceBusClient;
-use crate::client::amqp::{self, AmqpSender, Batch, Encoded, Limits, Stored};
 use crate::client::partitions::by_partition;
 use crate::client::retry::Retry;
 
 pub use batch::MessageBatch;
-pub(crate) use parts::partition_key;
+pub(crate) use prepared::{Prepared, partition_key};
 pub(crate) use senders::{Outgoing, Senders};
 
 /// How many sequence numbers go in one request, which then stays far below any size limit.
@@ -60,20 +60,17 @@ struct Inner {
 impl ServiceBusClient {
     /// A sender to a queue or topic. Keep it or clone it: each new one attaches a link of its own.
     pub fn sender(&self, entity: impl Into<Entity>) -> Sender {
-        Sender::new(self, entity.into())
+        let entity = entity.into();
+        Sender(Arc::new(Inner {
+            amqp: entity.check_destination().and_then(|()| self.node(&entity)).map(AmqpSender::new),
+            retry: self.retry.towards(&entity),
+            telemetry: self.telemetry.entity(&entity),
+            entity,
+        }))
     }
 }
 
 impl Sender {
-    pub(crate) fn new(client: &ServiceBusClient, entity: Entity) -> Self {
-        Self(Arc::new(Inner {
-            amqp: amqp::sender(&client.namespace, &entity),
-            retry: client.retry.towards(&entity),
-            telemetry: client.telemetry.entity(&entity),
-            entity,
-        }))
-    }
-
     /// The queue or topic that it sends to.
     pub fn entity(&self) -> &Entity {
         &self.0.entity
@@ -82,7 +79,7 @@ impl Sender {
     /// Sends one message.
     pub async fn send(&self, message: impl Into<Message>) -> Result<(), Error> {
         let amqp = self.amqp()?;
-        let (message, stamp) = self.prepare(message.into(), None)?;
+        let (message, stamp) = self.prepare(message.into())?;
         let sending = self.0.retry.run_paced(|| amqp.send(&message));
         self.observe(Operation::Send, slice::from_ref(&stamp), sending).await
     }
@@ -96,25 +93,7 @@ impl Sender {
         &self,
         messages: impl IntoIterator<Item = impl Into<Message>>,
     ) -> Result<(), Error> {
-        let (parts, stamps) = self.prepare_all(messages.into_iter().map(|it| (it.into(), None)))?;
-        self.send_parts(&parts, &stamps).await
-    }
-
-    /// Attaches the link, and refuses a message that is too large for it.
-    pub(crate) async fn check(&self, parts: &Parts) -> Result<(), Error> {
-        let limits = self.limits().await?;
-        parts.messages().iter().try_for_each(|message| limits.check(message))
-    }
-
-    pub(crate) async fn send_parts(&self, parts: &Parts, stamps: &[Stamp]) -> Result<(), Error> {
-        if stamps.is_empty() {
-            return Ok(());
-        }
-        let sending = async {
-            let send = |batch: Arc<Batch>| async move { self.deliver(&batch).await };
-            parts.in_turn(self.limits().await?, "sent", send).await.map(drop)
-        };
-        self.observe(Operation::Send, stamps, sending).await
+        Prepared::new(self, messages.into_iter().map(|it| (it.into(), None)))?.send().await
     }
 
     /// An empty batch with the entity's size limit, which it asks the broker for.
@@ -155,25 +134,9 @@ impl Sender {
         messages: impl IntoIterator<Item = impl Into<Message>>,
         time: SystemTime,
     ) -> Result<Vec<i64>, Error> {
-        let amqp = self.amqp()?;
         let timed =
-            messages.into_iter().map(|message| message.into().with_scheduled_enqueue_time(time));
-        let (parts, stamps) = self.prepare_all(timed.map(|message| (message, None)))?;
-        if stamps.is_empty() {
-            return Ok(Vec::new());
-        }
-        let scheduling = async {
-            let limits = self.limits().await?.for_scheduling();
-            let schedule = |batch: Arc<Batch>| async move {
-                self.0.retry.run_paced(|| amqp.schedule(batch.messages())).await
-            };
-            let mut in_order = vec![0; stamps.len()];
-            for (positions, numbers) in parts.in_turn(limits, "scheduled", schedule).await? {
-                positions.into_iter().zip(numbers).for_each(|(at, number)| in_order[at] = number);
-            }
-            Ok(in_order)
-        };
-        self.observe(Operation::Schedule, &stamps, scheduling).await
+            messages.into_iter().map(|it| (it.into().with_scheduled_enqueue_time(time), None));
+        Prepared::new(self, timed)?.schedule().await
     }
 
     /// Cancels a scheduled message.
@@ -222,32 +185,10 @@ impl Sender {
         self.0.retry.run(|| amqp.limits()).await
     }
 
-    pub(crate) fn prepare(
-        &self,
-        message: Message,
-        trace: Option<&TraceContext>,
-    ) -> Result<(Encoded, Stamp), Error> {
-        let message = copies::bound_for(message, self.amqp()?.address());
-        match trace {
-            Some(trace) => trace.in_scope(|| prepare(&self.0.telemetry, message)),
-            None => prepare(&self.0.telemetry, message),
-        }
-    }
-
-    /// Each message may continue a trace of its own.
-    pub(crate) fn prepare_all(
-        &self,
-        messages: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
-    ) -> Result<(Parts, Vec<Stamp>), Error> {
-        let (mut parts, mut stamps) = (Parts::default(), Vec::new());
-        for (message, trace) in messages {
-            let key = partition_key(&message);
-            let (encoded, stamp) = self.prepare(message, trace.as_ref())?;
-            parts.push(encoded, key);
-            stamps.push(stamp);
-        }
-        self.amqp()?.check_support(parts.messages())?;
-        Ok((parts, stamps))
+    fn prepare(&self, message: Message) -> Result<(Encoded, Stamp), Error> {
+        let mut message = copies::bound_for(message, self.amqp()?.address());
+        let stamp = identify(&self.0.telemetry, &mut message);
+        Ok((Encoded::new(&message)?, stamp))
     }
 
     pub(crate) async fn observe<T>(
@@ -260,16 +201,12 @@ impl Sender {
     }
 }
 
-/// Done once for each message, so that every retry carries the same id and trace context.
-pub(crate) fn prepare(
-    telemetry: &EntityTelemetry,
-    mut message: Message,
-) -> Result<(Encoded, Stamp), Error> {
+/// Gives a message its id and its trace context. Done once, so that every retry carries the same.
+pub(crate) fn identify(telemetry: &EntityTelemetry, message: &mut Message) -> Stamp {
     if message.message_id().is_none() {
-        message = message.with_message_id(clock::new_uuid().simple().to_string());
+        *message = mem::take(message).with_message_id(clock::new_message_id());
     }
-    let stamp = telemetry.stamp(&mut message);
-    Ok((Encoded::new(&message)?, stamp))
+    telemetry.stamp(message)
 }
 
 impl fmt::Debug for Sender {

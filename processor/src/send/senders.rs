@@ -6,9 +6,9 @@ use futures::TryFutureExt;
 use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use servicebus_message::{Entity, Error, Message};
-use servicebus_tracing_glue::{Stamp, TraceContext};
+use servicebus_tracing_glue::TraceContext;
 
-use super::{Sender, parts::Parts};
+use super::{Prepared, Sender};
 use crate::client::ServiceBusClient;
 
 /// Each holds a link and a token. Past this, the one that has gone unused longest is closed.
@@ -30,7 +30,7 @@ impl Outgoing {
         BESIDE_BODY + self.message.body().bytes().map_or(0, |body| body.len())
     }
 
-    /// The same for every spelling of the entity's name.
+    /// The same for every spelling of the entity's name. Derived ids are made from it.
     pub(crate) fn destination(&self) -> String {
         self.to.path().to_lowercase()
     }
@@ -47,7 +47,7 @@ impl Senders {
         Self { client, cached: Mutex::default() }
     }
 
-    pub(crate) fn get(&self, entity: &Entity) -> Sender {
+    fn get(&self, entity: &Entity) -> Sender {
         let mut cached = self.cached.lock();
         let found = cached.iter().position(|sender| sender.entity() == entity);
         let sender = found.and_then(|index| cached.remove(index));
@@ -74,9 +74,7 @@ impl Senders {
         if prepared.len() > 1 {
             check_all(&prepared).await?;
         }
-        let sends = prepared.iter().map(|(sender, parts, stamps)| {
-            sender.send_parts(parts, stamps).map_err(|error| sender.name_in(error))
-        });
+        let sends = prepared.iter().map(|it| it.send().map_err(|error| it.sender.name_in(error)));
         join_all(sends).await.into_iter().collect()
     }
 
@@ -85,26 +83,28 @@ impl Senders {
         check_all(&self.prepare(messages)?).await
     }
 
-    fn prepare(&self, messages: Vec<Outgoing>) -> Result<Vec<Prepared>, Error> {
+    /// Each destination's sender, and its messages in their order.
+    pub(crate) fn by_destination(
+        &self,
+        messages: Vec<Outgoing>,
+    ) -> impl Iterator<Item = (Sender, Vec<(Message, Option<TraceContext>)>)> {
         let mut destinations: BTreeMap<String, (Sender, Vec<_>)> = BTreeMap::new();
         for outgoing in messages {
             let entry = destinations.entry(outgoing.destination());
             let (_, messages) = entry.or_insert_with(|| (self.get(&outgoing.to), Vec::new()));
             messages.push((outgoing.message, outgoing.trace));
         }
-        let prepare = |(sender, messages): (Sender, Vec<_>)| {
-            let (parts, stamps) = sender.prepare_all(messages).map_err(|it| sender.name_in(it))?;
-            Ok((sender, parts, stamps))
-        };
-        destinations.into_values().map(prepare).collect()
+        destinations.into_values()
+    }
+
+    fn prepare(&self, messages: Vec<Outgoing>) -> Result<Vec<Prepared>, Error> {
+        self.by_destination(messages)
+            .map(|(sender, all)| Prepared::new(&sender, all).map_err(|it| sender.name_in(it)))
+            .collect()
     }
 }
 
-type Prepared = (Sender, Parts, Vec<Stamp>);
-
 async fn check_all(prepared: &[Prepared]) -> Result<(), Error> {
-    let checks = prepared
-        .iter()
-        .map(|(sender, parts, _)| sender.check(parts).map_err(|it| sender.name_in(it)));
+    let checks = prepared.iter().map(|it| it.check().map_err(|error| it.sender.name_in(error)));
     try_join_all(checks).await.map(drop)
 }

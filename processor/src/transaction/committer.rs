@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared, join_all, try_join_all};
+use servicebus_amqp_receiver::Management;
 use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_settlement::{Advice, Settler};
 use servicebus_tracing_glue::EntityTelemetry;
@@ -13,9 +14,9 @@ use tokio::time::Instant;
 
 use super::in_flight::InFlight;
 use super::spares::Spares;
-use super::steps::{Disposition, Prepared, Steps, check_send_count, explain_failed_commit};
-use crate::client::{amqp::Management, partitions::key_of_partition};
-use crate::send::{Outgoing, Senders};
+use super::steps::{Disposition, Steps, batches, check_send_count, explain_failed_commit, prepare};
+use crate::client::partitions::key_of_partition;
+use crate::send::{Outgoing, Prepared, Senders};
 
 /// What takes effect together, or not at all.
 pub(crate) struct Commit {
@@ -72,27 +73,16 @@ impl Committer {
         let lost = lost.shared();
         let _room = unless(lost.clone(), self.in_flight.enter(&commit.sends).map(Ok)).await?;
         let key = commit.dispositions.first().and_then(|first| key_of_partition(&first.message));
-        let sends = Prepared::by_destination(
-            senders,
-            std::mem::take(&mut commit.sends),
-            &self.entity,
-            key,
-        )?;
+        let sends = prepare(senders, std::mem::take(&mut commit.sends), &self.entity, key)?;
         let (commit, sends, lost) = (&commit, &sends[..], &lost);
+        let retry = &senders.client.retry;
         let run = |in_batches| {
-            senders
-                .client
-                .retry
-                .run_paced(move || self.attempt(commit, sends, in_batches, lost.clone()))
+            retry.run_paced(move || self.attempt(commit, sends, in_batches, lost.clone()))
         };
+        let has_batches = sends.iter().any(|it| it.messages.len() > 1);
         let committed = match run(true).await {
             // A partitioned entity takes no batch whose messages have different keys.
-            Err(error)
-                if error.kind() == ErrorKind::NotAllowed
-                    && sends.iter().any(Prepared::is_several) =>
-            {
-                run(false).await
-            }
+            Err(error) if error.kind() == ErrorKind::NotAllowed && has_batches => run(false).await,
             committed => committed,
         };
         committed.map_err(|error| self.name_the_limit(error))
@@ -126,7 +116,7 @@ impl Committer {
         in_batches: bool,
     ) -> Result<Steps, Error> {
         // With every link attached, the messages leave in their order.
-        let batches = try_join_all(sends.iter().map(|it| it.batches(in_batches))).await?;
+        let batches = try_join_all(sends.iter().map(|it| batches(it, in_batches))).await?;
         let (steps, settler) =
             (Steps::new(self.spares.take().await?, self.telemetry.clone()), &*commit.settler);
         let (settled, stored, sent) = tokio::join!(

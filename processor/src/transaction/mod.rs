@@ -21,7 +21,7 @@ use crate::send::Outgoing;
 
 pub(crate) use committer::{Commit, Committer};
 pub(crate) use steps::{Disposition, MAX_SENDS, check_send_count};
-use steps::{Prepared, Steps, explain_failed_commit, is_same_top_level};
+use steps::{Steps, batches, explain_failed_commit, is_same_top_level, prepare};
 pub(crate) use transfers::TransferWatch;
 
 /// Sends, settlements and a session's state that take effect together, or not at all.
@@ -107,32 +107,6 @@ impl Transaction {
         self.step(self.send_now(to.into(), message.into())).await
     }
 
-    async fn send_now(&self, to: Entity, message: Message) -> Result<(), Error> {
-        let (via, inner) = (self.receiver.entity(), &self.receiver.0);
-        if !self.receiver.0.client.is_transactional() && !is_same_top_level(&to, via) {
-            let text = format!(
-                "a transaction of this receiver cannot reach {:?}, only {:?}; use client.transactional_receiver(..)",
-                to.path(),
-                via.name()
-            );
-            return Err(Error::new(ErrorKind::NotAllowed, text));
-        }
-        let key = match self.progress.lock().settled.first() {
-            Some(input) => key_of_partition(input).map(str::to_owned),
-            None => inner.latest_key.lock().clone(),
-        };
-        {
-            let sends = &mut self.progress.lock().sends;
-            check_send_count(*sends + 1)?;
-            *sends += 1;
-        }
-        let outgoing = vec![Outgoing { to, message, trace: None }];
-        for message in Prepared::by_destination(&inner.senders, outgoing, via, key.as_deref())? {
-            self.steps.send(&message, &message.batches(true).await?).await?;
-        }
-        Ok(())
-    }
-
     /// Removes the message.
     pub async fn complete(&self, message: &ReceivedMessage) -> Result<(), Error> {
         self.settle(message, Outcome::Complete).await
@@ -204,6 +178,32 @@ impl Transaction {
     /// Undoes every step. Even if this fails, none takes effect.
     pub async fn rollback(self) -> Result<(), Error> {
         self.steps.rollback().await
+    }
+
+    async fn send_now(&self, to: Entity, message: Message) -> Result<(), Error> {
+        let (via, inner) = (self.receiver.entity(), &self.receiver.0);
+        if !inner.client.is_transactional() && !is_same_top_level(&to, via) {
+            let text = format!(
+                "a transaction of this receiver cannot reach {:?}, only {:?}; use client.transactional_receiver(..)",
+                to.path(),
+                via.name()
+            );
+            return Err(Error::new(ErrorKind::NotAllowed, text));
+        }
+        let key = match self.progress.lock().settled.first() {
+            Some(input) => key_of_partition(input).map(str::to_owned),
+            None => inner.latest_key.lock().clone(),
+        };
+        {
+            let sends = &mut self.progress.lock().sends;
+            check_send_count(*sends + 1)?;
+            *sends += 1;
+        }
+        let outgoing = vec![Outgoing { to, message, trace: None }];
+        for message in prepare(&inner.senders, outgoing, via, key.as_deref())? {
+            self.steps.send(&message, &batches(&message, true).await?).await?;
+        }
+        Ok(())
     }
 
     async fn settle(&self, message: &ReceivedMessage, outcome: Outcome) -> Result<(), Error> {

@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use servicebus_amqp_connection::Transaction as AmqpTransaction;
+use servicebus_amqp_receiver::Management;
 use servicebus_message::Error;
 use tokio::time::{Instant, sleep_until};
-
-use crate::client::amqp::{AmqpTransaction, Management};
 
 /// Service Bus ends a transaction after two minutes, and most of those must be left for its work.
 const MAX_AGE: Duration = Duration::from_secs(30);

@@ -1,17 +1,18 @@
 //! The steps of one transaction, with their spans, for processors and receivers alike.
 
-use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::join_all;
+use servicebus_amqp_connection::{Batch, Transaction as AmqpTransaction};
+use servicebus_amqp_receiver::enlisted;
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage, names};
 use servicebus_settlement::{DeliveryId, Holder, Outcome, ReceiveLink, Settler};
-use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject};
+use servicebus_tracing_glue::{EntityTelemetry, Operation, Subject};
 
-use crate::client::amqp::{AmqpTransaction, Batch, Encoded, enlisted};
 use crate::receive::operation_of;
-use crate::send::{Outgoing, Sender, Senders, partition_key};
+use crate::send::{Outgoing, Prepared, Senders, partition_key};
 
 /// The limit of Service Bus. It has been seen to hang on the rollback of a transaction that passed it.
 pub(crate) const MAX_SENDS: usize = 100;
@@ -24,55 +25,34 @@ pub(crate) fn check_send_count(count: usize) -> Result<(), Error> {
     Err(Error::new(ErrorKind::QuotaExceeded, text))
 }
 
-/// One destination's messages, encoded so that each transaction which tries them sends the same.
-pub(super) struct Prepared {
-    sender: Sender,
-    messages: Vec<Encoded>,
-    stamps: Vec<Stamp>,
+/// A transaction lies in one partition of `via`, so each message takes the `key` of that.
+pub(super) fn prepare(
+    senders: &Senders,
+    mut messages: Vec<Outgoing>,
+    via: &Entity,
+    key: Option<&str>,
+) -> Result<Vec<Prepared>, Error> {
+    for Outgoing { to, message, .. } in &mut messages {
+        match key {
+            Some(key) if !is_same_top_level(to, via) => {
+                message.annotations_mut().insert(names::VIA_PARTITION_KEY, key);
+            }
+            Some(key) if partition_key(message).is_none() => {
+                *message = mem::take(message).with_partition_key(key)
+            }
+            _ => {}
+        }
+    }
+    senders.by_destination(messages).map(|(sender, all)| Prepared::new(&sender, all)).collect()
 }
 
-impl Prepared {
-    /// A transaction lies in one partition of `via`, so each message takes the `key` of that.
-    pub(super) fn by_destination(
-        senders: &Senders,
-        messages: Vec<Outgoing>,
-        via: &Entity,
-        key: Option<&str>,
-    ) -> Result<Vec<Self>, Error> {
-        let mut destinations = BTreeMap::new();
-        for outgoing in messages {
-            let entry = destinations.entry(outgoing.destination());
-            let Outgoing { to, mut message, trace } = outgoing;
-            match key {
-                Some(key) if !is_same_top_level(&to, via) => {
-                    message.annotations_mut().insert(names::VIA_PARTITION_KEY, key);
-                }
-                Some(key) if partition_key(&message).is_none() => {
-                    message = message.with_partition_key(key)
-                }
-                _ => {}
-            }
-            let new =
-                || Self { sender: senders.get(&to), messages: Vec::new(), stamps: Vec::new() };
-            let prepared = entry.or_insert_with(new);
-            let (encoded, stamp) = prepared.sender.prepare(message, trace.as_ref())?;
-            prepared.messages.push(encoded);
-            prepared.stamps.push(stamp);
-        }
-        Ok(destinations.into_values().collect())
-    }
-
-    pub(super) fn is_several(&self) -> bool {
-        self.messages.len() > 1
-    }
-
-    /// Attaches the link, which is what tells the limits. A throttled namespace lets a batch through
-    /// whole, where it would refuse the last of a burst of single sends each time.
-    pub(super) async fn batches(&self, together: bool) -> Result<Vec<Batch>, Error> {
-        let splitting = async { self.sender.amqp()?.limits().await?.split(self.messages.clone()) };
-        let batches = splitting.await.map_err(|error| self.sender.name_in(not_committed(error)))?;
-        Ok(if together { batches } else { batches.iter().flat_map(Batch::singles).collect() })
-    }
+/// Attaches the link, which is what tells the limits. A throttled namespace lets a batch through
+/// whole, where it would refuse the last of a burst of single sends each time.
+pub(super) async fn batches(prepared: &Prepared, together: bool) -> Result<Vec<Batch>, Error> {
+    let Prepared { sender, messages, .. } = prepared;
+    let splitting = async { sender.amqp()?.limits().await?.split(messages.clone()) };
+    let batches = splitting.await.map_err(|error| sender.name_in(not_committed(error)))?;
+    Ok(if together { batches } else { batches.iter().flat_map(Batch::singles).collect() })
 }
 
 /// The settlement of one message in a transaction.
@@ -85,18 +65,18 @@ pub(crate) struct Disposition {
 }
 
 /// Whether one transaction can touch both without going through one to reach the other.
-pub(crate) fn is_same_top_level(one: &Entity, other: &Entity) -> bool {
+pub(super) fn is_same_top_level(one: &Entity, other: &Entity) -> bool {
     one.name().eq_ignore_ascii_case(other.name())
 }
 
 /// An open transaction. No step is tried twice: a second try would wait behind the first.
-pub(crate) struct Steps {
+pub(super) struct Steps {
     transaction: AmqpTransaction,
     telemetry: EntityTelemetry,
 }
 
 impl Steps {
-    pub(crate) fn new(transaction: AmqpTransaction, telemetry: EntityTelemetry) -> Self {
+    pub(super) fn new(transaction: AmqpTransaction, telemetry: EntityTelemetry) -> Self {
         Self { transaction, telemetry }
     }
 
@@ -109,7 +89,7 @@ impl Steps {
         sent.map_err(|error| sender.name_in(not_committed(error)))
     }
 
-    pub(crate) async fn set_state(
+    pub(super) async fn set_state(
         &self,
         settler: &dyn Settler,
         state: Option<Bytes>,
@@ -120,7 +100,7 @@ impl Steps {
     }
 
     /// Settles on the message's link, or by lock token if that no longer has the message.
-    pub(crate) async fn settle(
+    pub(super) async fn settle(
         &self,
         disposition: &Disposition,
         settler: &dyn Settler,
@@ -150,12 +130,12 @@ impl Steps {
         settled.await.map_err(not_committed)
     }
 
-    pub(crate) async fn commit(self) -> Result<(), Error> {
+    pub(super) async fn commit(self) -> Result<(), Error> {
         let committing = self.transaction.commit();
         self.telemetry.observe(Operation::Commit, Subject::Entity, committing).await
     }
 
-    pub(crate) async fn rollback(self) -> Result<(), Error> {
+    pub(super) async fn rollback(self) -> Result<(), Error> {
         let rolling_back = self.transaction.rollback();
         self.telemetry.observe(Operation::Rollback, Subject::Entity, rolling_back).await
     }

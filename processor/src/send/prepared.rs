@@ -1,16 +1,19 @@
 //! Sending many messages in as few batches as their entity allows.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use servicebus_amqp_connection::{Batch, Encoded, Limits};
 use servicebus_message::{Error, ErrorKind, Message};
+use servicebus_tracing_glue::{Operation, Stamp, TraceContext};
 
-use crate::client::amqp::{Batch, Encoded, Limits};
+use super::Sender;
 
-/// The messages of one call, in their order.
-#[derive(Default)]
-pub(crate) struct Parts {
-    messages: Vec<Encoded>,
+/// The messages of one call to one destination, in their order. They are encoded once, so that each
+/// attempt sends the same.
+pub(crate) struct Prepared {
+    pub(crate) sender: Sender,
+    pub(crate) messages: Vec<Encoded>,
+    pub(crate) stamps: Vec<Stamp>,
     /// What picks each one's partition.
     keys: Vec<Option<String>>,
 }
@@ -18,29 +21,76 @@ pub(crate) struct Parts {
 /// A batch, and where its messages stand among all.
 struct Part {
     positions: Vec<usize>,
-    batch: Arc<Batch>,
+    batch: Batch,
 }
 
 pub(crate) fn partition_key(message: &Message) -> Option<String> {
     message.session_id().or(message.partition_key()).map(str::to_owned)
 }
 
-impl Parts {
-    pub(crate) fn push(&mut self, message: Encoded, key: Option<String>) {
-        self.messages.push(message);
-        self.keys.push(key);
+impl Prepared {
+    /// Each message may continue a trace of its own.
+    pub(crate) fn new(
+        sender: &Sender,
+        outgoing: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
+    ) -> Result<Self, Error> {
+        let (mut messages, mut stamps, mut keys) = (Vec::new(), Vec::new(), Vec::new());
+        for (message, trace) in outgoing {
+            keys.push(partition_key(&message));
+            let (encoded, stamp) = match trace {
+                Some(trace) => trace.in_scope(|| sender.prepare(message))?,
+                None => sender.prepare(message)?,
+            };
+            messages.push(encoded);
+            stamps.push(stamp);
+        }
+        sender.amqp()?.check_support(&messages)?;
+        Ok(Self { sender: sender.clone(), messages, stamps, keys })
     }
 
-    pub(crate) fn messages(&self) -> &[Encoded] {
-        &self.messages
+    /// Attaches the link, and refuses a message that is too large for it.
+    pub(super) async fn check(&self) -> Result<(), Error> {
+        let limits = self.sender.limits().await?;
+        self.messages.iter().try_for_each(|message| limits.check(message))
+    }
+
+    pub(super) async fn send(&self) -> Result<(), Error> {
+        if self.messages.is_empty() {
+            return Ok(());
+        }
+        let sending = async {
+            let send = |batch: Batch| async move { self.sender.deliver(&batch).await };
+            self.in_turn(self.sender.limits().await?, "sent", send).await.map(drop)
+        };
+        self.sender.observe(Operation::Send, &self.stamps, sending).await
+    }
+
+    /// Gives the sequence numbers, in the order of the messages.
+    pub(super) async fn schedule(&self) -> Result<Vec<i64>, Error> {
+        if self.messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (amqp, retry) = (self.sender.amqp()?, &self.sender.0.retry);
+        let scheduling = async {
+            let limits = self.sender.limits().await?.for_scheduling();
+            let schedule = |batch: Batch| async move {
+                retry.run_paced(|| amqp.schedule(batch.messages())).await
+            };
+            let mut in_order = vec![0; self.messages.len()];
+            for (positions, numbers) in self.in_turn(limits, "scheduled", schedule).await? {
+                positions.into_iter().zip(numbers).for_each(|(at, number)| in_order[at] = number);
+            }
+            Ok(in_order)
+        };
+        self.sender.observe(Operation::Schedule, &self.stamps, scheduling).await
     }
 
     /// Gives each batch to `call`, and returns its results with the positions of its messages.
-    pub(crate) async fn in_turn<T, F>(
+    async fn in_turn<T, F>(
         &self,
         limits: Limits,
         verb: &str,
-        call: impl Fn(Arc<Batch>) -> F,
+        call: impl Fn(Batch) -> F,
     ) -> Result<Vec<(Vec<usize>, T)>, Error>
     where
         F: Future<Output = Result<T, Error>>,
@@ -91,7 +141,7 @@ impl Parts {
             let mut positions = group.into_iter();
             parts.extend(batches.into_iter().map(|batch| Part {
                 positions: positions.by_ref().take(batch.messages().len()).collect(),
-                batch: Arc::new(batch),
+                batch,
             }));
         }
         parts.reverse();
