@@ -95,8 +95,7 @@ impl Sections {
         let mut input = &bytes[..];
         while !input.is_empty() {
             let start = size - input.len() as u32;
-            let (section, content) = Item::read_within(&mut input, &mut allowance)?
-                .composite()
+            let (section, content) = Item::read_composite(&mut input, &mut allowance)?
                 .and_then(|(code, item)| Some((Section::with_code(code)?, item)))
                 .ok_or_else(|| invalid("a message holds a value that is not a section"))?;
             if !section.can_hold(content) {
@@ -123,6 +122,7 @@ impl Sections {
     }
 
     /// The sections of one kind as they are encoded, descriptors included. Empty if there is none.
+    #[inline]
     pub fn raw(&self, section: Section) -> &[u8] {
         let range = &self.ranges[section.index()];
         &self.bytes[range.start as usize..range.end as usize]
@@ -131,12 +131,12 @@ impl Sections {
     /// What the sections of one kind hold.
     pub fn all(&self, section: Section) -> impl Iterator<Item = Item<'_>> {
         let mut input = self.raw(section);
-        std::iter::from_fn(move || Some(Item::take(&mut input)?.described()?.1))
+        std::iter::from_fn(move || Item::take_content(&mut input))
     }
 
     /// What the first section of one kind holds.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, section: Section) -> Option<Item<'_>> {
-        Some(Item::take(&mut self.raw(section))?.composite()?.1)
+        Item::take_content(&mut self.raw(section))
     }
 }

@@ -99,7 +99,7 @@ impl ReceivedMessage {
                 locked_until = value.as_i64();
             }
         }
-        let mut header = sections.get(Section::Header).unwrap_or_default().elements();
+        let mut header = sections.get(Section::Header).unwrap_or_default().list();
         let earlier = header.nth(DELIVERY_COUNT_FIELD).and_then(|count| count.as_u64());
         let delivery_count = earlier.unwrap_or_default().saturating_add(u64::from(!peeked));
         Ok(Self(Arc::new(Inner {

@@ -83,6 +83,9 @@ pub(super) struct PeerState {
 
 impl PeerState {
     fn read(state: Item<'_>) -> Self {
+        if state.raw() == ACCEPTED {
+            return Self { code: Some(code::ACCEPTED), ..Self::default() };
+        }
         let transactional = TransactionalState::read(state);
         let outcome = transactional.map_or(state, |state| state.outcome);
         let error = Rejected::read(outcome).and_then(|rejected| rejected.error);

@@ -7,8 +7,9 @@ use super::{Elements, Item, code::*};
 
 impl<'a> Item<'a> {
     /// The keys and values of a map.
+    #[inline]
     pub fn entries(&self) -> impl Iterator<Item = (Self, Self)> + use<'a> {
-        let mut elements = if self.is_map() { self.elements() } else { Elements::default() };
+        let mut elements = self.members([MAP_8, MAP_32]);
         std::iter::from_fn(move || Some((elements.next()?, elements.next()?)))
     }
 
@@ -24,9 +25,15 @@ impl<'a> Item<'a> {
         self.get(key).unwrap_or(Self::NULL)
     }
 
+    /// The elements of a list. Other values have none.
+    #[inline(always)]
+    pub fn list(&self) -> Elements<'a> {
+        self.members([LIST_8, LIST_32])
+    }
+
     /// The first `N` elements of a list, with null for those that are left out.
     pub fn fields<const N: usize>(&self) -> [Self; N] {
-        let mut elements = if self.is_list() { self.elements() } else { Elements::default() };
+        let mut elements = self.list();
         std::array::from_fn(|_| elements.next().unwrap_or(Self::NULL))
     }
 
@@ -49,16 +56,19 @@ impl<'a> Item<'a> {
     }
 
     /// Whether this is null.
+    #[inline]
     pub fn is_null(&self) -> bool {
         self.code == NULL
     }
 
     /// Whether this is a list.
+    #[inline]
     pub fn is_list(&self) -> bool {
         matches!(self.code, LIST_0 | LIST_8 | LIST_32)
     }
 
     /// Whether this is a map.
+    #[inline]
     pub fn is_map(&self) -> bool {
         matches!(self.code, MAP_8 | MAP_32)
     }
@@ -75,6 +85,7 @@ impl<'a> Item<'a> {
     }
 
     /// The value of a boolean.
+    #[inline]
     pub fn as_bool(&self) -> Option<bool> {
         match self.code {
             TRUE => Some(true),
@@ -103,11 +114,13 @@ impl<'a> Item<'a> {
     }
 
     /// An integer of any width, if it fits, or the milliseconds of a timestamp.
+    #[inline]
     pub fn as_i64(&self) -> Option<i64> {
         self.as_timestamp().or_else(|| self.integer())
     }
 
     /// A timestamp's milliseconds since the start of 1970.
+    #[inline]
     pub fn as_timestamp(&self) -> Option<i64> {
         (self.code == TIMESTAMP).then(|| self.signed())
     }
@@ -132,19 +145,23 @@ impl<'a> Item<'a> {
     }
 
     /// The bytes of a binary.
+    #[inline]
     pub fn as_binary(&self) -> Option<&'a [u8]> {
         matches!(self.code, BINARY_8 | BINARY_32).then_some(self.payload)
     }
 
     /// The bytes of a string or a symbol, which are cheaper to compare than its text.
+    #[inline]
     pub fn text_bytes(&self) -> Option<&'a [u8]> {
         matches!(self.code, STRING_8 | STRING_32 | SYMBOL_8 | SYMBOL_32).then_some(self.payload)
     }
 
+    #[inline]
     pub(super) fn unsigned(&self) -> u64 {
         big_endian(self.payload)
     }
 
+    #[inline]
     pub(super) fn signed(&self) -> i64 {
         let unused_bits = 64 - 8 * self.payload.len().clamp(1, 8);
         (self.unsigned() << unused_bits).cast_signed() >> unused_bits

@@ -34,19 +34,39 @@ impl<'a> Item<'a> {
 
     /// Takes the value at the front of `input`, checking every length, count and depth in it.
     pub fn read(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let mut allowance = MAX_IMPLIED;
-        Self::read_within(input, &mut allowance)
+        Self::read_within(input, &mut { MAX_IMPLIED })
     }
 
-    /// [`read`](Self::read), for one of several values that share what their arrays may imply.
-    #[inline]
-    pub fn read_within(input: &mut &'a [u8], allowance: &mut usize) -> Result<Self, Malformed> {
+    /// [`read`](Self::read) and then [`composite`](Self::composite), for one of several values that
+    /// share an `allowance` of what their arrays may imply.
+    #[inline(always)]
+    pub fn read_composite(
+        input: &mut &'a [u8],
+        allowance: &mut usize,
+    ) -> Result<Option<(u8, Self)>, Malformed> {
+        let &[DESCRIBED, ULONG_8, code, ref rest @ ..] = *input else {
+            return Ok(Self::read_within(input, allowance)?.composite());
+        };
+        *input = rest;
+        let value = Self::split(input, 1)?;
+        value.check(1, allowance)?;
+        Ok(Some((code, value)))
+    }
+
+    fn read_within(input: &mut &'a [u8], allowance: &mut usize) -> Result<Self, Malformed> {
         let item = Self::split(input, 0)?;
-        match item.small_descriptor() {
-            Some((_, value)) => value.check(1, allowance)?,
-            None => item.check(0, allowance)?,
-        }
+        item.check(0, allowance)?;
         Ok(item)
+    }
+
+    /// [`take`](Self::take) and then [`composite`](Self::composite), for the value alone.
+    #[inline(always)]
+    pub fn take_content(input: &mut &'a [u8]) -> Option<Self> {
+        let &[DESCRIBED, ULONG_8, _, ref rest @ ..] = *input else {
+            return Some(Self::take(input)?.composite()?.1);
+        };
+        *input = rest;
+        Self::split(input, 1).ok()
     }
 
     /// Takes the value at the front of `input` by its declared size, without checking its inside.
@@ -130,6 +150,19 @@ impl<'a> Item<'a> {
         self.try_elements(0).unwrap_or_default()
     }
 
+    /// Its elements, if it has one of these two codes of a list or a map. They are cheaper to walk
+    /// than those that may be an array's.
+    #[inline(always)]
+    pub(super) fn members(&self, [narrow, wide]: [u8; 2]) -> Elements<'a> {
+        let mut input = self.payload;
+        let count = match self.code {
+            code if code == narrow => split_number(&mut input, 1),
+            code if code == wide => split_number(&mut input, 4),
+            _ => Ok(0),
+        };
+        Elements { remaining: count.unwrap_or(0), shared: None, input }
+    }
+
     /// Takes one value by its declared size, without looking inside it.
     #[inline(always)]
     fn split(input: &mut &'a [u8], depth: usize) -> Result<Self, Malformed> {
@@ -181,16 +214,15 @@ impl<'a> Item<'a> {
             *allowance = rest.ok_or(Malformed::TooMuchImplied)?;
         }
         let skips_plain = elements.shared.is_none() && depth < MAX_DEPTH;
-        while elements.remaining > 0 {
-            match elements.input {
-                &[code @ NULL..LIST_8, ref rest @ ..] if skips_plain => {
-                    (elements.input, elements.remaining) = (rest, elements.remaining - 1);
-                    split_payload(&mut elements.input, code)?;
-                }
-                _ => elements.split_next(depth)?.check(depth + 1, allowance)?,
+        loop {
+            if skips_plain {
+                elements.skip_plain();
             }
+            if elements.remaining == 0 {
+                return Ok(());
+            }
+            elements.split_next(depth)?.check(depth + 1, allowance)?;
         }
-        Ok(())
     }
 }
 
@@ -198,6 +230,26 @@ impl<'a> Elements<'a> {
     /// The bytes of the elements that are left.
     pub fn rest(&self) -> &'a [u8] {
         self.input
+    }
+
+    /// Passes the values that are whole, and have nothing inside to check. Most are such.
+    #[inline(always)]
+    fn skip_plain(&mut self) {
+        let (input, mut at, mut remaining) = (self.input, 0, self.remaining);
+        while remaining > 0
+            && let Some(&code) = input.get(at)
+        {
+            let end = match WIDTHS[usize::from(code)] {
+                width @ ..=WIDEST => at + 1 + usize::from(width),
+                SHORT_TEXT if at + 1 < input.len() => at + 2 + usize::from(input[at + 1]),
+                _ => break,
+            };
+            if end > input.len() {
+                break;
+            }
+            (at, remaining) = (end, remaining - 1);
+        }
+        (self.input, self.remaining) = (&input[at..], remaining);
     }
 
     #[inline(always)]
@@ -229,13 +281,20 @@ fn split_constructor<'a>(input: &mut &'a [u8], depth: usize) -> Result<(&'a [u8]
     let (descriptors_size, code) = match **input {
         [code, ..] if code != DESCRIBED => (0, code),
         [DESCRIBED, ULONG_8, _, code, ..] if code != DESCRIBED => (3, code),
-        _ => return split_any_constructor(input, depth),
+        _ => {
+            // Through a copy, so that the caller's `input` can stay in registers.
+            let mut rest = *input;
+            let constructor = split_any_constructor(&mut rest, depth);
+            *input = rest;
+            return constructor;
+        }
     };
     let descriptors = &input[..descriptors_size];
     *input = &input[descriptors_size + 1..];
     Ok((descriptors, code))
 }
 
+#[cold]
 fn split_any_constructor<'a>(
     input: &mut &'a [u8],
     depth: usize,
@@ -251,17 +310,38 @@ fn split_any_constructor<'a>(
     Err(Malformed::TooDeep)
 }
 
+/// For each format code the size of its payload, or past [`WIDEST`] how that is given.
+static WIDTHS: [u8; 256] = {
+    let (mut widths, mut code) = ([UNKNOWN; 256], 0);
+    while code < widths.len() {
+        widths[code] = match code as u8 {
+            NULL..=LIST_0 => 0,
+            UBYTE..=BOOLEAN => 1,
+            USHORT | SHORT => 2,
+            UINT..=DECIMAL_32 => 4,
+            ULONG..=DECIMAL_64 => 8,
+            DECIMAL_128 | UUID => WIDEST,
+            BINARY_8 | STRING_8 | SYMBOL_8 => SHORT_TEXT,
+            LIST_8 | MAP_8 | ARRAY_8 => SHORT_COMPOUND,
+            BINARY_32 | STRING_32 | SYMBOL_32 | LIST_32 | MAP_32 | ARRAY_32 => LONG_SIZE,
+            _ => UNKNOWN,
+        };
+        code += 1;
+    }
+    widths
+};
+const WIDEST: u8 = 16;
+const SHORT_TEXT: u8 = 17;
+const SHORT_COMPOUND: u8 = 18;
+const LONG_SIZE: u8 = 19;
+const UNKNOWN: u8 = 20;
+
 #[inline(always)]
 fn split_payload<'a>(input: &mut &'a [u8], code: u8) -> Result<&'a [u8], Malformed> {
-    let size = match code {
-        NULL..=LIST_0 => return Ok(&input[..0]),
-        UBYTE..=BOOLEAN => 1,
-        USHORT | SHORT => 2,
-        UINT..=DECIMAL_32 => 4,
-        ULONG..=DECIMAL_64 => 8,
-        DECIMAL_128 | UUID => 16,
-        BINARY_8 | STRING_8 | SYMBOL_8 | LIST_8 | MAP_8 | ARRAY_8 => split_number(input, 1)?,
-        BINARY_32 | STRING_32 | SYMBOL_32 | LIST_32 | MAP_32 | ARRAY_32 => split_number(input, 4)?,
+    let size = match WIDTHS[usize::from(code)] {
+        width @ ..=WIDEST => usize::from(width),
+        SHORT_TEXT | SHORT_COMPOUND => split_number(input, 1)?,
+        LONG_SIZE => split_number(input, 4)?,
         _ => return Err(Malformed::UnknownCode(code)),
     };
     input.split_off(..size).ok_or(Malformed::Truncated)
@@ -276,6 +356,7 @@ fn split_number(input: &mut &[u8], width: usize) -> Result<usize, Malformed> {
 #[inline(always)]
 pub(super) fn big_endian(bytes: &[u8]) -> u64 {
     match *bytes {
+        [a] => a.into(),
         [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
         [a, b, c, d, e, f, g, h] => u64::from_be_bytes([a, b, c, d, e, f, g, h]),
         _ => bytes.iter().fold(0, |n, &byte| n << 8 | u64::from(byte)),

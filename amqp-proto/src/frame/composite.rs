@@ -42,7 +42,7 @@ macro_rules! composites {
 
             #[inline]
             fn from_list(list: Item<'a>) -> Option<Self> {
-                let mut items = list.elements();
+                let mut items = list.list();
                 Some(Self { $($field: Field::read(items.next().unwrap_or(Item::NULL))?,)* })
             }
         }

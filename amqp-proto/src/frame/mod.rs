@@ -6,7 +6,7 @@ mod types;
 pub use composite::{Composite, Field, code};
 pub use types::*;
 
-use crate::codec::{Item, Malformed, Writer};
+use crate::codec::{Item, MAX_IMPLIED, Malformed, Writer};
 
 /// What opens a connection, or the part of it that follows SASL.
 pub const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
@@ -63,20 +63,21 @@ impl std::fmt::Display for BadFrame {
 impl std::error::Error for BadFrame {}
 
 macro_rules! performatives {
-    ($($name:ident$(<$life:lifetime>)?,)*) => {
+    ($($name:ident($type:ty),)*) => {
         /// The body of a frame.
         #[derive(Clone, Debug)]
-        #[allow(clippy::large_enum_variant, reason = "it is matched where it is read")]
         pub enum Performative<'a> {
             /// An empty frame, which shows that the peer lives.
             Heartbeat,
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name$(<$life>)?),)*
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($type),)*
         }
 
         impl<'a> Performative<'a> {
-            fn read(item: Item<'a>) -> Option<Self> {
-                match item.composite().filter(|(_, list)| list.is_list())? {
-                    $(($name::CODE, list) => $name::from_list(list).map(Self::$name),)*
+            #[inline]
+            fn read((code, list): (u8, Item<'a>)) -> Option<Self> {
+                match code {
+                    _ if !list.is_list() => None,
+                    $($name::CODE => Some(Self::$name($name::from_list(list)?.into())),)*
                     _ => None,
                 }
             }
@@ -84,13 +85,17 @@ macro_rules! performatives {
     };
 }
 
+// The large ones are rare, and boxed so that they do not slow the others.
 performatives! {
-    Open<'a>, Begin<'a>, Attach<'a>, Flow<'a>, Transfer<'a>, Disposition<'a>, Detach<'a>, End<'a>,
-    Close<'a>, SaslMechanisms<'a>, SaslInit<'a>, SaslOutcome<'a>,
+    Open(Box<Open<'a>>), Begin(Box<Begin<'a>>), Attach(Box<Attach<'a>>), Flow(Flow<'a>),
+    Transfer(Transfer<'a>), Disposition(Disposition<'a>), Detach(Detach<'a>), End(End<'a>),
+    Close(Close<'a>), SaslMechanisms(SaslMechanisms<'a>), SaslInit(SaslInit<'a>),
+    SaslOutcome(SaslOutcome<'a>),
 }
 
 impl<'a> Frame<'a> {
     /// Takes the next frame off `input`, or nothing if it has not all arrived.
+    #[inline]
     pub fn take(input: &mut &'a [u8]) -> Result<Option<Self>, BadFrame> {
         let Some(&size) = input.first_chunk() else {
             return Ok(None);
@@ -106,7 +111,9 @@ impl<'a> Frame<'a> {
         let mut body = offset.and_then(|offset| frame.get(offset..)).ok_or(BadFrame::Offset)?;
         let performative = match body {
             [] => Performative::Heartbeat,
-            _ => Performative::read(Item::read(&mut body).map_err(BadFrame::Encoding)?)
+            _ => Item::read_composite(&mut body, &mut { MAX_IMPLIED })
+                .map_err(BadFrame::Encoding)?
+                .and_then(Performative::read)
                 .ok_or(BadFrame::Performative)?,
         };
         let channel = u16::from_be_bytes([frame[6], frame[7]]);

@@ -295,8 +295,8 @@ impl Server {
         let channel = frame.channel;
         match frame.performative {
             Performative::Heartbeat => {}
-            Performative::Begin(begin) => self.on_begin(id, channel, begin)?,
-            Performative::Attach(attach) => self.on_attach(id, channel, attach)?,
+            Performative::Begin(begin) => self.on_begin(id, channel, *begin)?,
+            Performative::Attach(attach) => self.on_attach(id, channel, *attach)?,
             Performative::Flow(flow) => self.on_flow(id, channel, flow)?,
             Performative::Transfer(transfer) => {
                 self.on_transfer(id, channel, transfer, frame.payload)?
