@@ -36,7 +36,7 @@ impl Job<'_> {
             let answer = send(slice::from_mut(only));
             self.tell(concluding);
             let concluded = answer.await;
-            *part = self.record(mem::take(part), concluded, &mut errors);
+            self.record(part, concluded, &mut errors);
         } else {
             *part = Box::pin(self.conclude_batch(mem::take(part), concluding, &mut errors)).await;
         }
@@ -61,11 +61,8 @@ impl Job<'_> {
         let answers: Vec<_> = groups.iter_mut().map(|group| send(group)).collect();
         self.tell(concluding);
         let answers = join_all(answers).await;
-        groups
-            .into_iter()
-            .zip(answers)
-            .flat_map(|(group, answer)| self.record(group, answer, errors))
-            .collect()
+        groups.iter_mut().zip(answers).for_each(|(group, it)| self.record(group, it, errors));
+        groups.into_iter().flatten().collect()
     }
 
     fn concluding(&self, part: &Part) -> Concluding {
@@ -97,13 +94,13 @@ impl Job<'_> {
         }
     }
 
-    /// Gives the messages that were settled together their fates, or gives them back as not applied.
+    /// Gives the messages that were settled together their fates, or leaves them as not applied.
     fn record(
         &mut self,
-        group: Part,
+        group: &mut Part,
         concluded: Option<Concluded>,
         errors: &mut Vec<ErrorContext>,
-    ) -> Part {
+    ) {
         let automatic = group.first().and_then(|turn| Some((&turn.held, turn.outcome()?)));
         match (&concluded, automatic) {
             (Some(Concluded::NotApplied { error, culprit }), Some(_)) => {
@@ -115,7 +112,7 @@ impl Job<'_> {
             }
             _ => {}
         }
-        for turn in group {
+        for turn in group.drain(..) {
             self.end.cut_off += usize::from(turn.is_cut_off);
             let has_succeeded = turn.has_succeeded;
             let fate = match &concluded {
@@ -132,17 +129,16 @@ impl Job<'_> {
             self.is_blocked |= self.is_in_order() && !matches!(fate, Fate::Removed(_));
             self.end.fates.push(fate);
         }
-        Part::new()
     }
 
     fn not_applied(
         &self,
-        mut group: Part,
+        group: &mut Part,
         error: Error,
         culprit: Option<usize>,
         errors: &mut Vec<ErrorContext>,
-    ) -> Part {
-        for turn in &mut group {
+    ) {
+        for turn in group.iter_mut() {
             turn.held.reopen(ErrorSource::Complete, &error);
             turn.has_succeeded = false;
             if let Stage::Decided(Decision::Reschedule(delay)) = turn.stage {
@@ -151,7 +147,7 @@ impl Job<'_> {
                 errors.push(turn.held.error(ErrorSource::Abandon, error));
                 let wait = Decision::Wait(Wait::parked(delay, Next::Attempt));
                 turn.follow(if turn.is_ours() { wait } else { Decision::Leave });
-                return group;
+                return;
             }
             turn.stage = Stage::Succeeded;
         }
@@ -159,11 +155,10 @@ impl Job<'_> {
         let failed = culprit.map_or(0..group.len(), |culprit| culprit..culprit + 1);
         let sets_state = group.iter().any(|turn| turn.effects.state.is_some());
         group[failed].iter_mut().for_each(Turn::forget_result);
-        self.fail(&mut group, Arc::new(error), is_shared);
+        self.fail(group, Arc::new(error), is_shared);
         // The state was for all of them, so the earlier ones have to set it again.
         let succeeded = group.iter_mut().filter(|turn| matches!(turn.stage, Stage::Succeeded));
         succeeded.filter(|_| sets_state).for_each(Turn::forget_result);
-        group
     }
 
     fn removed(&self, turn: &Turn) -> Fate<Held> {

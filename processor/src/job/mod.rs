@@ -16,7 +16,7 @@ mod decide;
 mod turn;
 mod work;
 
-use std::{pin::pin, sync::Arc};
+use std::pin::pin;
 
 use futures::future::join_all;
 use servicebus_message::ErrorKind;
@@ -52,20 +52,22 @@ struct Job<'a> {
     end: JobEnd<Held>,
 }
 
-pub(crate) async fn run(user_code: Arc<UserCode>, job: lifecycle::Job<Held>) -> JobEnd<Held> {
+pub(crate) async fn run(user_code: &UserCode, job: lifecycle::Job<Held>) -> JobEnd<Held> {
     let lifecycle::Job { id, messages, kind } = job;
     let mut now = Now::read();
     if messages.iter().any(|held| held.lock_is_in_doubt(now)) {
         Box::pin(join_all(messages.iter().map(|held| held.verify_lock()))).await;
         now = Now::read();
     }
-    let admit = |(position, held)| Turn::admit(held, &kind, position, now.instant);
-    let mut turns: Part = messages.into_iter().enumerate().map(admit).collect();
-    let span = start_span(&user_code, &mut turns);
+    let mut turns = Part::new();
+    for held in messages {
+        turns.push(Turn::admit(held, &kind, turns.len(), now.instant));
+    }
+    let span = start_span(user_code, &mut turns);
     let trace = span.as_ref().map_or_else(TraceContext::current, |span| span.context().clone());
     let mut job = Job {
         id,
-        user_code: &user_code,
+        user_code,
         consumer: &user_code.consumer,
         span,
         later: Vec::new(),

@@ -225,6 +225,10 @@ impl<M: Delivered> Lifecycle<M> {
         earliest([dispatch_due, prefetch_due, intake_due, own_due])
     }
 
+    pub(crate) fn has_jobs(&self) -> bool {
+        self.jobs.count() > 0
+    }
+
     fn pass_time(&mut self, now: Instant) {
         if now > self.shared.now && self.is_held_up() {
             self.held_up_until = now;
@@ -277,7 +281,7 @@ impl<M: Delivered> Lifecycle<M> {
     }
 
     fn has_no_work(&self) -> bool {
-        self.jobs.count() == 0 && self.parking.is_empty()
+        !self.has_jobs() && self.parking.is_empty()
     }
 
     /// Whether all credit is withdrawn and all releases are answered, as far as a pause asks that.

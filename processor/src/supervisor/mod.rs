@@ -1,6 +1,7 @@
 //! The one task that owns the lifecycle: it feeds it events, and carries out its actions.
 
 mod links;
+mod workers;
 
 use std::{
     future::poll_fn,
@@ -11,9 +12,9 @@ use std::{
 };
 
 use futures::{
-    FutureExt, StreamExt,
-    future::{BoxFuture, join, join_all},
-    stream::{self, BoxStream, FuturesUnordered},
+    StreamExt,
+    future::{join, join_all},
+    stream::{self, BoxStream},
 };
 use servicebus_message::{Error, ErrorKind};
 use servicebus_tracing_glue::KeepOpen;
@@ -28,13 +29,10 @@ use crate::{
     control::{Command, Control, ErrorContext, ErrorSource},
     delivery::{Consumer, EntityClient, Held, Inbox, Mail},
     handler::{HandlerSetup, UserCode},
-    job,
-    lifecycle::{
-        Action, CloseReport, DesiredState, Event, Fate, Job, JobEnd, JobKind, Lifecycle,
-        REPORTING_TIME,
-    },
+    lifecycle::{Action, CloseReport, DesiredState, Event, Lifecycle, REPORTING_TIME},
 };
 use links::Links;
+use workers::Workers;
 
 /// A processor that has been built, and waits for its first `start()`.
 pub(crate) struct Blueprint {
@@ -123,9 +121,7 @@ struct Supervisor {
     commands: BoxStream<'static, Command>,
     heard: u64,
     mail: mpsc::UnboundedReceiver<Mail>,
-    dispatched: mpsc::UnboundedSender<Job<Held>>,
-    ended_jobs: BoxStream<'static, Event<Held>>,
-    without_slots: FuturesUnordered<BoxFuture<'static, Event<Held>>>,
+    workers: Workers,
     /// What a fault of a link is reported as.
     source_of_faults: ErrorSource,
     /// The kind of the current outage's last fault, and how often it has come in a row.
@@ -150,10 +146,6 @@ impl Supervisor {
         // Under `auto_prefetch` a job that only waits for the broker has given up its slot.
         let max_jobs =
             if let Prefetch::Auto { .. } = flow.prefetch { usize::MAX } else { flow.concurrency };
-        let ((dispatched, mut jobs), for_jobs) = (mpsc::unbounded_channel(), Arc::clone(user_code));
-        let ended_jobs = stream::poll_fn(move |task| jobs.poll_recv(task))
-            .map(move |job| run_as_task(Arc::clone(&for_jobs), job))
-            .buffer_unordered(max_jobs);
         Self {
             control,
             user_code: Arc::clone(user_code),
@@ -165,9 +157,7 @@ impl Supervisor {
             commands: commands.boxed(),
             heard: 0,
             mail,
-            dispatched,
-            ended_jobs: ended_jobs.boxed(),
-            without_slots: FuturesUnordered::new(),
+            workers: Workers::new(Arc::clone(user_code), max_jobs),
             repeats: None,
         }
     }
@@ -202,6 +192,9 @@ impl Supervisor {
             for action in actions.drain(..) {
                 self.perform(action);
             }
+            if !self.lifecycle.has_jobs() {
+                self.workers.dismiss_idle();
+            }
             if let Some(report) = self.lifecycle.report(now) {
                 return report;
             }
@@ -223,13 +216,7 @@ impl Supervisor {
             self.heard = number;
             mail.push(Mail::Event(Event::Commanded { desired, concurrency }));
         }
-        // Through the inbox, a job's end cannot overtake what the job said before.
-        while let Poll::Ready(Some(ended)) = self.ended_jobs.poll_next_unpin(task) {
-            self.user_code.consumer.inbox.tell(ended);
-        }
-        while let Poll::Ready(Some(ended)) = self.without_slots.poll_next_unpin(task) {
-            self.user_code.consumer.inbox.tell(ended);
-        }
+        self.workers.poll(task);
         let _ = self.mail.poll_recv_many(task, mail, usize::MAX);
         self.links.poll_events(task, |event| mail.push(Mail::Event(event)));
         match due {
@@ -257,10 +244,7 @@ impl Supervisor {
             Action::Close(link) => self.links.close(link),
             Action::Forget(link) => self.links.forget(link),
             Action::RunHook(link, hook) => self.links.run_hook(link, hook, &self.user_code),
-            Action::Dispatch(job @ Job { kind: JobKind::Expiring, .. }) => {
-                self.without_slots.push(run_as_task(Arc::clone(&self.user_code), job).boxed());
-            }
-            Action::Dispatch(job) => drop(self.dispatched.send(job)),
+            Action::Dispatch(job) => self.workers.run(job),
             Action::HandBack(held) => self.links.hand_back(held),
             Action::Discard(held) => held.discard(),
             Action::PossiblyLost { messages, cause } => self.possibly_lost(messages, cause),
@@ -312,16 +296,4 @@ impl Supervisor {
             self.control.report_fault(self.source_of_faults, error);
         }
     }
-}
-
-fn run_as_task(user_code: Arc<UserCode>, job: Job<Held>) -> impl Future<Output = Event<Held>> {
-    let (id, messages) = (job.id, job.messages.len());
-    spawn(job::run(user_code, job)).map(move |end| {
-        // Handlers' panics are caught. This is one in the user's `Drop` or `Display`.
-        let wrecked = |_| JobEnd {
-            fates: (0..messages).map(|_| Fate::Unconfirmed).collect(),
-            ..JobEnd::default()
-        };
-        Event::JobEnded(id, end.unwrap_or_else(wrecked))
-    })
 }
