@@ -48,6 +48,9 @@ pub enum Claim {
     /// It is new, and the transaction holds it.
     First,
     /// It has been handled. These effects may not have reached the broker yet.
+    ///
+    /// Give the session's state only to the message that stored it, which has the same sequence
+    /// number. A replay comes after later steps, and would put an older state back.
     Repeat(Effects),
     /// It fails so, and no handler sees it.
     Refused(Failure),

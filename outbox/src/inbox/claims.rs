@@ -118,7 +118,8 @@ impl Known {
         if self.origin != identity.origin {
             return Claim::Repeat(Effects::default());
         }
-        match stored::decode(self.effects.clone()) {
+        // A replay comes after its session's later steps, so it must not put its state back.
+        match stored::decode_for(identity.copy, self.effects.clone()) {
             Ok(effects) => Claim::Repeat(effects),
             Err(error) => Claim::Refused(dead("CommittedNotSent", error)),
         }

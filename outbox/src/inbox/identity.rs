@@ -14,6 +14,8 @@ pub(crate) struct Identity {
     pub(crate) key: [u8; 16],
     /// The same for redeliveries, retries and replays, and another for a sender's duplicate.
     pub(crate) origin: [u8; 16],
+    /// Its own sequence number, if it is a retry or a replay.
+    pub(crate) copy: Option<i64>,
     pub(crate) first_enqueued: Option<SystemTime>,
 }
 
@@ -33,7 +35,8 @@ impl Identity {
             None if first_enqueued.is_some() => digest(&[consumer.as_bytes(), &number, &millis]),
             None => return Err("the message has no id, and its broker does not number it".into()),
         };
-        Ok(Self { key, origin: digest(&[&key, &number, &millis]), first_enqueued })
+        let copy = Some(input.message().sequence_number()).filter(|own| *own != sequence_number);
+        Ok(Self { key, origin: digest(&[&key, &number, &millis]), copy, first_enqueued })
     }
 }
 

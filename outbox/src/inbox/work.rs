@@ -73,8 +73,8 @@ impl<DB: Driver> OpenWork<DB> {
             if effects.sends.is_empty() && effects.session_state.is_none() {
                 continue;
             }
-            let Identity { key, origin, .. } = claimed.identity;
-            let masked = self.mask.apply(&origin, stored::encode(effects)?);
+            let Identity { key, origin, copy, .. } = claimed.identity;
+            let masked = self.mask.apply(&origin, stored::encode_by(copy, effects)?);
             size += masked.len();
             stored::check_size(size)?;
             let state = if claimed.is_atomic { HELD } else { UNSENT };

@@ -45,7 +45,7 @@ async fn sweep_some<DB: Driver>(store: &Store<DB>) -> Result<bool, Error> {
     for row in rows {
         let key = store.sql.blob(&row.bytes(0)?);
         let effects = Mask::from(row.bytes(2)?).apply(&row.bytes(1)?, row.bytes(3)?);
-        let insertions = stored::decode(effects.into()).and_then(|effects| {
+        let insertions = stored::decode_for(None, effects.into()).and_then(|effects| {
             let sends = effects.sends.into_iter();
             sends.map(|(to, message)| table::insertion(store, to, message)).collect()
         });

@@ -4,4 +4,5 @@ mod crashes;
 mod inbox;
 mod relay;
 pub mod rig;
+mod state;
 mod upkeep;

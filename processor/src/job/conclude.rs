@@ -14,6 +14,7 @@ use super::{
     Job, Part,
     batch::Member,
     turn::{Stage, Turn},
+    work,
 };
 use crate::{
     control::{ErrorContext, ErrorSource},
@@ -32,6 +33,7 @@ impl Job<'_> {
             }
         }
         let (concluding, mut errors) = (self.concluding(part), Vec::new());
+        let committed = work::committed_state(part);
         if let [only] = &mut part[..] {
             let answer = send(slice::from_mut(only));
             self.tell(concluding);
@@ -39,6 +41,9 @@ impl Job<'_> {
             self.record(part, concluded, &mut errors);
         } else {
             *part = Box::pin(self.conclude_batch(mem::take(part), concluding, &mut errors)).await;
+        }
+        if let Some(state) = committed.filter(|_| !part.is_empty()) {
+            Box::pin(work::store_state(part, state)).await;
         }
         if !errors.is_empty() {
             Box::pin(join_all(errors.into_iter().map(|error| self.report(error)))).await;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use servicebus_message::BoxError;
+use servicebus_settlement::Advice;
 use servicebus_tracing_glue::TraceContext;
 use tokio::time::Instant;
 
@@ -106,6 +108,26 @@ impl Job<'_> {
         match self.unless_cancelled(catching(call), part, Instant::now()).await {
             Ok(result) => result.map_err(SharedError::from),
             Err(Cancelled(cause)) => Err(Arc::new(cause)),
+        }
+    }
+}
+
+/// The session's state, if committed work has changed it.
+pub(super) fn committed_state(part: &Part) -> Option<Option<Bytes>> {
+    part.iter().rev().filter(|turn| turn.is_committed).find_map(|turn| turn.effects.state.clone())
+}
+
+/// Stores the state of committed work whose completion was not applied. Its message may now die, at
+/// the broker's hand too, and the session's next step has to find what the database holds.
+pub(super) async fn store_state(part: &mut Part, state: Option<Bytes>) {
+    let Some(first) = part.iter().find(|turn| turn.is_ours()) else { return };
+    let Err(error) = first.held.link.set_session_state(state).await else { return };
+    // If the broker is at fault, this failure costs no attempt, so no message dies without its state.
+    let error = with_blame(error.context("storing the session's state"));
+    if matches!(Advice::of(&error), Some(Advice::BrokersFault)) {
+        let error: SharedError = Arc::new(error);
+        for turn in part.iter_mut().filter(|turn| matches!(turn.stage, Stage::Failed(_))) {
+            turn.stage = Stage::Failed(Arc::clone(&error));
         }
     }
 }

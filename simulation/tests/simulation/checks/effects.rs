@@ -8,7 +8,7 @@ use servicebus_simulation::Micros;
 
 use super::{Case, fault_if};
 use crate::episode::Kind;
-use crate::journal::{Ending, Output};
+use crate::journal::{DeadLetter, Ending, Output, Run};
 
 /// One that died or expired may have been booked or not.
 pub fn each_is_booked_once(case: &Case<'_>) -> Vec<String> {
@@ -142,18 +142,29 @@ pub fn stranded_outputs_are_reported(case: &Case<'_>) -> Vec<String> {
     })
 }
 
+/// A step that dies after its commit counts too. Only if no processor has said so at its death may
+/// none have known of the commit.
 pub fn state_follows_completions(case: &Case<'_>) -> Vec<String> {
     if case.lane.deletes {
         return Vec::new();
     }
+    let record = &case.record;
+    let is_committed = |dead: &DeadLetter| {
+        let has_succeeded =
+            |run: &Run| run.sequence == dead.sequence && run.result == Ending::Succeeded;
+        record.bookings.contains(&dead.number) && record.runs.iter().any(has_succeeded)
+    };
     let fault = |(session, state): (&String, &Vec<i64>)| {
         let completed = case.all(EventKind::Completed).map(|(_, sequence)| sequence);
-        let mut completed =
-            Vec::from_iter(completed.filter(|it| case.session_of(*it) == Some(session)));
-        completed.retain(|it| !case.record.senders_duplicates.contains(it));
-        completed.sort_unstable();
-        (*state != completed)
-            .then(|| format!("session {session} completed {completed:?}, and stored {state:?}"))
+        let committed = record.dead_letters.iter().filter(|dead| {
+            dead.kind.as_deref() == Some("CommittedNotSent")
+                || is_committed(dead) && state.contains(&dead.sequence)
+        });
+        let done = completed.chain(committed.map(|dead| dead.sequence));
+        let mut done = Vec::from_iter(done.filter(|it| case.session_of(*it) == Some(session)));
+        done.retain(|it| !record.senders_duplicates.contains(it));
+        done.sort_unstable();
+        (*state != done).then(|| format!("session {session} did {done:?}, and stored {state:?}"))
     };
     case.record.states.iter().filter_map(fault).collect()
 }

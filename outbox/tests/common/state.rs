@@ -1,0 +1,84 @@
+//! A session's state follows what was committed, and a replay never puts an older one back.
+
+use std::time::Duration;
+
+use servicebus_broker::{Condition, Fault, Operation};
+use servicebus_processor::{Message, ProcessorBuilder, ReceivedMessage, RetryPolicy};
+
+use super::rig::{Rig, bodies};
+
+/// Adds each step to the state. The output of "c" alone goes to "ordered".
+fn stepper(rig: &Rig, atomic: bool, batch: usize) -> ProcessorBuilder {
+    let app = rig.app.clone();
+    let builder = rig.client.session_processor("steps").unit_of_work(app.outbox.clone());
+    let builder = if atomic { builder.atomic() } else { builder };
+    let builder = builder.retry(RetryPolicy::in_place().max_attempts(1));
+    builder.process_batch(batch, Duration::from_millis(200), move |batch| async move {
+        for context in batch {
+            app.book(&context).await?;
+            let text = context.message().text()?;
+            let so_far: String = context.session_state_json().await?.unwrap_or_default();
+            context.set_session_state_json(&(so_far + text)).await?;
+            let to = if text == "c" { "ordered" } else { "events" };
+            context.send(to, Message::new(text).with_session_id("s"))?;
+        }
+        Ok(())
+    })
+}
+
+fn step(id: &str) -> Message {
+    Message::new(id).with_message_id(id).with_session_id("s")
+}
+
+fn replay(dead: &ReceivedMessage) -> Message {
+    dead.copy_for_replay(&"steps".into(), &"steps".into())
+}
+
+fn refusal() -> Fault {
+    Fault::refuse(Operation::Send, Condition::NotAllowed).on("ordered")
+}
+
+#[tokio::test]
+async fn a_committed_step_that_dies_leaves_its_state_and_its_replay_only_sends() {
+    for (atomic, batch) in [(false, 3), (true, 3), (false, 1), (true, 1)] {
+        let rig = Rig::new().await;
+        let (steps, refusal) = (rig.entity("steps"), rig.broker.inject(refusal()));
+        steps.send_all(["a", "b", "c"].map(step)).unwrap();
+        rig.drain(stepper(&rig, atomic, batch)).await;
+        assert_eq!(steps.session_state("s").unwrap(), "\"abc\"");
+
+        refusal.clear();
+        steps.send(step("d")).unwrap();
+        steps.send_all(steps.dead_letters().iter().map(replay)).unwrap();
+        rig.drain(stepper(&rig, atomic, batch)).await;
+        assert_eq!(steps.session_state("s").unwrap(), "\"abcd\"");
+        assert_eq!(rig.bookings().await, ["a", "b", "c", "d"]);
+        assert_eq!(bodies(&rig.entity("ordered")), ["c"]);
+    }
+}
+
+#[tokio::test]
+async fn a_replay_that_is_the_first_to_commit_stores_its_state_after_a_crash() {
+    for atomic in [false, true] {
+        let rig = Rig::new().await;
+        let steps = rig.entity("steps");
+        steps.send(step("a")).unwrap();
+        let failing = rig.client.session_processor("steps");
+        let failing = failing.retry(RetryPolicy::in_place().max_attempts(1));
+        rig.drain(failing.process_message(|_| async { Err("not yet".into()) })).await;
+
+        steps.send(replay(&steps.dead_letters()[0])).unwrap();
+        rig.crash_after(1, move |client, app| {
+            let builder = client.session_processor("steps");
+            let builder = if atomic { builder.atomic() } else { builder };
+            builder.process_message(|context| async move {
+                context.set_session_state_json(&"a").await?;
+                app.book_and_announce(context).await
+            })
+        })
+        .await;
+        steps.expire_locks();
+        rig.drain(stepper(&rig, atomic, 1)).await;
+        assert_eq!((steps.session_state("s").unwrap(), rig.app.calls()), ("\"a\"".into(), 1));
+    }
+}
