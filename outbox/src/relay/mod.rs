@@ -1,5 +1,6 @@
 //! Sending the rows of the outbox table.
 
+mod retries;
 mod rounds;
 mod running;
 mod schedule;

@@ -6,14 +6,12 @@ use futures::{Stream, StreamExt, stream};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Shared, rounds, schedule::Schedule, status::Job, sweep, table};
+use super::{Shared, retries, rounds, schedule::Schedule, status::Job, sweep, table};
 use crate::Driver;
 
-const POLL: Duration = Duration::from_secs(1);
+pub(super) const POLL: Duration = Duration::from_secs(1);
 /// The least time between two looks at the table, however many commits ask for one.
 const SURVEY_GAP: Duration = Duration::from_millis(2);
-/// How soon a session goes on, once someone has deleted the row that held it up.
-const RELEASE_PAUSE: Duration = Duration::from_secs(10);
 const SWEEP_PAUSE: Duration = Duration::from_secs(60);
 /// Each round holds a connection while the broker answers, so they take a third of the pool at most.
 const MAX_ROUNDS: u32 = 4;
@@ -21,7 +19,7 @@ const MAX_ROUNDS: u32 = 4;
 pub(super) async fn run<DB: Driver>(shared: Arc<Shared<DB>>) {
     let _gauge = oldest_row_gauge(&shared);
     let sweeping = shared.closing.run_until_cancelled(keep_sweeping(&shared));
-    tokio::join!(keep_sending(&shared), keep_retrying(&shared), sweeping);
+    tokio::join!(keep_sending(&shared), retries::keep_retrying(&shared), sweeping);
 }
 
 fn oldest_row_gauge<DB: Driver>(shared: &Arc<Shared<DB>>) -> impl Send + use<DB> {
@@ -82,24 +80,6 @@ fn surveys<DB: Driver>(shared: &Shared<DB>) -> impl Stream<Item = Vec<i16>> {
         survey.into_iter().for_each(|survey| status.surveyed(survey));
         Some((lanes, (!is_last).then(|| (commits, Instant::now() + SURVEY_GAP))))
     })
-}
-
-async fn keep_retrying<DB: Driver>(shared: &Shared<DB>) {
-    let (mut next_release, mut has_moved) = (Instant::now(), false);
-    while !shared.closing.is_cancelled() {
-        if has_moved || shared.status.lock().has_rows_set_aside() {
-            let releases = has_moved || Instant::now() >= next_release;
-            if releases {
-                next_release = Instant::now() + RELEASE_PAUSE;
-            }
-            let result = rounds::retry(shared, releases).await;
-            has_moved = shared.status.lock().note(Job::Round, result) == Some(true);
-        }
-        match has_moved {
-            true => shared.outbox.commits().send_replace(()),
-            false => _ = shared.closing.run_until_cancelled(sleep(POLL / 2)).await,
-        }
-    }
 }
 
 async fn keep_sweeping<DB: Driver>(shared: &Shared<DB>) {

@@ -37,6 +37,18 @@ pub(super) struct Refused {
 }
 
 impl Fates {
+    /// The first row of each run is refused, and the others are behind it.
+    fn refusal(to: &Entity, runs: &[Run<'_>], error: Error) -> Self {
+        let error = error.context(format_args!("sending to {:?}", to.path()));
+        let mut fates = Self::default();
+        for run in runs {
+            let (id, attempts) = (run[0].id, run[0].attempts);
+            fates.refused.push(Refused { id, attempts, error: error.clone() });
+            fates.behind.extend(ids(&run[1..]));
+        }
+        fates
+    }
+
     fn and(mut self, other: Self) -> Self {
         self.sent.extend(other.sent);
         self.refused.extend(other.refused);
@@ -47,7 +59,13 @@ impl Fates {
 
 pub(super) struct Senders {
     pub(super) client: ServiceBusClient,
-    cached: Mutex<HashMap<Entity, Sender>>,
+    cached: Mutex<HashMap<Entity, Destination>>,
+}
+
+struct Destination {
+    sender: Sender,
+    /// Whether a send has timed out, and none has been confirmed since.
+    is_silent: bool,
 }
 
 impl Senders {
@@ -55,10 +73,20 @@ impl Senders {
         Self { client, cached: Mutex::default() }
     }
 
-    pub(super) async fn send(&self, rows: &[Pending], deadline: Instant) -> Fates {
-        let sends = parcels(rows)
-            .into_iter()
-            .map(|(to, runs)| async move { deliver(&self.sender(to), runs, deadline).await });
+    /// A lane does not wait for a silent destination: it leaves those rows to the retries.
+    pub(super) async fn send(&self, rows: &[Pending], deadline: Instant, is_retry: bool) -> Fates {
+        let sends = parcels(rows).into_iter().map(|(to, runs)| async move {
+            if !is_retry && self.cached.lock().get(to).is_some_and(|it| it.is_silent) {
+                return Fates::refusal(to, &runs, silence());
+            }
+            let fates = deliver(&self.sender(to), runs, deadline).await;
+            if let Some(Destination { is_silent, .. }) = self.cached.lock().get_mut(to) {
+                let timed_out =
+                    fates.refused.iter().any(|it| it.error.kind() == ErrorKind::Timeout);
+                *is_silent = fates.sent.is_empty() && (*is_silent || timed_out);
+            }
+            fates
+        });
         join_all(sends).await.into_iter().fold(Fates::default(), Fates::and)
     }
 
@@ -67,7 +95,8 @@ impl Senders {
         if cached.len() >= MAX_SENDERS && !cached.contains_key(to) {
             cached.clear();
         }
-        cached.entry(to.clone()).or_insert_with(|| self.client.sender(to)).clone()
+        let new = || Destination { sender: self.client.sender(to), is_silent: false };
+        cached.entry(to.clone()).or_insert_with(new).sender.clone()
     }
 }
 
@@ -130,23 +159,18 @@ fn deliver<'a>(
                 let (first, second) = halves.await;
                 fates.and(first).and(second)
             }
-            _ => {
-                let error = error.context(format_args!("sending to {:?}", sender.entity().path()));
-                for run in &runs {
-                    let (id, attempts) = (run[0].id, run[0].attempts);
-                    fates.refused.push(Refused { id, attempts, error: error.clone() });
-                    fates.behind.extend(ids(&run[1..]));
-                }
-                fates
-            }
+            _ => fates.and(Fates::refusal(sender.entity(), &runs, error)),
         }
     })
 }
 
 async fn send_all(sender: &Sender, rows: &[&Pending], deadline: Instant) -> Result<(), Error> {
     let messages = rows.iter().map(|row| row.message.clone()).collect::<Result<Vec<_>, _>>()?;
-    let silent = |_| Error::new(ErrorKind::Timeout, "the broker did not confirm it in time");
-    timeout_at(deadline, sender.send_all(messages)).await.map_err(silent)?
+    timeout_at(deadline, sender.send_all(messages)).await.map_err(|_| silence())?
+}
+
+fn silence() -> Error {
+    Error::new(ErrorKind::Timeout, "the broker did not confirm it in time")
 }
 
 fn is_about_destination(error: &Error) -> bool {

@@ -25,7 +25,7 @@ const ROUND_ROWS: usize = 1000;
 /// A round ends with the row that takes it past this.
 pub(super) const ROUND_BYTES: usize = 4 << 20;
 const RELEASE_ROWS: usize = 10_000;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MAX_ERROR_CHARS: usize = 1000;
 
 /// A row that is about to be sent.
@@ -116,16 +116,29 @@ fn is_behind<DB: Driver>(store: &Store<DB>) -> String {
     )
 }
 
+/// The refused rows that are due, but for those to the `busy` destinations.
 pub(super) async fn read_due<DB: Driver>(
     store: &Store<DB>,
     transaction: &mut Transaction<DB>,
+    busy: &[String],
 ) -> Result<Vec<Pending>, Error> {
     let now = store.sql.time(0.0);
-    let due = format!("lane = {REFUSED} AND not_before <= {now} ORDER BY not_before");
+    let others = busy.iter().map(|to| format!("AND destination <> {} ", store.sql.text(to)));
+    let others = String::from_iter(others);
+    let due = format!("lane = {REFUSED} AND not_before <= {now} {others}ORDER BY not_before");
     let rows = transaction.fetch(round(store, &due, "0")).await?;
     let mut rows = rows.iter().map(pending).collect::<Result<Vec<_>, _>>()?;
     rows.sort_by_key(|row| row.id);
     Ok(rows)
+}
+
+/// The statement that keeps refused `rows` from being due for a while.
+pub(super) fn put_off<DB: Driver>(store: &Store<DB>, rows: &[Pending], by: Duration) -> String {
+    let (time, ids) = (store.sql.time(by.as_secs_f64()), list(rows.iter().map(|row| row.id)));
+    format!(
+        "UPDATE {} SET not_before = {time} WHERE lane = {REFUSED} AND id IN ({ids});",
+        store.outbox
+    )
 }
 
 /// Selects the first rows that `which` finds, within a round's limits.

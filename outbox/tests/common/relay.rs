@@ -1,6 +1,6 @@
 //! What is noted in a caller's transaction is sent if that commits, in order for each session.
 
-use servicebus_broker::{Fault, Operation, Queue};
+use servicebus_broker::{Condition, Fault, Operation, Queue};
 use servicebus_outbox::Relay;
 use servicebus_processor::telemetry::TraceContext;
 use servicebus_processor::{Entity, ErrorKind, HealthState, Host, HostedRelay, Message};
@@ -119,6 +119,48 @@ async fn a_row_that_cannot_be_sent_holds_up_only_its_own_session() {
     rig.execute("DELETE FROM @servicebus_outbox WHERE attempts > 0").await;
     until(async || rig.rows("outbox").await == 0 && relay.health().is_working()).await;
     assert_eq!(of_session(&rig, "held"), ["1", "3", "4"]);
+}
+
+#[tokio::test]
+async fn no_lane_waits_again_for_a_silent_destination() {
+    let rig = Rig::new().await;
+    let silence = rig.broker.inject(Fault::hold(Operation::Send).on("events"));
+    rig.note([("events", Message::new("first"))]).await;
+    let relay = start(&rig).await;
+    // The lane has given up on it, and its retry is waiting.
+    soon(silence.wait_for_hits(2)).await;
+
+    // These sessions are in every lane.
+    let steps = || (0..100).map(|session| step(&session.to_string(), "fine"));
+    rig.note(steps().chain([("events", Message::new("second"))])).await;
+    until(async || rig.rows("outbox").await == 2).await;
+    assert_eq!((rig.entity("ordered").messages().len(), silence.hits()), (100, 2));
+
+    silence.clear();
+    until(async || rig.rows("outbox").await == 0 && relay.health().is_working()).await;
+    rig.note([("events", Message::new("third"))]).await;
+    relay.close().await;
+    assert!(bodies(&rig.events).ends_with(&["second".into(), "third".into()]));
+}
+
+#[tokio::test]
+async fn no_retry_waits_for_a_silent_destination() {
+    let rig = Rig::new().await;
+    let silence = rig.broker.inject(Fault::hold(Operation::Send).on("events"));
+    rig.note([("events", Message::new("unanswered"))]).await;
+    rig.execute("UPDATE @servicebus_outbox SET lane = -1, attempts = 1, not_before = at").await;
+    let _relay = start(&rig).await;
+    soon(silence.wait_for_hits(1)).await;
+
+    rig.broker.inject(Fault::refuse(Operation::Send, Condition::NotAllowed).on("ordered").times(1));
+    rig.note([step("s", "refused")]).await;
+    let refused = "SELECT destination FROM @servicebus_outbox WHERE attempts > 0";
+    until(async || rig.column(refused).await.len() == 2).await;
+    rig.note([step("s", "behind")]).await;
+    until(async || rig.rows("outbox").await == 1).await;
+    assert_eq!(of_session(&rig, "s"), ["refused", "behind"]);
+    let still_waiting = "SELECT destination FROM @servicebus_outbox WHERE attempts = 1";
+    assert_eq!(rig.column(still_waiting).await, ["events"]);
 }
 
 #[tokio::test]
