@@ -14,7 +14,7 @@ fn three_hundred_links_are_ready_after_one_round_trip() {
     for frame in rig.read_all() {
         match frame.performative {
             Performative::Begin(_) => rig.begin(frame.channel),
-            Performative::Attach(attach) => rig.say(&granted(attach)),
+            Performative::Attach(attach) => rig.say(&granted(*attach)),
             other => panic!("{other:?} came before any answer"),
         }
     }
@@ -62,7 +62,7 @@ fn a_refused_attach_waits_for_the_detach_that_gives_the_reason() {
     sent!(rig, Begin);
     rig.begin(0);
     let attach = sent!(rig, Attach);
-    rig.say(&Attach { source: Item::NULL, ..granted(attach) });
+    rig.say(&Attach { source: Item::NULL, ..granted(*attach) });
     rig.pass(5 * SECOND);
     rig.expect_silence();
 
@@ -81,7 +81,7 @@ fn an_attach_that_follows_the_brokers_own_end_is_ignored() {
     rig.client.detach(link, rig.now);
     sent!(rig, End);
     rig.say(&End::default());
-    rig.say(&granted(attach));
+    rig.say(&granted(*attach));
     assert_is!(rig.client.cause(), None);
     rig.attach(RECEIVER);
 }

@@ -64,8 +64,8 @@ fn a_request_beyond_its_own_links_size_limit_is_refused_before_it_is_sent() {
     sent!(rig, Begin);
     rig.begin(0);
     let (requests, replies) = (sent!(rig, Attach), sent!(rig, Attach));
-    rig.say(&Attach { max_message_size: Some(1000), ..granted(requests) });
-    rig.say(&granted(replies));
+    rig.say(&Attach { max_message_size: Some(1000), ..granted(*requests) });
+    rig.say(&granted(*replies));
     rig.flow(0, 100);
     rig.read_all();
 

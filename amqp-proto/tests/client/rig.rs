@@ -123,7 +123,7 @@ impl Rig {
                 Performative::Begin(_) => self.begin(channel),
                 Performative::Attach(attach) => {
                     self.channel = channel + CHANNEL_SHIFT;
-                    self.say(&granted(attach));
+                    self.say(&granted(*attach));
                 }
                 _ => {}
             }
