@@ -97,8 +97,7 @@ pub fn waiting_sessions_do_not_expire(case: &Case<'_>) -> Vec<String> {
 impl Case<'_> {
     fn wrong_cause_of_death(&self, dead: &DeadLetter) -> Option<String> {
         let died = self.times_of(EventKind::DeadLettered, dead.sequence).next()?;
-        let is_near =
-            |it| self.deadline_of(it).is_some_and(|end| died + micros(NEAR_EXPIRY) >= end);
+        let is_near = |it| self.was_near_expiry(it, died);
         // A step makes way for a later one whose expiry would take the whole session along.
         let session = self.lane.session_of(dead.number);
         let mut later = (dead.number..self.lane.backlog + self.lane.trickle)
@@ -276,6 +275,25 @@ impl Case<'_> {
     /// A stop hands back what it holds, and has to abandon where it cannot release.
     fn is_stopping(&self, time: Micros) -> bool {
         self.happens(Kind::stops, time.saturating_sub(60_000_000), time)
+    }
+
+    /// Whether the broker's clock, which may have been stepped, has shown it near its end by `time`.
+    fn was_near_expiry(&self, number: usize, time: Micros) -> bool {
+        let Some((life, end)) = self.lane.life_of(number).zip(self.deadline_of(number)) else {
+            return false;
+        };
+        let sent = end - micros(life);
+        let shown = self.journal.episodes.iter().filter_map(|(kind, span)| {
+            let (&Kind::ClockStep(step), begins, ends) = (kind, span.start, span.end) else {
+                return None;
+            };
+            let by = micros(Duration::from_secs(step.unsigned_abs()));
+            match step > 0 {
+                true => (begins <= time && sent <= ends).then(|| time.min(ends) + by),
+                false => (begins..=ends).contains(&sent).then(|| time + by),
+            }
+        });
+        shown.fold(time, Micros::max) + micros(NEAR_EXPIRY) >= end
     }
 
     fn deadline_of(&self, number: usize) -> Option<Micros> {
