@@ -67,11 +67,16 @@ fn a_used_up_turn_makes_way_only_while_all_session_slots_are_taken() {
 
 #[test]
 fn a_release_or_a_stop_gives_the_session_up_only_after_its_work() {
-    for step in ["#0 let go", "stop"] {
+    // While the processor runs, a2 stays in case that a1 fails and it has to make way.
+    let cases = [
+        ("#0 let go", "", "discard a2, close #0, false"),
+        ("stop", "discard a2", "close #0, false"),
+    ];
+    for (step, at_once, at_the_end) in cases {
         sessions(json!({"prefetch_count": 1})).play(&[
             ("start, #0 holds a, #0 delivers a1 a2", "open #0, grant #0 2, run a1"),
-            (step, "discard a2"),
-            ("a1 completed, quiet?", "close #0, false"),
+            (step, at_once),
+            ("a1 completed, quiet?", at_the_end),
         ]);
     }
 }
