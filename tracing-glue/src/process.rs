@@ -96,6 +96,11 @@ impl ProcessSpan {
         &self.context
     }
 
+    /// Whether nothing is recorded and no trace passes through, so that nothing needs its scope.
+    pub fn is_idle(&self) -> bool {
+        self.recording.is_none() && self.context.is_empty()
+    }
+
     /// Runs `future` inside the span, on whichever task polls it.
     pub fn scope<F: IntoFuture>(&self, future: F) -> InTrace<F::IntoFuture> {
         self.context.scope(future)

@@ -20,7 +20,7 @@ use crate::{
     control::{ErrorContext, ErrorSource},
     delivery::{Concluded, Held, conclude},
     health::ParkedMessage,
-    lifecycle::{Concluding, Event, Fate, Parked},
+    lifecycle::{Concluding, Event, Fate, Messages, Parked},
 };
 
 impl Job<'_> {
@@ -222,8 +222,9 @@ fn send(group: &mut [Turn]) -> impl Future<Output = Option<Concluded>> + use<> {
         ));
     };
     // The state stays too, to show that it was set if the settlement is not applied.
-    let take = |turn: &mut Turn| (turn.held.clone(), turn.effects.take_sends());
-    Either::Right(conclude(group.iter_mut().map(take).collect(), outcome).map(Some))
+    let mut messages = Messages::new();
+    group.iter_mut().for_each(|turn| messages.push((turn.held.clone(), turn.effects.take_sends())));
+    Either::Right(conclude(messages, outcome).map(Some))
 }
 
 fn park(turn: Turn, Wait { delay, keeps_slot, next }: Wait) -> Fate<Held> {

@@ -21,7 +21,7 @@ use std::pin::pin;
 use futures::future::join_all;
 use servicebus_message::ErrorKind;
 use servicebus_settlement::{Ending, Holder, Now};
-use servicebus_tracing_glue::{ProcessSpan, TraceContext};
+use servicebus_tracing_glue::ProcessSpan;
 
 use crate::{
     config::Form,
@@ -64,7 +64,7 @@ pub(crate) async fn run(user_code: &UserCode, job: lifecycle::Job<Held>) -> JobE
         turns.push(Turn::admit(held, &kind, turns.len(), now.instant));
     }
     let span = start_span(user_code, &mut turns);
-    let trace = span.as_ref().map_or_else(TraceContext::current, |span| span.context().clone());
+    let trace = span.as_ref().filter(|span| !span.is_idle()).map(|span| span.context().clone());
     let mut job = Job {
         id,
         user_code,
@@ -79,7 +79,11 @@ pub(crate) async fn run(user_code: &UserCode, job: lifecycle::Job<Held>) -> JobE
     {
         // It is pinned here because, passed by value, it would be stored twice in the task.
         let steps = pin!(job.run(&mut turns));
-        trace.scope(user_code.consumer.control.calling(steps)).await;
+        let steps = user_code.consumer.control.calling(steps);
+        match &trace {
+            Some(trace) => trace.scope(steps).await,
+            None => steps.await,
+        }
     }
     job.finish()
 }

@@ -3,16 +3,16 @@
 
 use std::{
     future::poll_fn,
+    mem,
     panic::AssertUnwindSafe,
     pin::pin,
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
 };
 
 use futures::{
     FutureExt, StreamExt,
     stream::{self, BoxStream},
-    task::AtomicWaker,
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -27,7 +27,6 @@ use crate::{
 };
 
 pub(super) struct Workers {
-    user_code: Arc<UserCode>,
     idle: Vec<Worker>,
     with_slots: Line,
     without_slots: Line,
@@ -35,8 +34,8 @@ pub(super) struct Workers {
 
 /// Jobs of which only so many run at once.
 struct Line {
-    dispatched: mpsc::UnboundedSender<(Worker, Job<Held>)>,
-    ended: BoxStream<'static, Worker>,
+    dispatched: mpsc::UnboundedSender<(Option<Worker>, Job<Held>)>,
+    ended: BoxStream<'static, Option<Worker>>,
 }
 
 struct Worker {
@@ -51,31 +50,33 @@ struct Desk {
 }
 
 /// A channel for one value at a time, which allocates nothing.
-struct Handover<T> {
-    value: Mutex<Option<T>>,
-    taker: AtomicWaker,
+struct Handover<T>(Mutex<Slot<T>>);
+
+struct Slot<T> {
+    value: Option<T>,
+    taker: Waker,
 }
 
 impl Workers {
     pub(super) fn new(user_code: Arc<UserCode>, max_jobs: usize) -> Self {
-        let (with_slots, without_slots) = (Line::new(max_jobs), Line::new(usize::MAX));
-        Self { user_code, idle: Vec::new(), with_slots, without_slots }
+        let with_slots = Line::new(Arc::clone(&user_code), max_jobs);
+        let without_slots = Line::new(user_code, usize::MAX);
+        Self { idle: Vec::new(), with_slots, without_slots }
     }
 
     pub(super) fn run(&mut self, job: Job<Held>) {
-        let worker = self.idle.pop().unwrap_or_else(|| Worker::new(&self.user_code));
         let line = match job.kind {
             JobKind::Expiring => &self.without_slots,
             _ => &self.with_slots,
         };
-        let _ = line.dispatched.send((worker, job));
+        let _ = line.dispatched.send((self.idle.pop(), job));
     }
 
     /// Starts the jobs that can start. Their ends go to the inbox, behind all else that they said.
     pub(super) fn poll(&mut self, task: &mut Context<'_>) {
         for line in [&mut self.with_slots, &mut self.without_slots] {
             while let Poll::Ready(Some(worker)) = line.ended.poll_next_unpin(task) {
-                self.idle.push(worker);
+                self.idle.extend(worker);
             }
         }
     }
@@ -86,10 +87,12 @@ impl Workers {
 }
 
 impl Line {
-    fn new(max_jobs: usize) -> Self {
-        let (dispatched, mut jobs) = mpsc::unbounded_channel::<(Worker, _)>();
+    fn new(user_code: Arc<UserCode>, max_jobs: usize) -> Self {
+        let (dispatched, mut jobs) = mpsc::unbounded_channel::<(Option<Worker>, _)>();
         let ended = stream::poll_fn(move |task| jobs.poll_recv(task))
-            .map(|(worker, job)| {
+            .map(move |(idle, job)| {
+                // Spawned any earlier, a new task would start its job ahead of older ones.
+                let worker = idle.unwrap_or_else(|| Worker::new(&user_code));
                 worker.desk.job.give(job);
                 worker.when_done()
             })
@@ -104,15 +107,19 @@ impl Worker {
         Self { _task: spawn(work(Arc::clone(user_code), Arc::clone(&desk))), desk }
     }
 
-    async fn when_done(self) -> Self {
-        self.desk.done.take().await;
-        self
+    /// Written by hand, it is half the size and so cheaper to allocate.
+    fn when_done(self) -> impl Future<Output = Option<Self>> {
+        let mut worker = Some(self);
+        poll_fn(move |task| {
+            let done = worker.as_ref().map(|worker| worker.desk.done.poll_take(task));
+            done.unwrap_or(Poll::Ready(())).map(|()| worker.take())
+        })
     }
 }
 
 async fn work(user_code: Arc<UserCode>, desk: Arc<Desk>) {
     loop {
-        let job = desk.job.take().await;
+        let job = poll_fn(|task| desk.job.poll_take(task)).await;
         let (id, messages) = (job.id, job.messages.len());
         let running = pin!(job::run(&user_code, job));
         // Handlers' panics are caught. This is one in the user's `Drop` or `Display`.
@@ -127,24 +134,24 @@ async fn work(user_code: Arc<UserCode>, desk: Arc<Desk>) {
 
 impl<T> Handover<T> {
     fn give(&self, value: T) {
-        *self.value.lock() = Some(value);
-        self.taker.wake();
+        let mut slot = self.0.lock();
+        slot.value = Some(value);
+        let taker = mem::replace(&mut slot.taker, Waker::noop().clone());
+        drop(slot);
+        taker.wake();
     }
 
-    fn take(&self) -> impl Future<Output = T> {
-        let taken = || self.value.lock().take();
-        poll_fn(move |task| {
-            let after_registering = || {
-                self.taker.register(task.waker());
-                taken()
-            };
-            taken().or_else(after_registering).map_or(Poll::Pending, Poll::Ready)
-        })
+    fn poll_take(&self, task: &Context<'_>) -> Poll<T> {
+        let mut slot = self.0.lock();
+        if slot.value.is_none() {
+            slot.taker.clone_from(task.waker());
+        }
+        slot.value.take().map_or(Poll::Pending, Poll::Ready)
     }
 }
 
 impl<T> Default for Handover<T> {
     fn default() -> Self {
-        Self { value: Mutex::new(None), taker: AtomicWaker::new() }
+        Self(Mutex::new(Slot { value: None, taker: Waker::noop().clone() }))
     }
 }

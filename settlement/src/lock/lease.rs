@@ -76,6 +76,7 @@ struct Tries {
 
 impl Lease {
     /// Unless it `renews`, it is only watched for its end.
+    #[inline]
     pub(super) fn new(grant: Grant, left: Left, renews: bool) -> Self {
         let mut lease = Self {
             status: Status::Held,

@@ -81,6 +81,7 @@ impl<R> Clone for Lock<R> {
 }
 
 impl<R: Renew> Lock<R> {
+    #[inline(always)]
     fn new(subject: R, lease: Lease, id: u64, keeper: Option<&Arc<Shared<R>>>) -> Self {
         Self(Arc::new(State {
             subject,
