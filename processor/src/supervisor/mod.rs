@@ -157,7 +157,7 @@ impl Supervisor {
             commands: commands.boxed(),
             heard: 0,
             mail,
-            workers: Workers::new(Arc::clone(user_code), max_jobs),
+            workers: Workers::new(user_code, max_jobs),
             repeats: None,
         }
     }
@@ -244,7 +244,7 @@ impl Supervisor {
             Action::Close(link) => self.links.close(link),
             Action::Forget(link) => self.links.forget(link),
             Action::RunHook(link, hook) => self.links.run_hook(link, hook, &self.user_code),
-            Action::Dispatch(job) => self.workers.run(job),
+            Action::Dispatch(job) => self.workers.dispatch(job),
             Action::HandBack(held) => self.links.hand_back(held),
             Action::Discard(held) => held.discard(),
             Action::PossiblyLost { messages, cause } => self.possibly_lost(messages, cause),

@@ -2,20 +2,17 @@
 //! a tenth to the cost of a plain message.
 
 use std::{
+    collections::VecDeque,
     future::poll_fn,
     mem,
     panic::AssertUnwindSafe,
-    pin::pin,
+    pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll, Waker},
+    task::{Context, Poll, Waker, ready},
 };
 
-use futures::{
-    FutureExt, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{FutureExt, Stream, StreamExt, stream::BufferUnordered};
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::spawn;
@@ -28,15 +25,18 @@ use crate::{
 
 pub(super) struct Workers {
     idle: Vec<Worker>,
-    with_slots: Line,
-    without_slots: Line,
+    with_slots: BufferUnordered<Line>,
+    without_slots: BufferUnordered<Line>,
 }
 
-/// Jobs of which only so many run at once.
+/// The jobs that are dispatched and have not started, each with an idle worker if there was one.
 struct Line {
-    dispatched: mpsc::UnboundedSender<(Option<Worker>, Job<Held>)>,
-    ended: BoxStream<'static, Option<Worker>>,
+    user_code: Arc<UserCode>,
+    jobs: VecDeque<(Option<Worker>, Job<Held>)>,
 }
+
+/// Gives its worker back when the job has ended.
+struct Busy(Option<Worker>);
 
 struct Worker {
     desk: Arc<Desk>,
@@ -58,24 +58,28 @@ struct Slot<T> {
 }
 
 impl Workers {
-    pub(super) fn new(user_code: Arc<UserCode>, max_jobs: usize) -> Self {
-        let with_slots = Line::new(Arc::clone(&user_code), max_jobs);
-        let without_slots = Line::new(user_code, usize::MAX);
-        Self { idle: Vec::new(), with_slots, without_slots }
+    pub(super) fn new(user_code: &Arc<UserCode>, max_jobs: usize) -> Self {
+        let line = || Line { user_code: Arc::clone(user_code), jobs: VecDeque::new() };
+        Self {
+            idle: Vec::new(),
+            with_slots: line().buffer_unordered(max_jobs),
+            without_slots: line().buffer_unordered(usize::MAX),
+        }
     }
 
-    pub(super) fn run(&mut self, job: Job<Held>) {
+    /// Nothing is woken, so the job waits for the next [`poll`](Self::poll).
+    pub(super) fn dispatch(&mut self, job: Job<Held>) {
         let line = match job.kind {
-            JobKind::Expiring => &self.without_slots,
-            _ => &self.with_slots,
+            JobKind::Expiring => &mut self.without_slots,
+            _ => &mut self.with_slots,
         };
-        let _ = line.dispatched.send((self.idle.pop(), job));
+        line.get_mut().jobs.push_back((self.idle.pop(), job));
     }
 
     /// Starts the jobs that can start. Their ends go to the inbox, behind all else that they said.
     pub(super) fn poll(&mut self, task: &mut Context<'_>) {
         for line in [&mut self.with_slots, &mut self.without_slots] {
-            while let Poll::Ready(Some(worker)) = line.ended.poll_next_unpin(task) {
+            while let Poll::Ready(Some(worker)) = line.poll_next_unpin(task) {
                 self.idle.extend(worker);
             }
         }
@@ -86,18 +90,26 @@ impl Workers {
     }
 }
 
-impl Line {
-    fn new(user_code: Arc<UserCode>, max_jobs: usize) -> Self {
-        let (dispatched, mut jobs) = mpsc::unbounded_channel::<(Option<Worker>, _)>();
-        let ended = stream::poll_fn(move |task| jobs.poll_recv(task))
-            .map(move |(idle, job)| {
-                // Spawned any earlier, a new task would start its job ahead of older ones.
-                let worker = idle.unwrap_or_else(|| Worker::new(&user_code));
-                worker.desk.job.give(job);
-                worker.when_done()
-            })
-            .buffer_unordered(max_jobs);
-        Self { dispatched, ended: ended.boxed() }
+impl Stream for Line {
+    type Item = Busy;
+
+    fn poll_next(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Busy>> {
+        let Some((idle, job)) = self.jobs.pop_front() else { return Poll::Pending };
+        // Spawned any earlier, a new task would start its job ahead of older ones.
+        let worker = idle.unwrap_or_else(|| Worker::new(&self.user_code));
+        worker.desk.job.give(job);
+        Poll::Ready(Some(Busy(Some(worker))))
+    }
+}
+
+impl Future for Busy {
+    type Output = Option<Worker>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Worker>> {
+        if let Some(worker) = &self.0 {
+            ready!(worker.desk.done.poll_take(task));
+        }
+        Poll::Ready(self.0.take())
     }
 }
 
@@ -105,15 +117,6 @@ impl Worker {
     fn new(user_code: &Arc<UserCode>) -> Self {
         let desk = Arc::new(Desk::default());
         Self { _task: spawn(work(Arc::clone(user_code), Arc::clone(&desk))), desk }
-    }
-
-    /// Written by hand, it is half the size and so cheaper to allocate.
-    fn when_done(self) -> impl Future<Output = Option<Self>> {
-        let mut worker = Some(self);
-        poll_fn(move |task| {
-            let done = worker.as_ref().map(|worker| worker.desk.done.poll_take(task));
-            done.unwrap_or(Poll::Ready(())).map(|()| worker.take())
-        })
     }
 }
 

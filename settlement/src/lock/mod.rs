@@ -147,10 +147,10 @@ impl<R: Renew> Lock<R> {
     ///
     /// That does not prove it lost, since the entity's lock duration may have been raised.
     pub fn is_overdue(&self, now: Instant) -> bool {
-        let unconfirmed_for = now - self.lease().grant.heard.instant;
-        unconfirmed_for >= RECENT
+        let heard = self.lease().grant.heard.instant;
+        now >= heard + RECENT
             && self.0.keeper.upgrade().is_some_and(|keeper| {
-                unconfirmed_for >= keeper.with_table(|table| table.clock.lock_at_most)
+                now - heard >= keeper.with_table(|table| table.clock.lock_at_most)
             })
     }
 
