@@ -62,10 +62,12 @@ impl Peek {
         let mut search = Search::new(&receiver, &selection, self.from)?;
         let wanted = self.max_messages.map_or(usize::MAX, usize::from);
         let (mut printed, mut paid_for, progress) = (0, 0, Progress::new("read"));
+        let mut malformed = 0;
         while printed < wanted
-            && let Some(page) = search.next(wanted - printed).await?
+            && let Some(mut page) = search.next(wanted - printed).await?
         {
             share.spend(search.seen() - std::mem::replace(&mut paid_for, search.seen())).await;
+            malformed += page.extract_if(.., |message| search.is_malformed(message)).count();
             if page.is_empty() {
                 progress.show(format!("looked at {}", messages(search.seen())));
                 continue;
@@ -78,6 +80,9 @@ impl Peek {
         }
         if search.seen() == 0 {
             check_source(&receiver).await?;
+        }
+        if malformed > 0 {
+            return Err(format!("left out {}: malformed", messages(malformed)).into());
         }
         if printed == 0 {
             say(selection.none_among(search.seen(), entity));

@@ -103,7 +103,7 @@ impl Scan {
     fn go_on(&mut self, peeker: &Peeker, bound: usize) {
         let (progress, path) = (Arc::clone(&self.progress), self.queue.path());
         progress.lock().fault = None;
-        let peek = peeker.open(&self.queue, progress.lock().next);
+        let peek = peeker.open(&self.queue, progress.lock().next).with_malformed();
         let scanning = tokio::spawn(async move {
             let result = read(peek, &path, bound, &progress).await;
             progress.lock().fault = result.err().map(|error| error.to_string());

@@ -32,6 +32,10 @@ impl Peeker {
 }
 
 impl Peek {
+    pub fn with_malformed(self) -> Self {
+        Self { pages: self.pages.with_malformed(), ..self }
+    }
+
     pub async fn next(&mut self, at_most: usize) -> Result<Option<Vec<ReceivedMessage>>, Error> {
         let _turn = self.turn.lock().await;
         let page = self.pages.next(at_most).await?;

@@ -1,9 +1,11 @@
 //! Reading messages without locking them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use servicebus_message::clock;
 use servicebus_processor::{Error, ErrorKind, MessageState, ReceivedMessage, Receiver};
 
@@ -14,10 +16,23 @@ use crate::text::{cannot, refusal};
 /// The most that Service Bus gives for one request.
 pub const PAGE: usize = 250;
 
+/// The sequence number of a malformed message whose own can't be read.
+pub(crate) const UNNUMBERED: i64 = 0;
+
 /// An entity's messages, one request at a time.
 pub struct Pages {
     receiver: Receiver,
     unread: VecDeque<RangeInclusive<i64>>,
+    malformed: Malformed,
+}
+
+/// What can be read of the malformed messages that peeks pass.
+#[derive(Default)]
+struct Malformed {
+    passed: Arc<Mutex<BTreeMap<i64, ReceivedMessage>>>,
+    in_last_page: BTreeSet<i64>,
+    /// Those can't be told apart, and so count as one.
+    has_given_unnumbered: bool,
 }
 
 impl Pages {
@@ -31,7 +46,16 @@ impl Pages {
         ranges: impl IntoIterator<Item = RangeInclusive<i64>>,
     ) -> Self {
         let unread = ranges.into_iter().filter(|range| !range.is_empty()).collect();
-        Self { receiver: receiver.clone(), unread }
+        Self { receiver: receiver.clone(), unread, malformed: Malformed::default() }
+    }
+
+    /// Has each malformed message stand in its page, without its body, so that counts include it.
+    /// The receiver must be used for nothing else.
+    #[must_use]
+    pub fn with_malformed(self) -> Self {
+        let passed = Arc::clone(&self.malformed.passed);
+        self.receiver.operate(move |head| _ = passed.lock().insert(head.sequence_number(), head));
+        self
     }
 
     /// The next messages, of which there is at least one, or `None` at the end.
@@ -50,11 +74,28 @@ impl Pages {
                 None => _ = self.unread.pop_front(),
             }
             page.retain(|message| range.contains(&message.sequence_number()));
+            self.malformed.add_to(&mut page, from..=last.map_or(to, |last| last.min(to)));
             if !page.is_empty() {
                 return Ok(Some(page));
             }
         }
         Ok(None)
+    }
+}
+
+impl Malformed {
+    /// Those outside of the page's `range` are passed again with their own page.
+    fn add_to(&mut self, page: &mut Vec<ReceivedMessage>, range: RangeInclusive<i64>) {
+        let mut passed = std::mem::take(&mut *self.passed.lock());
+        passed.retain(|number, _| match *number {
+            UNNUMBERED => !std::mem::replace(&mut self.has_given_unnumbered, true),
+            _ => range.contains(number),
+        });
+        self.in_last_page = passed.keys().copied().collect();
+        if !passed.is_empty() {
+            page.extend(passed.into_values());
+            page.sort_by_key(ReceivedMessage::sequence_number);
+        }
     }
 }
 
@@ -77,10 +118,11 @@ impl Search {
             true => Pages::new(receiver, from),
             false => Pages::within(receiver, numbers.into_iter().map(|it| it..=it)),
         };
-        Ok(Self { pages, selection: selection.clone(), seen: 0 })
+        Ok(Self { pages: pages.with_malformed(), selection: selection.clone(), seen: 0 })
     }
 
     /// Looks at one more page, and gives up to `wanted` of its selected messages, perhaps none.
+    /// Beside them come the [malformed](Self::is_malformed) ones that may be selected.
     ///
     /// It gives `None` at the end. To go on after a full answer, start anew past its last message.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<ReceivedMessage>>, Error> {
@@ -89,9 +131,18 @@ impl Search {
             return Ok(None);
         };
         self.seen += page.len();
-        page.retain(|message| self.selection.includes(message));
-        page.truncate(wanted);
+        let mut room = wanted;
+        page.retain(|message| match self.is_malformed(message) {
+            _ if room == 0 => false,
+            true => self.selection.may_include(message),
+            false => self.selection.includes(message).then(|| room -= 1).is_some(),
+        });
         Ok(Some(page))
+    }
+
+    /// Whether a message of the last page is only what can be read of a malformed one.
+    pub fn is_malformed(&self, message: &ReceivedMessage) -> bool {
+        self.pages.malformed.in_last_page.contains(&message.sequence_number())
     }
 
     /// How many messages it has looked at.

@@ -91,6 +91,15 @@ impl Selection {
             && self.until.is_none_or(|until| enqueued.is_some_and(|time| time < until))
             && any(&self.text, |text| mentions(message, text))
     }
+
+    /// The same for the `head` of a malformed message. What can't be read does not rule it out.
+    pub(crate) fn may_include(&self, head: &ReceivedMessage) -> bool {
+        let mut selection = Self { text: Vec::new(), ..self.clone() };
+        if head.encoded_properties().is_none() {
+            (selection.kind, selection.reason) = (Vec::new(), Vec::new());
+        }
+        head.raw_message_id().is_none() || selection.includes(head)
+    }
 }
 
 /// A field that was not set passes every message.

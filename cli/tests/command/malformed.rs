@@ -62,14 +62,30 @@ async fn a_job_takes_the_others_and_fails_and_then_a_purge_removes_them() {
 #[tokio::test]
 async fn those_without_a_sequence_number_hide_no_other_and_are_purged_too() {
     let world = with_dead_letters(|_| NOT_AMQP.to_vec()).await;
-    let peeked = world.command("peek --queue orders --dead-letter").run().await.ok();
-    assert_eq!(peeked.bodies(), ["2", "4"]);
-    assert!(peeked.stderr.contains("skipping a malformed message"));
+    let peeked = world.command("peek --queue orders --dead-letter").run().await;
+    assert_eq!((peeked.code, peeked.bodies()), (Some(1), vec!["2".into(), "4".into()]));
 
     world.command("replay --queue orders --reason Even").run().await.failed_with(&["malformed"]);
     assert_eq!(bodies(world.orders.messages()), ["2", "4"]);
     assert!(world.command(PURGE).run().await.ok().stderr.contains("purged 3 messages"));
     assert_eq!(world.orders.counts().dead_lettered, 0);
+}
+
+#[tokio::test]
+async fn they_are_counted_and_fail_a_peek_that_may_select_them() {
+    let world = with_dead_letters(cut_short).await;
+    let groups = world.command("dead-letters --queue orders").run().await.ok().json();
+    assert_eq!((&groups[0]["kind"], &groups[0]["count"]), (&"Malformed".into(), &3.into()));
+    assert_eq!((&groups[1]["reason"], &groups[1]["count"]), (&"Even".into(), &2.into()));
+
+    let peek = |flags| world.command(&format!("peek --queue orders --dead-letter {flags}")).run();
+    let all = peek("").await;
+    assert_eq!(all.bodies(), ["2", "4"]);
+    assert!(
+        all.code == Some(1) && all.stderr.contains("left out 3 messages: malformed"),
+        "{all:?}"
+    );
+    assert_eq!(peek("--reason Even").await.ok().bodies(), ["2", "4"]);
 }
 
 #[tokio::test]

@@ -131,6 +131,14 @@ async fn causes_are_kept_until_they_are_asked_for_again() {
 }
 
 #[tokio::test]
+async fn a_malformed_dead_letter_counts_among_the_causes() {
+    let world = World::new().await;
+    world.orders.send_raw(b"\x00\x53\x74\xc1\x01\x00\x00\x53\x75\xa0\xff".to_vec(), None).unwrap();
+    world.add_dead(2, "Common").await;
+    assert_eq!(column(&causes(&world, "show").await["causes"], "count"), json!([2, 1]));
+}
+
+#[tokio::test]
 async fn a_scan_pauses_at_its_bound_and_goes_on_when_asked() {
     let world = World::new().await;
     world.orders.delete().unwrap();

@@ -15,11 +15,8 @@ use super::plan::{Run, Work};
 use super::survey::Availability;
 use super::taker::QUIET;
 use crate::Selection;
-use crate::peek::{Pages, requires_sessions};
+use crate::peek::{Pages, UNNUMBERED, requires_sessions};
 use crate::text::cannot;
-
-/// All whose sequence number can't be read share this one, and so count as one until they are taken.
-const UNNUMBERED: i64 = 0;
 
 /// Whether a job's receiver gave this in place of a malformed message.
 pub fn is_malformed(received: &ReceivedMessage) -> bool {
@@ -55,15 +52,10 @@ impl Sightings {
     }
 }
 
-/// What can't be read of a message does not rule it out.
 fn may_select(job: &Job, head: &ReceivedMessage) -> bool {
-    let mut selection = Selection { text: Vec::new(), ..job.selection.clone() };
-    if head.encoded_properties().is_none() {
-        (selection.kind, selection.reason) = (Vec::new(), Vec::new());
-    }
     let is_scheduled = |it| it == Availability::Scheduled;
     is_scheduled(Availability::of(head)) == is_scheduled(Availability::wanted_by(job))
-        && (head.raw_message_id().is_none() || selection.includes(head))
+        && job.selection.may_include(head)
 }
 
 /// Those that a plan answers for.

@@ -122,7 +122,7 @@ async fn peek_all(
     entity: &Entity,
     observer: &Observer,
 ) -> Result<(u64, u64), Error> {
-    let mut pages = Pages::new(&client.receiver(entity), 1);
+    let mut pages = Pages::new(&client.receiver(entity), 1).with_malformed();
     let (mut seen, mut scheduled) = (0, 0);
     while let Some(page) = pages.next(usize::MAX).await? {
         seen += page.len();
