@@ -1,6 +1,6 @@
 //! The jobs, from dispatch until the broker has answered their settlements.
 
-use std::collections::VecDeque;
+use std::{cell::Cell, collections::VecDeque};
 
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
@@ -101,6 +101,9 @@ pub(super) struct Jobs {
     active: FxHashMap<JobId, ActiveJob>,
     /// The oldest first. Some behind it may have ended.
     order: VecDeque<JobId>,
+    /// The user code of all older jobs has ended. Thousands of them may be settling, and a search
+    /// need not pass those again.
+    user_code_from: Cell<JobId>,
     pub(super) totals: Totals,
 }
 
@@ -138,17 +141,18 @@ impl Jobs {
     }
 
     pub(super) fn oldest_start(&self) -> Option<Instant> {
-        self.oldest_first().next().map(|job| job.started)
+        self.order.iter().find_map(|id| self.active.get(id)).map(|job| job.started)
     }
 
     /// The same for the jobs whose user code has not ended, and does not wait for the broker.
     pub(super) fn oldest_in_user_code(&self) -> Option<Instant> {
-        let mut jobs = self.oldest_first().take_while(|_| self.totals.in_user_code() > 0);
-        jobs.find(|job| job.progress.is_user_code() && job.awaits_broker == 0)
-            .map(|job| job.started)
-    }
-
-    fn oldest_first(&self) -> impl Iterator<Item = &ActiveJob> {
-        self.order.iter().filter_map(|id| self.active.get(id))
+        if self.totals.in_user_code() == 0 {
+            return None;
+        }
+        let passed = self.order.partition_point(|id| *id < self.user_code_from.get());
+        let jobs = self.order.range(passed..).filter_map(|id| Some((*id, self.active.get(id)?)));
+        let mut jobs = jobs.filter(|(_, job)| job.progress.is_user_code()).peekable();
+        self.user_code_from.set(jobs.peek()?.0);
+        jobs.find(|(_, job)| job.awaits_broker == 0).map(|(_, job)| job.started)
     }
 }
