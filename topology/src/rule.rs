@@ -64,6 +64,7 @@ pub struct Binding {
     pub value: Value,
     /// The XML type and text that the value was read from. They say more than the value does,
     /// such as that a time has no zone, and SDKs expect them back unchanged.
+    #[cfg_attr(not(feature = "atom"), expect(dead_code))]
     pub(crate) spelling: Option<(String, String)>,
 }
 
