@@ -29,6 +29,8 @@ enum Program {
     Bare(Load),
     /// Sends for ever from this many tasks, in batches of this size or, for 1, singly.
     Send { tasks: usize, size: usize },
+    /// Prints the milliseconds that it takes to cancel so many queued sends.
+    CancelSends { sends: usize },
     /// Prints the median time of a request to the broker, in milliseconds.
     RoundTrip,
     /// Starts a processor on each further queue, and prints the seconds until all are ready.
@@ -57,6 +59,7 @@ fn main() -> Result<(), BoxError> {
         // On a worker, a task is woken without a system call, as the processor's tasks are.
         Program::Bare(load) => runtime.block_on(runtime.spawn(bare::run(load)))?,
         Program::Send { tasks, size } => runtime.block_on(sender::run(tasks, size)),
+        Program::CancelSends { sends } => runtime.block_on(sender::cancel(sends)),
         Program::Outbox(program) => runtime.block_on(outbox::run(program)),
         Program::RoundTrip => runtime.block_on(round_trip()),
         Program::Startup { processors } => runtime.block_on(startup::run(processors)),

@@ -11,6 +11,7 @@ NAMES = (
     "baseline",
     "prefetch",
     "sending",
+    "cancelling",
     "atomic",
     "outbox",
     "releases",
