@@ -38,7 +38,7 @@ impl Backend for ServiceBusClient {
             false => Self { retry: self.retry.towards(entity), ..self.clone() },
         };
         let inbox = inbox.clone();
-        client.retry.on_throttling = Some(Arc::new(move || inbox.tell(Event::Throttled)));
+        client.retry.on_throttling = Some(Arc::new(move |rest| inbox.tell(Event::Throttled(rest))));
         let source = Arc::new(AmqpSource::new(client.node(entity)?, config.receive_mode));
         let telemetry = self.telemetry.entity(entity);
         let output = Arc::new(ClientOutput {

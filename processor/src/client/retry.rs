@@ -18,8 +18,8 @@ const BUSY_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub(crate) struct Retry {
-    /// If there is one, "server busy" is waited out beyond `max_retries`, and this is told.
-    pub(crate) on_throttling: Option<Arc<dyn Fn() + Send + Sync>>,
+    /// If there is one, "server busy" is waited out beyond `max_retries`, and this is told of each pause.
+    pub(crate) on_throttling: Option<Arc<dyn Fn(Duration) + Send + Sync>>,
     namespace: Arc<Namespace>,
     max_retries: u32,
     delay: Duration,
@@ -59,11 +59,6 @@ impl Retry {
 
     fn busy_pause(&self) -> Duration {
         self.delay.saturating_mul(3).clamp(BUSY_REST, LONGEST_PAUSE)
-    }
-
-    fn waits_out(&self, error: &Error, until: Instant) -> bool {
-        let waits = error.kind() == ErrorKind::Busy && Instant::now() < until;
-        self.on_throttling.as_ref().filter(|_| waits).map(|told| told()).is_some()
     }
 
     /// For what may be repeated even though it may have taken effect.
@@ -113,7 +108,8 @@ impl Retry {
             let count = if counts_apart { &mut busy_retries } else { &mut retries };
             let retry = std::mem::replace(count, count.saturating_add(1));
             let is_extra = retry >= self.max_retries;
-            if !may_retry(&error) || is_extra && !self.waits_out(&error, patient_until) {
+            let waits_out = counts_apart && Instant::now() < patient_until;
+            if !may_retry(&error) || is_extra && !waits_out {
                 break;
             }
             let mut next_pause = || pauses.next().unwrap_or(LONGEST_PAUSE);
@@ -126,12 +122,13 @@ impl Retry {
                 }
                 _ => next_pause(),
             };
+            let pause = pause.min(LONGEST_PAUSE);
+            self.on_throttling.iter().filter(|_| is_extra).for_each(|tell| tell(pause));
             tracing::debug!(%error, ?pause, "trying again");
             if is_in_doubt(&error) {
                 doubt = Some(error);
             }
-            let pausing = self.pause(pause.min(LONGEST_PAUSE));
-            pausing.await.map_err(|closed| doubt.clone().unwrap_or(closed))?;
+            self.pause(pause).await.map_err(|closed| doubt.clone().unwrap_or(closed))?;
             error = match attempt().await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,

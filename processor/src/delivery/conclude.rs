@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use futures::{FutureExt, future::Either};
 use servicebus_message::{Error, ErrorKind};
-use servicebus_settlement::{Lock, Outcome};
+use servicebus_settlement::{BUSY_REST, Lock, Outcome};
 
 use super::{Effects, Held, with_blame};
 use crate::{
@@ -124,7 +124,7 @@ impl Held {
     fn heed_refusal(&self, error: Error) -> Error {
         self.heed_loss(&error);
         if error.kind() == ErrorKind::Busy {
-            self.consumer().inbox.tell(Event::Throttled);
+            self.consumer().inbox.tell(Event::Throttled(BUSY_REST));
         }
         with_blame(error)
     }

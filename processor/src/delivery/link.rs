@@ -220,7 +220,7 @@ impl Link {
         for failures in 1..=STATE_RETRIES {
             let rest = match request().await {
                 Err(error) if error.kind() == ErrorKind::Busy => {
-                    self.consumer.inbox.tell(Event::Throttled);
+                    self.consumer.inbox.tell(Event::Throttled(BUSY_REST));
                     BUSY_REST
                 }
                 Err(error) if error.is_transient() => Duration::ZERO,

@@ -9,7 +9,7 @@ use std::{
 use futures::{FutureExt, TryFutureExt, future::join_all};
 use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind, ReceivedMessage};
-use servicebus_settlement::{Renew, Settler};
+use servicebus_settlement::{BUSY_REST, Renew, Settler};
 use servicebus_tracing_glue::{Operation, Subject, TraceContext};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -153,7 +153,7 @@ impl Renew for Renewal {
 
     fn failed(&self, error: &Error, first: bool) {
         if error.kind() == ErrorKind::Busy {
-            self.consumer.inbox.tell(Event::Throttled);
+            self.consumer.inbox.tell(Event::Throttled(BUSY_REST));
         }
         if error.is_transient() || !first {
             tracing::debug!(entity = self.consumer.control.entity_path, %error, "trying a lock renewal again");

@@ -3,7 +3,9 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use servicebus_message::{Confirmation, Error, ErrorKind, Value, names};
-use servicebus_settlement::{Holder, Lock, Outcome, Retries, Settlement, was_never_sent};
+use servicebus_settlement::{
+    BUSY_REST, Holder, Lock, Outcome, Retries, Settlement, was_never_sent,
+};
 use servicebus_tracing_glue::Subject;
 use tokio::time::{Instant, sleep};
 
@@ -101,7 +103,7 @@ impl Held {
             retries: Retries::WHILE_LOCKED,
             // The delivery would be counted anyway once the lock ran out.
             may_abandon: true,
-            throttled: &|| consumer.inbox.tell(Event::Throttled),
+            throttled: &|| consumer.inbox.tell(Event::Throttled(BUSY_REST)),
         };
         // A settlement that was refused in a transaction has ended the delivery, and left its lock.
         let is_off_link =

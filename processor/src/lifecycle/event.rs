@@ -65,8 +65,8 @@ pub(crate) enum Event<M> {
     },
     /// The broker confirmed a settlement, so long after it was sent. Only `auto_prefetch` is told.
     Confirmed(Duration),
-    /// The broker said that it is busy.
-    Throttled,
+    /// The broker said that it is busy, and is left to rest for so long.
+    Throttled(Duration),
     /// The tower service was not ready when a job asked.
     ServiceBusy,
     /// The tower service was called for this job, and was ready `at_once` or after a wait.

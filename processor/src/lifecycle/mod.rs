@@ -58,9 +58,8 @@ use prefetch::Prefetch;
 use sessions::SessionIntake;
 use stall::{Failing, Stall};
 
-/// How long no credit is given after the broker last said that it is busy. It outlasts the longest
-/// pause between two tries of a settlement.
-const THROTTLE_PAUSE: Duration = Duration::from_secs(3);
+/// How long credit is withheld beyond a busy broker's rest, so that the next try is answered first.
+const THROTTLE_MARGIN: Duration = Duration::from_secs(1);
 
 pub(crate) struct Lifecycle<M> {
     shared: Shared<M>,
@@ -163,8 +162,9 @@ impl<M: Delivered> Lifecycle<M> {
             Event::Confirmed(took) => {
                 self.prefetch.iter_mut().for_each(|prefetch| prefetch.confirmed(took, now));
             }
-            Event::Throttled => {
-                let until = *self.throttled_until.insert(now + THROTTLE_PAUSE);
+            Event::Throttled(rest) => {
+                let until = (now + rest + THROTTLE_MARGIN).max(self.throttled_until.unwrap_or(now));
+                self.throttled_until = Some(until);
                 self.prefetch.iter_mut().for_each(|prefetch| prefetch.close_until(until));
             }
             Event::ServiceBusy => self.lookahead = 1,

@@ -118,7 +118,7 @@ impl Model {
                 self.concurrency = self.random.usize(1..=self.flow.concurrency);
                 self.command(self.desired);
             }
-            (86, _) => self.tell(Event::Throttled),
+            (86, _) => self.tell(Event::Throttled(Duration::from_secs(2))),
             (87, _) => self.tell(Event::Paused(Duration::from_secs(2))),
             (88..91, Some(link)) if self.links[&link].session.is_none() => {
                 self.links.remove(&link);

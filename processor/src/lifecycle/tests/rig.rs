@@ -140,7 +140,7 @@ impl Rig {
                 self.command(self.desired);
             }
             ["wait", seconds] => self.wait(Duration::from_secs_f64(seconds.parse().unwrap())),
-            ["busy"] => self.tell(Event::Throttled),
+            ["busy"] => self.tell(Event::Throttled(Duration::from_secs(2))),
             ["pause", seconds] => {
                 self.tell(Event::Paused(Duration::from_secs(seconds.parse().unwrap())));
             }

@@ -235,8 +235,11 @@ async fn minutes_of_throttled_sends_cost_no_attempt_and_no_delivery() {
         let busy = Fault::refuse(Operation::Send, Condition::ServerBusy).on("audit");
         let busy = chain.bus.broker().inject(busy);
         let processor = start(chain.forwarding(atomic)).await;
-        sleep(secs(180)).await;
-        assert_eq!(processor.health().state, HealthState::Throttled);
+        sleep(secs(60)).await;
+        for _ in 0..1200 {
+            sleep(secs(1) / 10).await;
+            assert_eq!(processor.health().state, HealthState::Throttled);
+        }
         busy.clear();
         chain.inject(Fault::refuse(Operation::Send, Condition::InternalError).on("audit").times(1));
         sleep(secs(30)).await;
