@@ -105,7 +105,7 @@ impl Turn {
         let (error, attempt): (SharedError, _) = match self.history.as_deref() {
             Some(history) => (Arc::clone(&history.error), history.attempt),
             None => {
-                let text = "an earlier step of its session failed, and intake is paused";
+                let text = "an earlier step of its session failed, and no handler could start";
                 (Arc::new(Error::new(ErrorKind::Timeout, text)), 0)
             }
         };

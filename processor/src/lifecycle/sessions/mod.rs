@@ -206,13 +206,15 @@ impl<M: Delivered> Intake<M> for SessionIntake<M> {
     /// A session whose parked message is settled takes a slot again, or else its turn is over.
     fn job_ended(&mut self, link: LinkId, aftermath: Aftermath<M>, shared: &mut Shared<M>) {
         let needs_slot = aftermath.parked.is_none() && self.parked.contains(&link);
-        let has_slot = self.slots_taken() + self.accepts.pending() < self.config.max_concurrent;
+        let free = self.config.max_concurrent.saturating_sub(self.slots_taken());
+        let promised = self.accepts.pending();
+        let Some(session) = self.touch(link) else { return };
+        session.job_ended(aftermath, shared);
+        // Its steps would die untried if it gave way to an accept, which may find nothing.
+        let has_slot = free > if session.is_out_of_time(shared.now) { 0 } else { promised };
+        session.retiring |= needs_slot && !has_slot;
         if needs_slot && has_slot {
             self.parked.remove(&link);
-        }
-        if let Some(session) = self.touch(link) {
-            session.job_ended(aftermath, shared);
-            session.retiring |= needs_slot && !has_slot;
         }
     }
 

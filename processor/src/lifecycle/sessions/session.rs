@@ -112,6 +112,10 @@ impl<M: Delivered> HeldSession<M> {
         }
     }
 
+    pub(super) fn is_out_of_time(&self, now: Instant) -> bool {
+        self.lookahead.as_ref().and_then(Lookahead::deadline).is_some_and(|due| due <= now)
+    }
+
     pub(super) fn is_parked(&self) -> bool {
         self.work == Activity::Parked
     }
@@ -282,8 +286,7 @@ impl<M: Delivered> HeldSession<M> {
     }
 
     fn is_endangered(&self, demand: &Demand, now: Instant) -> bool {
-        let deadline = self.lookahead.as_ref().and_then(Lookahead::deadline);
-        deadline.is_some_and(|deadline| deadline <= now) && self.is_guarded(demand)
+        self.is_out_of_time(now) && self.is_guarded(demand)
     }
 
     /// Whether its steps go untried, since no handler would be called before a time to live ends.
