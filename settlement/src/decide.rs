@@ -6,7 +6,7 @@ use servicebus_message::{BackOff, names};
 
 use crate::{
     AbandonOptions, Advice, DeadLetterOptions, Holder, Outcome, Retry, chain, failure,
-    retry::Waiting,
+    retry::Waiting, timing::SHORTEST_REPEAT,
 };
 
 /// It has no jitter, so that ten deliveries end within five minutes.
@@ -235,7 +235,7 @@ impl Rules {
             (_, Retry::AtOnce) => abandon_after(failed.asked_delay().unwrap_or_default()),
             (Fault::Message, Retry::BackOff) => abandon_after(failed.back_off(own_failures)),
             (Fault::Unclear, Retry::BackOff) => {
-                park(failed.back_off(failures), Next::AbandonIfAlone)
+                park(failed.back_off(failures).max(SHORTEST_REPEAT), Next::AbandonIfAlone)
             }
         }
     }

@@ -2,6 +2,8 @@ use std::{error::Error, fmt, iter, time::Duration};
 
 use servicebus_message::{BoxError, ErrorKind};
 
+use crate::timing::SHORTEST_REPEAT;
+
 /// A chain of causes can be a loop.
 const MAX_CAUSES: usize = 32;
 
@@ -73,8 +75,8 @@ impl Failure {
 
     /// A dependency has refused the call, and wants none for `wait`, as with HTTP's 429.
     ///
-    /// The processor starts no handler for that long, and then tries this message first. No attempt
-    /// is counted, so the message never dies of this.
+    /// The processor starts no handler for that long, 100 ms at least, and then tries this message
+    /// first. No attempt is counted, so the message never dies of this.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -82,7 +84,8 @@ impl Failure {
     /// let failure = Failure::throttled("too many requests", Duration::from_secs(1));
     /// ```
     pub fn throttled(error: impl Into<BoxError>, wait: Duration) -> Self {
-        Self(Advised { error: error.into(), advice: Advice::Throttled(wait), reason: None })
+        let advice = Advice::Throttled(wait.max(SHORTEST_REPEAT));
+        Self(Advised { error: error.into(), advice, reason: None })
     }
 
     /// Names the failure. If the message is dead-lettered for it, `reason` is the dead letter's
