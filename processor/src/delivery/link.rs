@@ -218,15 +218,16 @@ impl Link {
         F: Future<Output = Result<T, Error>>,
     {
         for failures in 1..=STATE_RETRIES {
-            let rest = match request().await {
+            let pause = match request().await {
                 Err(error) if error.kind() == ErrorKind::Busy => {
-                    self.consumer.inbox.tell(Event::Throttled(BUSY_REST));
-                    BUSY_REST
+                    let rest = BUSY_REST + STATE_PAUSES.after(failures);
+                    self.consumer.inbox.tell(Event::Throttled(rest));
+                    rest
                 }
-                Err(error) if error.is_transient() => Duration::ZERO,
+                Err(error) if error.is_transient() => STATE_PAUSES.after(failures),
                 result => return result,
             };
-            sleep(rest + STATE_PAUSES.after(failures)).await;
+            sleep(pause).await;
         }
         request().await
     }

@@ -27,7 +27,7 @@ use crate::{
     config::Form,
     delivery::{Consumer, Held},
     handler::UserCode,
-    lifecycle::{self, JobEnd, JobId, Messages},
+    lifecycle::{self, Event, JobEnd, JobId, Messages},
 };
 use turn::Turn;
 
@@ -90,14 +90,19 @@ pub(crate) async fn run(user_code: &UserCode, job: lifecycle::Job<Held>) -> JobE
 
 impl Job<'_> {
     async fn run(&mut self, part: &mut Part) {
+        let mut has_concluded = false;
         loop {
             self.divide(part);
             if part.iter().any(Turn::is_uncalled) {
+                if has_concluded {
+                    self.consumer.inbox.tell(Event::CallingAgain(self.id));
+                }
                 self.call(part).await;
                 continue;
             }
             self.decide(part).await;
             self.conclude(part).await;
+            has_concluded = true;
             // What was not applied is left in the part, as failed.
             if part.is_empty() {
                 let Some(next) = self.later.pop() else { return };

@@ -84,6 +84,8 @@ pub(crate) enum Event<M> {
     AwaitsBroker(JobId, bool),
     /// A job's user code has ended, and its settlements are on their way.
     Concluding(JobId, Concluding),
+    /// They were not applied, so its handler runs again.
+    CallingAgain(JobId),
     JobEnded(JobId, JobEnd<M>),
 }
 

@@ -126,6 +126,15 @@ impl Jobs {
         Some(result)
     }
 
+    pub(super) fn resume_user_code(&mut self, id: JobId) {
+        self.change(id, |job| {
+            if job.progress == Progress::Settling {
+                job.progress = Progress::Called;
+            }
+        });
+        self.user_code_from.update(|from| from.min(id));
+    }
+
     pub(super) fn end(&mut self, id: JobId) -> Option<ActiveJob> {
         let job = self.active.remove(&id)?;
         self.totals.count(&job, |total, part| *total -= part);

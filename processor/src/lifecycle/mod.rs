@@ -185,6 +185,7 @@ impl<M: Delivered> Lifecycle<M> {
                 });
             }
             Event::Concluding(job, concluding) => self.concluding(job, concluding, now),
+            Event::CallingAgain(job) => self.jobs.resume_user_code(job),
             Event::JobEnded(job, end) => self.job_ended(job, end, now),
         }
     }

@@ -190,6 +190,43 @@ async fn a_short_lived_step_that_arrives_during_a_wait_takes_no_other_along() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn good_steps_run_once_a_bad_one_has_made_way_for_a_short_lived_one() {
+    let rig = Rig::sessions(1, 1).await;
+    let builder = rig.single(1, |context| async move { fail_if(number(&context) == 0) });
+    outlive_a_short_step(&rig, builder).await;
+    assert_eq!((rig.dead(), rig.successes.numbers()), (vec![0], all(1..8)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_of_nothing_is_no_busy_loop() {
+    for failure in [Failure::throttled, Failure::retry_after] {
+        let rig = Rig::sessions(1, 1).await;
+        let fail = move |_| async move { Err(failure("not now", Duration::ZERO).into()) };
+        let processor = start(rig.single(1, fail)).await;
+        sleep(secs(10)).await;
+        assert!((90..=102).contains(&processor.health().failed), "{}", processor.health());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_that_hangs_when_its_batch_runs_again_is_stuck() {
+    let rig = Rig::sessions(1, 3).await;
+    rig.inject(Fault::refuse(Operation::Send, Condition::NotAllowed).times(1));
+    let has_run = Arc::new(AtomicBool::new(false));
+    let builder = rig.builder(1).process_batch(3, secs(1), move |batch| {
+        let is_rerun = has_run.swap(true, Relaxed);
+        async move {
+            sleep(HOUR * u32::from(is_rerun)).await;
+            Ok(batch.iter().try_for_each(forward)?)
+        }
+    });
+    let host = Host::new().with(builder.build().unwrap()).stuck_after(secs(30));
+    host.start().await.unwrap();
+    sleep(MINUTE).await;
+    assert!(!host.health().live);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_message_that_would_expire_while_all_slots_are_taken_is_dead_lettered() {
     let rig = Rig::plain(0).await;
     rig.queue.send(numbered(0).with_time_to_live(MINUTE)).unwrap();
