@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use servicebus_message::time::to_unix_millis;
 use servicebus_operations::dead_letters::{FailureGroup, Groups};
+use servicebus_operations::peek::UNNUMBERED;
 use servicebus_processor::{Entity, Error};
 use tokio::task::AbortHandle;
 
@@ -156,10 +157,11 @@ async fn read(
         let mut progress = progress.lock();
         // A scan that was stopped may add its last page after the next one has started.
         let next = progress.next;
-        for message in page.iter().filter(|message| message.sequence_number() >= next) {
+        let is_new = |number| number >= next || number == UNNUMBERED;
+        for message in page.iter().filter(|message| is_new(message.sequence_number())) {
             progress.groups.add(path, message);
             progress.looked_at += 1;
-            progress.next = message.sequence_number().saturating_add(1);
+            progress.next = next.max(message.sequence_number().saturating_add(1));
         }
         if progress.looked_at >= bound {
             return Ok(());

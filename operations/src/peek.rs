@@ -17,7 +17,7 @@ use crate::text::{cannot, refusal};
 pub const PAGE: usize = 250;
 
 /// The sequence number of a malformed message whose own can't be read.
-pub(crate) const UNNUMBERED: i64 = 0;
+pub const UNNUMBERED: i64 = 0;
 
 /// An entity's messages, one request at a time.
 pub struct Pages {
