@@ -154,6 +154,13 @@ fn a_line_may_be_loosely_spelled_and_hold_unknown_members() {
 }
 
 #[test]
+fn a_saved_line_opens_with_a_time_to_live_of_nothing() {
+    let line = r#"{"sequence_number":1,"time_to_live_ms":0,"body":""}"#;
+    let parsed = parse(line).unwrap();
+    assert_eq!(parsed.message.time_to_live(), Some(Duration::ZERO));
+}
+
+#[test]
 fn a_line_that_is_not_one_message_is_refused() {
     for (line, fault) in [
         (r#"{"order":17}"#, "--raw"),

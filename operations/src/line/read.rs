@@ -71,6 +71,13 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
             unknown.push(quoted(name));
         }
     }
+    // Whatever a broker held can be saved, and has to open again.
+    let saved_as = saved_as(&members);
+    if saved_as.is_none() && message.time_to_live().is_some_and(|life| life.as_millis() == 0) {
+        return Err(
+            "its time to live has to be 1 ms or more; leave it out for the entity's own".to_owned()
+        );
+    }
     for name in names::BROKER_ANNOTATIONS {
         message.annotations_mut().remove(name);
     }
@@ -84,9 +91,7 @@ pub fn parse(line: &str) -> Result<Parsed, String> {
         bodies.push(Body::Value(Value::Null));
     }
     match <[Body; 1]>::try_from(bodies) {
-        Ok([body]) => {
-            Ok(Parsed { message: message.with_body(body), saved_as: saved_as(&members), unknown })
-        }
+        Ok([body]) => Ok(Parsed { message: message.with_body(body), saved_as, unknown }),
         Err(bodies) if bodies.is_empty() => {
             Err("it has no \"body\", \"body_base64\", \"body_value\" or \"body_sequence\"; \
              to send each line as it stands, add --raw"
@@ -185,15 +190,11 @@ fn text(raw: &RawValue) -> Result<String, String> {
 
 /// Milliseconds, as this command and JavaScript write it, or a time span as .NET and Java do.
 fn lifetime(raw: &RawValue) -> Result<Duration, String> {
-    let lifetime = match text(raw)? {
+    match text(raw)? {
         text if text.contains([':', 'P']) => span(&text).ok_or_else(|| {
             format!("{} is not a time span, such as 00:10:00 or PT10M", quoted(&text))
-        })?,
-        _ => Duration::from_millis(integer(Json::open(raw)?)?),
-    };
-    match lifetime.as_millis() {
-        0 => Err("it has to be 1 ms or more; leave it out for the entity's own".to_owned()),
-        _ => Ok(lifetime),
+        }),
+        _ => Ok(Duration::from_millis(integer(Json::open(raw)?)?)),
     }
 }
 
