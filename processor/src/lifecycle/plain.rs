@@ -132,9 +132,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
         if matches!(news, LinkNews::Drained) && self.main.has(link) {
             shared.is_dry = self.main.outstanding() > 0 && self.waiting.is_empty();
         }
-        if let Some(feed) = self.feeds().find(|feed| feed.has(link)) {
-            feed.link_news(&news, shared);
-        }
+        self.feeds().for_each(|feed| feed.link_news(link, &news, shared));
         match news {
             LinkNews::Delivered(message) => {
                 self.main_is_idle &= !self.main.has(link);
@@ -206,7 +204,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
     }
 
     fn close_links(&mut self, shared: &mut Shared<M>) {
-        self.feeds().for_each(|feed| feed.close(None, shared));
+        self.feeds().for_each(|feed| feed.close(shared));
     }
 
     fn links(&self) -> usize {

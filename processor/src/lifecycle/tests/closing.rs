@@ -21,7 +21,9 @@ fn a_link_that_ignores_its_drain_still_hands_back_and_is_replaced_on_resuming() 
     plain(json!({"prefetch_count": 2})).play(&[
         ("start, #0 opened, #0 delivers a b", "open #0, grant #0 3, run a"),
         ("stop, wait 3", "drain #0, at 3s hand back b"),
-        ("released, start, wait 1", "close #0, open #1"),
+        ("released, start, wait 1", "open #1"),
+        ("a completed, #0 delivers c", "run c"),
+        ("wait 60", "at 64s close #0"),
     ]);
 }
 
