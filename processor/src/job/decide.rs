@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use futures::future::join_all;
+use servicebus_message::ErrorKind;
 use servicebus_settlement::{Advice, Decision, Ending, Evidence, Failed, Next, Wait, later};
 use servicebus_tracing_glue::FailedAttempt;
 use tokio::time::Instant;
@@ -63,7 +64,13 @@ impl Job<'_> {
         // A permanent failure, a dependency's own word and a message that has had its grace need no
         // evidence, and give none.
         let is_evidence = |(turn, error): (&Turn, &SharedError)| {
-            turn.is_ours()
+            // A lost lock does not explain a failure, but a lost session ends its handler.
+            let counts_though_lost = || {
+                !turn.held.is_claimed()
+                    && !self.is_in_order()
+                    && error_type(error) != ErrorKind::LockLost.as_str()
+            };
+            (turn.is_ours() || counts_though_lost())
                 && !turn.is_out_of_grace()
                 && !matches!(Advice::of(&**error), Some(Advice::Permanent | Advice::Throttled(_)))
         };

@@ -21,6 +21,8 @@ pub(super) struct Circuit {
     /// The first and the last failure since the last success.
     failing: Option<(Instant, Instant)>,
     open: Option<Open>,
+    /// It closed only for want of a message to probe with, so one more failure opens it again.
+    is_unproven: bool,
 }
 
 struct Open {
@@ -46,7 +48,14 @@ pub(super) struct Situation {
 
 impl Circuit {
     pub(super) fn new(trigger: Trigger, grace: Duration) -> Self {
-        Self { trigger, grace, recent: VecDeque::new(), failing: None, open: None }
+        Self {
+            trigger,
+            grace,
+            recent: VecDeque::new(),
+            failing: None,
+            open: None,
+            is_unproven: false,
+        }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -57,6 +66,7 @@ impl Circuit {
     pub(super) fn succeeded(&mut self, began: Tick) {
         self.open.take_if(|open| open.since < began);
         if self.open.is_none() {
+            self.is_unproven = false;
             self.note(None);
         }
     }
@@ -79,6 +89,7 @@ impl Circuit {
             self.failing.filter(|(_, last)| has_parked || now < *last + OUTAGE_ENDS_AFTER);
         if self.failing.is_some() && ongoing.is_none() {
             self.recent.clear();
+            self.is_unproven = false;
         }
         self.failing = Some((ongoing.map_or(now, |(first, _)| first), now));
         let is_counted = || self.recent.iter().flatten().any(|(counted, _)| *counted == key);
@@ -86,7 +97,8 @@ impl Circuit {
             return;
         }
         self.note(Some((key, began)));
-        let is_tripped = self.recent.iter().flatten().count() >= self.trigger.failures;
+        let is_tripped =
+            self.is_unproven || self.recent.iter().flatten().count() >= self.trigger.failures;
         if is_tripped && !self.has_given_up(is_dry, now) {
             self.open = Some(Open {
                 since: self
@@ -114,7 +126,7 @@ impl Circuit {
         }
         let found_none = open.left > 0;
         if has_given_up || found_none && !situation.has_work {
-            self.open = None;
+            (self.open, self.is_unproven) = (None, !has_given_up && self.trigger.backs_off);
             return None;
         }
         // Each round takes twice as many, to get past a run of bad messages. A probe that cannot be
