@@ -76,7 +76,8 @@ impl Failure {
     /// A dependency has refused the call, and wants none for `wait`, as with HTTP's 429.
     ///
     /// The processor starts no handler for that long, 100 ms at least, and then tries this message
-    /// first. No attempt is counted, so the message never dies of this.
+    /// first. Others follow when that call ends, or after a second. No attempt is counted, so the
+    /// message never dies of this.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -38,6 +38,7 @@ impl<M: Delivered> Lifecycle<M> {
     pub(super) fn concluding(&mut self, id: JobId, concluding: Concluding, now: Instant) {
         let Concluding { succeeded, removing, staying, output, may_call_again, cut_off } =
             concluding;
+        self.pause.called(id);
         // A failure is known at once, and a settlement's answer only a round trip later. So a few
         // failures among many successes would seem to come in a row.
         let is_counted = succeeded && self.settlements_pass;
@@ -75,6 +76,7 @@ impl<M: Delivered> Lifecycle<M> {
         else {
             return;
         };
+        self.pause.called(id);
         self.closing.iter_mut().for_each(|closing| closing.count_job(&end));
         if end.succeeded {
             self.circuit
@@ -241,12 +243,13 @@ impl<M: Delivered> Lifecycle<M> {
     }
 
     fn start(&mut self, job: ActiveJob, messages: Messages<M>, kind: JobKind) {
+        let id = self.records.tick();
         if job.has_slot {
+            self.pause.started(id, self.shared.now);
             let was_parked = !job.tickets.is_empty();
             self.circuit.iter_mut().for_each(|circuit| circuit.started(was_parked));
             self.fresh_had_last_turn = !was_parked;
         }
-        let id = self.records.tick();
         self.jobs.start(id, job);
         self.shared.actions.push(Action::Dispatch(Job { id, messages, kind }));
     }

@@ -22,6 +22,7 @@ mod feed;
 mod intake;
 mod jobs;
 mod parking;
+mod pause;
 mod plain;
 mod prefetch;
 mod recovery;
@@ -35,7 +36,6 @@ mod waiting;
 use std::time::Duration;
 
 use servicebus_message::Error;
-use servicebus_settlement::later;
 use tokio::time::Instant;
 
 pub use closing::CloseReport;
@@ -53,6 +53,7 @@ use evidence::Records;
 use intake::{Intake, Shared, earliest};
 use jobs::{Jobs, Progress};
 use parking::Parking;
+use pause::Pause;
 use plain::PlainIntake;
 use prefetch::Prefetch;
 use sessions::SessionIntake;
@@ -85,7 +86,7 @@ pub(crate) struct Lifecycle<M> {
     /// The broker is busy.
     throttled_until: Option<Instant>,
     /// A dependency is busy.
-    paused_until: Option<Instant>,
+    pause: Pause,
     held_up_until: Instant,
     /// For how many calls of the tower service messages may be on their way. It grows by one each
     /// time the service is ready at once, and falls to one when it is not.
@@ -130,7 +131,7 @@ impl<M: Delivered> Lifecycle<M> {
             undelivered: None,
             unanswered_releases: 0,
             throttled_until: None,
-            paused_until: None,
+            pause: Pause::None,
             held_up_until: now,
             lookahead: if flow.has_service { 1 } else { usize::MAX },
             messages_left: flow.max_messages.unwrap_or(usize::MAX),
@@ -173,7 +174,7 @@ impl<M: Delivered> Lifecycle<M> {
                 self.lookahead = self.lookahead.saturating_add(usize::from(at_once));
             }
             Event::Paused(wait) => {
-                self.paused_until = self.paused_until.max(Some(later(now, wait)));
+                self.pause.ask(wait, now);
                 self.fresh_had_last_turn = true;
             }
             Event::Undelivered(cause) => self.undelivered = cause,
@@ -198,7 +199,7 @@ impl<M: Delivered> Lifecycle<M> {
     ) -> Option<Instant> {
         self.pass_time(now);
         self.throttled_until.take_if(|until| *until <= now);
-        self.paused_until.take_if(|until| *until <= now);
+        self.pause.advance(now);
         self.prefetch.iter_mut().for_each(|prefetch| prefetch.output = self.jobs.totals.output);
         let circuit_due = self.watch_failures(now);
         self.cut_off_if_due(now);
@@ -216,13 +217,8 @@ impl<M: Delivered> Lifecycle<M> {
         let closing_due = self.advance_closing(now);
         let stall_due = self.watch_for_stall(now);
         actions.append(&mut self.shared.actions);
-        let own_due = earliest([
-            closing_due,
-            stall_due,
-            circuit_due,
-            self.throttled_until,
-            self.paused_until,
-        ]);
+        let own_due =
+            earliest([closing_due, stall_due, circuit_due, self.throttled_until, self.pause.end()]);
         earliest([dispatch_due, prefetch_due, intake_due, own_due])
     }
 
@@ -273,7 +269,7 @@ impl<M: Delivered> Lifecycle<M> {
 
     /// A pause never keeps a processor that is closing from its deleted messages.
     fn is_paused(&self) -> bool {
-        self.paused_until.is_some() && self.is_running()
+        self.pause.end().is_some() && self.is_running()
     }
 
     fn is_admitting(&self) -> bool {

@@ -31,6 +31,14 @@ const USUAL_SEEDS: &str = "0..40";
 
 /// Each of these has found a fault.
 const KEPT_SEEDS: &[&[u64]] = &[
+    // An outage was forgotten once its messages had gone to another instance.
+    &[8050],
+    // A link was replaced for a late drain, while a large message was on its way.
+    &[11382],
+    // Calls that had lost their locks did not count towards an outage.
+    &[15952],
+    // Every handler called a throttling dependency as soon as its pause was over.
+    &[17696],
     // Credit was lost on a link that still answered its probes.
     &[167, 220, 789, 1622, 2952],
     // A broker that said "no session is free" at once was asked 160 times a second.

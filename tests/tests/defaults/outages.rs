@@ -140,7 +140,7 @@ async fn a_dependency_that_throttles_is_asked_once_a_wait_and_costs_no_delivery(
     rig.drained_within(2 * MINUTE + secs(5)).await;
     assert_eq!((rig.dead(), rig.queue.ledger().abandoned), (vec![], 0));
     let refused = rig.calls.count() - 1_000;
-    assert!((100..=120 * HANDLERS).contains(&refused), "{refused} calls were refused");
+    assert!((100..=120 + HANDLERS).contains(&refused), "{refused} calls were refused");
 }
 
 #[tokio::test(start_paused = true)]
@@ -195,6 +195,26 @@ async fn good_steps_run_once_a_bad_one_has_made_way_for_a_short_lived_one() {
     let builder = rig.single(1, |context| async move { fail_if(number(&context) == 0) });
     outlive_a_short_step(&rig, builder).await;
     assert_eq!((rig.dead(), rig.successes.numbers()), (vec![0], all(1..8)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_remembered_when_its_messages_have_gone_elsewhere() {
+    let rig = Rig::plain(5).await;
+    let ends = Instant::now() + 30 * MINUTE;
+    let processor =
+        start(rig.single(8, move |_| async move { fail_if(Instant::now() < ends) })).await;
+    sleep(MINUTE).await;
+    processor.stop().await;
+    let other = rig.bus.client().receiver_with_mode("jobs", ReceiveMode::ReceiveAndDelete);
+    while !other.receive(5, secs(1)).await.unwrap().is_empty() {}
+    other.close().await;
+    processor.start().await.unwrap();
+    sleep(MINUTE).await;
+    assert_eq!(processor.health().state, HealthState::Running);
+
+    rig.send(5..6);
+    rig.drained_within(HOUR).await;
+    assert_eq!((rig.dead(), rig.successes.numbers()), (vec![], vec![5]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -69,7 +69,7 @@ fn a_dependencys_pause_starts_no_handler_and_its_message_goes_first_afterwards()
     plain(json!({"prefetch_count": 1})).play(&[
         ("start, #0 opened, #0 delivers a b", "open #0, grant #0 2, run a"),
         ("pause 5, a parked 5, state?", "throttled"),
-        ("wait 5", "at 5s resume a alone, at 5s grant #0 1"),
-        ("a completed", "run b"),
+        ("wait 5", "at 5s resume a alone"),
+        ("a completed", "grant #0 1, run b"),
     ]);
 }
