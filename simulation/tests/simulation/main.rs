@@ -39,6 +39,8 @@ const KEPT_SEEDS: &[&[u64]] = &[
     &[15952],
     // Every handler called a throttling dependency as soon as its pause was over.
     &[17696],
+    // One failure sent a named session behind all others, where it expired.
+    &[16991],
     // Credit was lost on a link that still answered its probes.
     &[167, 220, 789, 1622, 2952],
     // A broker that said "no session is free" at once was asked 160 times a second.

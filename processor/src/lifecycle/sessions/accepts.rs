@@ -33,6 +33,8 @@ pub(super) enum Holding {
     Empty,
     /// A settlement failed on a working link, and so may well fail again.
     Refused,
+    /// It was given up only to put its messages in order again, so many messages into its turn.
+    Interrupted(usize),
 }
 
 pub(super) struct Accepts {
@@ -43,6 +45,8 @@ pub(super) struct Accepts {
     wanted: Wanted,
     /// How many holdings in a row have been empty, for each named session whose last one was.
     empty_holdings: HashMap<String, u32>,
+    /// How much of its turn each named session has had that was interrupted.
+    interrupted: HashMap<String, usize>,
 }
 
 enum Wanted {
@@ -64,6 +68,7 @@ impl Accepts {
             window: MIN_WINDOW,
             wanted,
             empty_holdings: HashMap::new(),
+            interrupted: HashMap::new(),
         };
         for name in names.unwrap_or_default() {
             accepts.ask_again(Target::Session(name.clone()), now);
@@ -138,6 +143,14 @@ impl Accepts {
     pub(super) fn given_up<M>(&mut self, name: String, holding: Holding, shared: &Shared<M>) {
         let empty_before = self.empty_holdings.remove(&name).unwrap_or(0);
         let pause = match (holding, &self.wanted) {
+            // Behind all the others, its failed step could expire before it is tried again.
+            (Holding::Interrupted(turn), Wanted::Named(names, _)) => {
+                let first =
+                    names.keys().next().map_or(shared.now, |(time, _)| shared.now.min(*time));
+                let ahead = first.checked_sub(Duration::from_nanos(1)).unwrap_or(first);
+                self.interrupted.insert(name.clone(), turn);
+                return self.ask_again(Target::Session(name), ahead);
+            }
             (Holding::Refused, _) => REFUSAL_PAUSE,
             (Holding::Empty, Wanted::Named(..)) => {
                 let empty = empty_before.saturating_add(1);
@@ -148,6 +161,11 @@ impl Accepts {
             _ => Duration::ZERO,
         };
         self.ask_again(Target::Session(name), later(shared.now, pause));
+    }
+
+    /// How many messages of its turn a session that was just granted has had already.
+    pub(super) fn resume_turn(&mut self, name: &str) -> usize {
+        self.interrupted.remove(name).unwrap_or(0)
     }
 
     fn retry(&mut self, link: LinkId, when: impl FnOnce(Instant) -> Instant) {

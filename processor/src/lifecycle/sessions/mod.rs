@@ -141,7 +141,8 @@ impl<M: Delivered> Intake<M> for SessionIntake<M> {
                 let name = name.unwrap_or_default();
                 self.accepts.granted(link, shared.now);
                 self.holdings_by_name.entry(name.clone()).or_default().push_back(link);
-                let session = HeldSession::new(name, link, shared);
+                let turn = self.accepts.resume_turn(&name);
+                let session = HeldSession::new(name, link, turn, shared);
                 self.held.insert(link, Indexed { session, timer: None, place: None });
                 self.touched.insert(link);
                 self.recovery.link_works(link, shared);

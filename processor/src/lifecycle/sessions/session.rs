@@ -78,7 +78,7 @@ pub(super) struct Standing<'a> {
 }
 
 impl<M: Delivered> HeldSession<M> {
-    pub(super) fn new(name: String, link: LinkId, shared: &Shared<M>) -> Self {
+    pub(super) fn new(name: String, link: LinkId, turn: usize, shared: &Shared<M>) -> Self {
         Self {
             name,
             credit: Credit::new(link, shared),
@@ -88,7 +88,7 @@ impl<M: Delivered> HeldSession<M> {
             phase: Phase::Accepted,
             work: Activity::None,
             link: LinkState::Attached,
-            turn: 0,
+            turn,
             idle: Idle::No,
             last_started: 0,
             lookahead: None,
@@ -151,6 +151,9 @@ impl<M: Delivered> HeldSession<M> {
             }
             Order::Unsettled | Order::Unconfirmed => true,
         };
+        if order == Order::Returned && is_out_of_order && !self.retiring {
+            self.holding = Holding::Interrupted(self.turn);
+        }
         self.retiring |= is_out_of_order;
         if is_out_of_order || succeeded && parked.is_none() || !shared.flow.is_peek_lock {
             self.lookahead = None;

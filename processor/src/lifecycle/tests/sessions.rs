@@ -25,6 +25,19 @@ fn a_session_is_given_up_if_a_later_message_could_pass_one_that_returns() {
 }
 
 #[test]
+fn a_named_session_that_is_given_up_for_its_order_has_the_rest_of_its_turn() {
+    let options =
+        json!({"prefetch_count": 1, "session_ids": ["a", "b"], "max_messages_per_session_turn": 2});
+    sessions(options).play(&[
+        ("start, #0 holds a, #0 delivers a1 a2", "open #0 for a, grant #0 2, run a1"),
+        ("a1 settling, a1 returned", "discard a2, close #0"),
+        ("#0 closed", "forget #0, open #1 for a"),
+        ("#1 holds a, #1 delivers a1", "grant #1 2, run a1"),
+        ("a1 settling, a1 returned, #1 closed", "close #1, forget #1, open #2 for b"),
+    ]);
+}
+
+#[test]
 fn after_an_unconfirmed_settlement_the_next_accept_waits_a_second() {
     sessions(json!({})).play(&[
         ("start, #0 holds a, #0 delivers a1", "open #0, grant #0 1, run a1"),
