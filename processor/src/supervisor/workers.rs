@@ -79,8 +79,14 @@ impl Workers {
     /// Starts the jobs that can start. Their ends go to the inbox, behind all else that they said.
     pub(super) fn poll(&mut self, task: &mut Context<'_>) {
         for line in [&mut self.with_slots, &mut self.without_slots] {
+            let dispatched = line.get_ref().jobs.len();
             while let Poll::Ready(Some(worker)) = line.poll_next_unpin(task) {
                 self.idle.extend(worker);
+            }
+            // This queues the supervisor behind the workers that it has started, so that it hears
+            // from them all in one step. Woken by each, it would run between them.
+            if line.get_ref().jobs.len() < dispatched {
+                task.waker().wake_by_ref();
             }
         }
     }
