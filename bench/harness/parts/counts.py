@@ -1,4 +1,4 @@
-"""What a plain message costs on one worker thread, as callgrind counts it. Load hardly moves this."""
+"""What a plain message costs on one worker thread, as callgrind counts it."""
 
 import re
 import shutil
