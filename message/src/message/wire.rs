@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Id, Inherited, Message};
 use crate::{
-    Body, Error, Properties, Value, clock,
+    Body, Error, ErrorKind, Properties, Value, clock,
     codec::{Item, Section, Sections, Writer},
     time,
 };
@@ -37,7 +37,27 @@ impl Message {
         write_named(Section::ApplicationProperties, &self.properties, sections);
         self.body.write(sections);
         out.extend_from_slice(&self.carried.footer);
-        Ok(out.into())
+        let encoded = Bytes::from(out);
+        // How far an array expands depends on its encoding, so only that shows whether it can be read.
+        if self.may_hold_arrays() {
+            Sections::split(encoded.clone()).map_err(|error| {
+                let text = format!("no receiver could read the message: {error}");
+                Error::new(ErrorKind::InvalidArgument, text)
+            })?;
+        }
+        Ok(encoded)
+    }
+
+    fn may_hold_arrays(&self) -> bool {
+        let Carried { priority, user_id, group_sequence, .. } = &self.carried;
+        let named = self.properties.iter().chain(self.annotations.iter()).map(|(_, value)| value);
+        !matches!(self.body, Body::Data(_))
+            || named.chain([priority, user_id, group_sequence]).any(|value| {
+                matches!(
+                    value,
+                    Value::List(_) | Value::Map(_) | Value::Array(_) | Value::Described(..)
+                )
+            })
     }
 
     fn write_header(&self, fields: &mut Writer) {

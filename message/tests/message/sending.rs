@@ -135,6 +135,28 @@ fn a_body_is_refused_at_the_very_depth_that_a_receiver_would_refuse() {
 }
 
 #[test]
+fn an_array_is_refused_at_the_very_size_that_a_receiver_would_refuse() {
+    let nulls = |count| Value::Array(vec![Value::Null; count]);
+    let largest = Body::Value(nulls(1 << 18));
+    assert!(*arrived(&Message::new(largest.clone())).body() == largest);
+
+    let too_many = || nulls((1 << 18) + 1);
+    let described = Value::Described(Box::new(1_u64.into()), Box::new(too_many()));
+    let mut annotated = Message::new("");
+    annotated.annotations_mut().insert("x", too_many());
+    for message in [
+        Message::new(Body::Value(too_many())),
+        Message::new(Body::Sequence(vec![vec![too_many()]])),
+        Message::new("").with_property("x", described),
+        annotated,
+    ] {
+        let error = message.encode().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+        assert!(error.to_string().contains("an array expands"), "{error}");
+    }
+}
+
+#[test]
 fn a_copys_partition_key_follows_its_new_session() {
     let received = arrived(&Message::new("step").with_session_id("a").with_partition_key("a"));
     let copy = arrived(&Message::from(&received).with_session_id("b"));
