@@ -7,7 +7,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(effects) = decode(bytes.to_vec().into()) else {
         return;
     };
-    if let Ok(encoded) = encode(&effects) {
+    if let Ok(encoded) = encode(&effects.sends, effects.session_state.as_ref()) {
         let again = decode(encoded.into()).expect("what was stored can be read");
         assert_eq!(again.session_state, effects.session_state);
         assert_eq!(again.sends.len(), effects.sends.len());

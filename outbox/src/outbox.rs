@@ -4,13 +4,13 @@ use std::{fmt, sync::Arc};
 
 use servicebus_message::{BoxError, Entity, Error, ErrorKind, Message, clock, names};
 use servicebus_processor::telemetry::TraceContext;
-use servicebus_processor::unit_of_work::{Claim, Input, UnitOfWork, Work};
+use servicebus_processor::unit_of_work::{Claim, Input, PendingState, Session, UnitOfWork, Work};
 use servicebus_processor::{MessageContext, ServiceBusClient, async_trait};
 use sqlx::{Pool, Transaction};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::inbox::{self, Identity, OpenWork, Rules};
+use crate::inbox::{self, Identity, OpenWork, Rules, states};
 use crate::store::{PATIENCE, Store, within};
 use crate::upkeep::Upkeep;
 use crate::{Driver, HandlerTransaction, OutboxBuilder, Relay, relay};
@@ -128,6 +128,14 @@ impl<DB: Driver> UnitOfWork for Outbox<DB> {
         if let Ok(identity) = Identity::of(input, &self.0.rules) {
             self.0.upkeep.delete_soon(identity);
         }
+    }
+
+    async fn pending_state(&self, session: &Session) -> Result<Option<PendingState>, BoxError> {
+        states::pending(&self.0.store, &self.0.rules, session).await
+    }
+
+    async fn state_stored(&self, session: &Session, state: &PendingState) -> Result<(), BoxError> {
+        states::forget(&self.0.store, session, &state.commit).await
     }
 
     async fn flush(&self) {

@@ -17,6 +17,7 @@ pub(crate) struct Store<DB: Driver> {
     pub(crate) sql: Box<dyn Dialect>,
     pub(crate) inbox: String,
     pub(crate) outputs: String,
+    pub(crate) states: String,
     pub(crate) outbox: String,
     /// Handlers queue here, where a long wait is no failure, and not in the pool.
     turns: Arc<Semaphore>,
@@ -33,6 +34,7 @@ impl<DB: Driver> Store<DB> {
         Ok(Self {
             inbox: table("inbox"),
             outputs: table("outputs"),
+            states: table("states"),
             outbox: table("outbox"),
             turns: Arc::new(Semaphore::new(turns)),
             pool,

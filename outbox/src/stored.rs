@@ -5,8 +5,6 @@ use servicebus_message::{Entity, Error, ErrorKind, Message, ReceivedMessage};
 use servicebus_processor::{Bytes, unit_of_work::Effects};
 
 const VERSION: u8 = 1;
-/// A sequence number follows, and then all of format 1.
-const OF_A_COPY: u8 = 2;
 const KEEPS_STATE: u8 = 0;
 const CLEARS_STATE: u8 = 1;
 const SETS_STATE: u8 = 2;
@@ -14,10 +12,13 @@ const SETS_STATE: u8 = 2;
 /// The most that one commit stores. As hex it is half of PostgreSQL's limit for a statement.
 const MAX_BYTES: usize = 256 << 20;
 
-/// Encodes `effects`, or says what a broker would refuse about one of the messages.
-pub fn encode(effects: &Effects) -> Result<Vec<u8>, Error> {
+/// Encodes the fields of [`Effects`], or says what a broker would refuse about one of the messages.
+pub fn encode(
+    sends: &[(Entity, Message)],
+    session_state: Option<&Option<Bytes>>,
+) -> Result<Vec<u8>, Error> {
     let mut out = vec![VERSION];
-    match &effects.session_state {
+    match session_state {
         None => out.put_u8(KEEPS_STATE),
         Some(None) => out.put_u8(CLEARS_STATE),
         Some(Some(state)) => {
@@ -25,32 +26,11 @@ pub fn encode(effects: &Effects) -> Result<Vec<u8>, Error> {
             put_field(&mut out, state)?;
         }
     }
-    for (to, message) in &effects.sends {
+    for (to, message) in sends {
         put_field(&mut out, to.path().as_bytes())?;
         put_field(&mut out, &message.encode()?)?;
     }
     Ok(out)
-}
-
-/// The same for a handler's effects. A session's state is marked with the `copy` that has set it.
-pub(crate) fn encode_by(copy: Option<i64>, effects: &Effects) -> Result<Vec<u8>, Error> {
-    let encoded = encode(effects)?;
-    Ok(match copy.filter(|_| effects.session_state.is_some()) {
-        Some(number) => [&[OF_A_COPY][..], &number.to_be_bytes(), &encoded].concat(),
-        None => encoded,
-    })
-}
-
-/// Reads what [`encode_by`] wrote, and leaves out a session's state that is not this `copy`'s.
-pub(crate) fn decode_for(copy: Option<i64>, mut bytes: Bytes) -> Result<Effects, Error> {
-    let mut author = None;
-    if bytes.first() == Some(&OF_A_COPY) {
-        bytes.advance(1);
-        author = Some(bytes.try_get_i64().map_err(|_| unreadable("it ends too soon"))?);
-    }
-    let mut effects = decode(bytes)?;
-    effects.session_state.take_if(|_| author != copy);
-    Ok(effects)
 }
 
 /// Reads what [`encode`] wrote.

@@ -85,12 +85,17 @@ impl<DB: Driver> Upkeep<DB> {
 
     /// The origin has to match: a sender's duplicate is completed without sending the outputs.
     async fn delete(&self, completed: &[Identity]) -> Result<(), Error> {
-        let Store { sql, outputs, .. } = &*self.store;
+        let Store { sql, outputs, states, .. } = &*self.store;
+        let sessions = list(completed.iter().filter_map(|input| Some(sql.blob(&input.session?))));
         let keys = list(completed.iter().map(|input| sql.blob(&input.key)));
         let origins = list(completed.iter().map(|input| sql.blob(&input.origin)));
         let mut transaction = self.store.begin().await?;
         let matching = format!("inbox_key IN ({keys}) AND origin IN ({origins})");
         transaction.run(format!("DELETE FROM {outputs} WHERE {matching}")).await?;
+        if !sessions.is_empty() {
+            let matching = format!("session IN ({sessions}) AND origin IN ({origins})");
+            transaction.run(format!("DELETE FROM {states} WHERE {matching}")).await?;
+        }
         transaction.commit().await
     }
 

@@ -9,6 +9,9 @@
 //!
 //! After any failure the work is dropped, which has to roll it back. An input that comes again after
 //! a commit is a [`Claim::Repeat`], and goes on at step 4 with what was stored.
+//!
+//! A session's state is committed in step 3, and reaches the broker in step 4. Its message may die
+//! in between, so the store keeps it for the session, as a [`PendingState`].
 
 use std::{any::Any, fmt, sync::Arc, time::SystemTime};
 
@@ -24,10 +27,20 @@ pub trait UnitOfWork: Send + Sync + 'static {
     /// Begins a transaction, and gives one claim for each input. Only a batch has several.
     ///
     /// An error counts as a failure of the handler, so a database that is down is an outage.
+    /// A [session](Input::session) has one transaction at a time, so this waits for an open one.
     async fn begin(&self, inputs: &[Input]) -> Result<(Arc<dyn Work>, Vec<Claim>), BoxError>;
 
-    /// The broker has confirmed the input's outputs and its completion. It must not block.
+    /// The broker has confirmed the input's effects and its completion. It must not block.
     fn completed(&self, input: &Input);
+
+    /// The last state that was committed for `session`, unless the broker is known to have it. Like
+    /// [`begin`](Self::begin), it waits for the session's open transaction.
+    ///
+    /// It is asked before a session's first step and its hooks, and after a step that is in doubt.
+    async fn pending_state(&self, session: &Session) -> Result<Option<PendingState>, BoxError>;
+
+    /// The broker has that state now, so it must not be given again. A later commit's stays pending.
+    async fn state_stored(&self, session: &Session, state: &PendingState) -> Result<(), BoxError>;
 
     /// A processor is closing, and waits a moment for what [`completed`](Self::completed) has put off.
     async fn flush(&self) {}
@@ -47,11 +60,8 @@ pub trait Work: Any + Send + Sync {
 pub enum Claim {
     /// It is new, and the transaction holds it.
     First,
-    /// It has been handled. These effects may not have reached the broker yet.
-    ///
-    /// Give the session's state only to the message that stored it, which has the same sequence
-    /// number. A replay comes after later steps, and would put an older state back.
-    Repeat(Effects),
+    /// It has been handled. These outputs may not have reached the broker yet.
+    Repeat(Vec<(Entity, Message)>),
     /// It fails so, and no handler sees it.
     Refused(Failure),
 }
@@ -65,11 +75,31 @@ pub struct Effects {
     pub session_state: Option<Option<Bytes>>,
 }
 
+/// A session that a processor holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Session {
+    /// The path of its queue or subscription.
+    pub entity_path: String,
+    /// Its id.
+    pub id: String,
+}
+
+/// A session's state that is committed, and that the broker may not have.
+#[derive(Clone)]
+pub struct PendingState {
+    /// `None` clears it.
+    pub state: Option<Bytes>,
+    /// Whatever tells the store which commit has set it.
+    pub commit: Vec<u8>,
+}
+
 /// A message that is about to be handled.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(crate) message: ReceivedMessage,
     pub(crate) entity_path: String,
+    pub(crate) session: Option<Session>,
     pub(crate) is_atomic: bool,
 }
 
@@ -82,6 +112,11 @@ impl Input {
     /// The path of the processor's queue or subscription.
     pub fn entity_path(&self) -> &str {
         &self.entity_path
+    }
+
+    /// The session of which it is a step, in a processor with sessions.
+    pub fn session(&self) -> Option<&Session> {
+        self.session.as_ref()
     }
 
     /// The id that the message was first sent with.
@@ -107,5 +142,11 @@ impl fmt::Debug for Effects {
             .field("sends", &self.sends)
             .field("sets_session_state", &self.session_state.is_some())
             .finish()
+    }
+}
+
+impl fmt::Debug for PendingState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PendingState").finish_non_exhaustive()
     }
 }

@@ -6,13 +6,21 @@ CREATE TABLE {schema}servicebus_inbox (
 );
 CREATE INDEX servicebus_inbox_at ON {schema}servicebus_inbox (at);
 
--- What a handler noted for the broker, until its message is completed.
+-- What a handler sends, until its message is completed.
 CREATE TABLE {schema}servicebus_outputs (
   at timestamptz NOT NULL DEFAULT now(),
   place integer NOT NULL,
   inbox_key bytea PRIMARY KEY,
   origin bytea NOT NULL,
   state text NOT NULL,
+  mask bytea NOT NULL,
+  effects bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+
+-- A session's last committed state, until the broker has it.
+CREATE TABLE {schema}servicebus_states (
+  session bytea PRIMARY KEY,
+  origin bytea NOT NULL,
   mask bytea NOT NULL,
   effects bytea NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);

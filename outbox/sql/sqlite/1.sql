@@ -6,13 +6,21 @@ CREATE TABLE servicebus_inbox (
 ) WITHOUT ROWID;
 CREATE INDEX servicebus_inbox_at ON servicebus_inbox (at);
 
--- What a handler noted for the broker, until its message is completed.
+-- What a handler sends, until its message is completed.
 CREATE TABLE servicebus_outputs (
   at REAL NOT NULL DEFAULT (unixepoch('subsec')),
   place INTEGER NOT NULL,
   inbox_key BLOB PRIMARY KEY,
   origin BLOB NOT NULL,
   state TEXT NOT NULL,
+  mask BLOB NOT NULL,
+  effects BLOB NOT NULL
+);
+
+-- A session's last committed state, until the broker has it.
+CREATE TABLE servicebus_states (
+  session BLOB PRIMARY KEY,
+  origin BLOB NOT NULL,
   mask BLOB NOT NULL,
   effects BLOB NOT NULL
 );

@@ -82,6 +82,9 @@ pub trait Dialect: Send + Sync {
     /// Gives a row if it could take the lock with this number, which lasts for the transaction.
     fn try_lock(&self, number: i16) -> String;
 
+    /// Waits for the lock of the session with this key, which lasts for the transaction.
+    fn lock_session(&self, key: &[u8]) -> String;
+
     /// Waits until nobody else is making the tables, and then gives a row if they exist.
     fn find_tables(&self) -> [String; 2];
 

@@ -107,6 +107,11 @@ impl Dialect for Sql {
         format!("SELECT 1 WHERE pg_try_advisory_xact_lock({}, {number})", self.lock_space)
     }
 
+    fn lock_session(&self, key: &[u8]) -> String {
+        let number = i64::from_be_bytes(digest(&[self.schema.as_bytes(), key]));
+        format!("SELECT pg_advisory_xact_lock('{number}'::bigint);")
+    }
+
     fn find_tables(&self) -> [String; 2] {
         let schema = self.text(&self.schema);
         [

@@ -55,6 +55,10 @@ impl Dialect for Sql {
         "SELECT 1".into()
     }
 
+    fn lock_session(&self, _: &[u8]) -> String {
+        String::new()
+    }
+
     fn find_tables(&self) -> [String; 2] {
         [String::new(), "SELECT 1 FROM sqlite_schema WHERE name = 'servicebus_version'".into()]
     }

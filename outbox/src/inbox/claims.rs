@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use servicebus_message::{BoxError, clock};
-use servicebus_processor::unit_of_work::{Claim, Effects, Input};
+use servicebus_processor::unit_of_work::{Claim, Input};
 use servicebus_processor::{Bytes, Failure};
 
 use super::identity::{Identity, body_hash};
@@ -67,6 +67,11 @@ impl Candidates {
         self.0.iter().flatten().map(|candidate| &candidate.identity.key[..])
     }
 
+    /// The inputs of one call have the same.
+    pub(super) fn session(&self) -> Option<[u8; 16]> {
+        self.0.iter().flatten().next()?.identity.session
+    }
+
     pub(super) fn may_all_be_new(&self) -> bool {
         self.keys().next().is_some() && self.0.iter().flatten().all(|it| !it.is_too_old)
     }
@@ -116,11 +121,10 @@ impl Known {
         // The outputs leave with the input that stored them. A sender's duplicate can't tell whether
         // they have, so it is only completed.
         if self.origin != identity.origin {
-            return Claim::Repeat(Effects::default());
+            return Claim::Repeat(Vec::new());
         }
-        // A replay comes after its session's later steps, so it must not put its state back.
-        match stored::decode_for(identity.copy, self.effects.clone()) {
-            Ok(effects) => Claim::Repeat(effects),
+        match stored::decode(self.effects.clone()) {
+            Ok(effects) => Claim::Repeat(effects.sends),
             Err(error) => Claim::Refused(dead("CommittedNotSent", error)),
         }
     }

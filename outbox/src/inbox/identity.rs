@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use servicebus_message::{BoxError, Message, ReceivedMessage, time};
-use servicebus_processor::unit_of_work::Input;
+use servicebus_processor::unit_of_work::{Input, Session};
 
 use super::Rules;
 use crate::digest::digest;
@@ -14,8 +14,7 @@ pub(crate) struct Identity {
     pub(crate) key: [u8; 16],
     /// The same for redeliveries, retries and replays, and another for a sender's duplicate.
     pub(crate) origin: [u8; 16],
-    /// Its own sequence number, if it is a retry or a replay.
-    pub(crate) copy: Option<i64>,
+    pub(crate) session: Option<[u8; 16]>,
     pub(crate) first_enqueued: Option<SystemTime>,
 }
 
@@ -35,9 +34,13 @@ impl Identity {
             None if first_enqueued.is_some() => digest(&[consumer.as_bytes(), &number, &millis]),
             None => return Err("the message has no id, and its broker does not number it".into()),
         };
-        let copy = Some(input.message().sequence_number()).filter(|own| *own != sequence_number);
-        Ok(Self { key, origin: digest(&[&key, &number, &millis]), copy, first_enqueued })
+        let session = input.session().map(session_key);
+        Ok(Self { key, origin: digest(&[&key, &number, &millis]), session, first_enqueued })
     }
+}
+
+pub(super) fn session_key(session: &Session) -> [u8; 16] {
+    digest(&[session.entity_path.to_lowercase().as_bytes(), session.id.as_bytes()])
 }
 
 pub(super) fn body_hash(message: &ReceivedMessage) -> i64 {

@@ -21,10 +21,10 @@ impl Mask {
         &self.0
     }
 
-    /// Masks the effects of the input with this `origin`, or unmasks them.
-    pub(crate) fn apply(&self, origin: &[u8], mut effects: Vec<u8>) -> Vec<u8> {
+    /// Masks the effects of one row, or unmasks them. `row` is its origin, or for a state its session.
+    pub(crate) fn apply(&self, row: &[u8], mut effects: Vec<u8>) -> Vec<u8> {
         let mut stream = vec![0; effects.len()];
-        ChaCha20Rng::from_seed(digest(&[&self.0, origin])).fill_bytes(&mut stream);
+        ChaCha20Rng::from_seed(digest(&[&self.0, row])).fill_bytes(&mut stream);
         effects.iter_mut().zip(stream).for_each(|(byte, mask)| *byte ^= mask);
         effects
     }

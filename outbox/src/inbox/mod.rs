@@ -3,6 +3,7 @@
 mod claims;
 mod identity;
 mod mask;
+pub(crate) mod states;
 mod work;
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -49,12 +50,12 @@ pub(crate) async fn begin<DB: Driver>(
 }
 
 /// A claim that fails is the database's fault, and costs the message no attempt. The exception is
-/// a wait for this very key, which must not hold up other messages.
+/// a wait for this very key or session, which must not hold up other messages.
 fn blame(error: Error) -> BoxError {
     match code_of(&error).as_deref() {
-        Some(LOCK_NOT_AVAILABLE) => {
-            error.context("another handler has this message's key in its transaction").into()
-        }
+        Some(LOCK_NOT_AVAILABLE) => error
+            .context("another handler has this message's key or session in its transaction")
+            .into(),
         _ => outage(error),
     }
 }
@@ -69,7 +70,8 @@ async fn claim<DB: Driver>(
     candidates: &Candidates,
 ) -> Result<(Transaction<DB>, Mask, Findings), Error> {
     let (sql, wait) = (&store.sql, rules.claim_timeout);
-    let begin = |mask: &Mask| sql.begin_work(mask.as_bytes(), wait, rules.idle_timeout);
+    let lock = candidates.session().map(|session| sql.lock_session(&session)).unwrap_or_default();
+    let begin = |mask: &Mask| sql.begin_work(mask.as_bytes(), wait, rules.idle_timeout) + &lock;
     let wanted = candidates.to_claim();
     let rows = list(wanted.iter().map(|it| format!("({}, {})", sql.blob(&it.key), it.body_hash)));
     let insert = format!("INSERT INTO {} (key, body_hash) VALUES {rows}", store.inbox);

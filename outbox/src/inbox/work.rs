@@ -66,26 +66,38 @@ impl<DB: Driver> OpenWork<DB> {
         })
     }
 
-    /// The statement that stores whatever effects there are.
-    fn insertion(&self, effects: &[Effects]) -> Result<String, Error> {
-        let (sql, mut size, mut rows) = (&self.store.sql, 0, Vec::new());
-        for (place, (claimed, effects)) in self.claimed.iter().zip(effects).enumerate() {
-            if effects.sends.is_empty() && effects.session_state.is_none() {
-                continue;
-            }
-            let Identity { key, origin, copy, .. } = claimed.identity;
-            let masked = self.mask.apply(&origin, stored::encode_by(copy, effects)?);
-            size += masked.len();
+    /// The statements that store whatever effects there are.
+    fn insertions(&self, effects: &[Effects]) -> Result<String, Error> {
+        let Store { sql, outputs, states, .. } = &*self.store;
+        let (mut size, mut rows, mut statements) = (0, Vec::new(), String::new());
+        let mut seal = |row: &[u8], encoded: Vec<u8>| {
+            size += encoded.len();
             stored::check_size(size)?;
-            let state = if claimed.is_atomic { HELD } else { UNSENT };
-            let (key, origin, masked) = (sql.blob(&key), sql.blob(&origin), sql.blob(&masked));
-            rows.push(format!("({place}, {key}, {origin}, {state}, {}, {masked})", sql.mask()));
+            Ok::<_, Error>(format!("{}, {}", sql.mask(), sql.blob(&self.mask.apply(row, encoded))))
+        };
+        for (place, (claimed, effects)) in self.claimed.iter().zip(effects).enumerate() {
+            let Identity { key, origin, session, .. } = &claimed.identity;
+            if !effects.sends.is_empty() {
+                let sealed = seal(origin, stored::encode(&effects.sends, None)?)?;
+                let state = if claimed.is_atomic { HELD } else { UNSENT };
+                let (key, origin) = (sql.blob(key), sql.blob(origin));
+                rows.push(format!("({place}, {key}, {origin}, {state}, {sealed})"));
+            }
+            if let (Some(session), Some(state)) = (session, &effects.session_state) {
+                let sealed = seal(session, stored::encode(&[], Some(state))?)?;
+                let (session, origin) = (sql.blob(session), sql.blob(origin));
+                statements = format!(
+                    "INSERT INTO {states} (session, origin, mask, effects) \
+                     VALUES ({session}, {origin}, {sealed}) ON CONFLICT (session) DO UPDATE \
+                     SET origin = excluded.origin, mask = excluded.mask, effects = excluded.effects;"
+                );
+            }
         }
-        if rows.is_empty() {
-            return Ok(String::new());
+        if !rows.is_empty() {
+            let columns = "place, inbox_key, origin, state, mask, effects";
+            statements += &format!("INSERT INTO {outputs} ({columns}) VALUES {};", list(rows));
         }
-        let columns = "place, inbox_key, origin, state, mask, effects";
-        Ok(format!("INSERT INTO {} ({columns}) VALUES {};", self.store.outputs, list(rows)))
+        Ok(statements)
     }
 
     async fn is_rolled_back(&self) -> Result<bool, Error> {
@@ -103,7 +115,7 @@ impl<DB: Driver> Work for OpenWork<DB> {
             return Ok(());
         }
         let mut transaction = self.lock().await?.take().ok_or_else(has_ended)?;
-        let (sql, insertion) = (&self.store.sql, self.insertion(effects));
+        let (sql, insertion) = (&self.store.sql, self.insertions(effects));
         // A batch may fit once it is split.
         let insertion = insertion.map_err(|error| match self.claimed.len() {
             1 => BoxError::from(Failure::permanent(error)),

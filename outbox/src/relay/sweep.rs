@@ -25,8 +25,8 @@ pub(super) async fn sweep<DB: Driver>(store: &Store<DB>) -> Result<u64, Error> {
 
 /// Copies outputs to the relay's table, and tells whether there were any.
 ///
-/// Their rows stay. An input that does come again must still store its session's state, and must
-/// not let the session's next step overtake a copy that is waiting.
+/// Their rows stay. An input that does come again must not let its session's next step overtake a
+/// copy that is waiting.
 async fn sweep_some<DB: Driver>(store: &Store<DB>) -> Result<bool, Error> {
     let Some(mut transaction) = store.begin_locked(SWEEP_LOCK, PATIENCE).await? else {
         return Ok(false);
@@ -45,7 +45,7 @@ async fn sweep_some<DB: Driver>(store: &Store<DB>) -> Result<bool, Error> {
     for row in rows {
         let key = store.sql.blob(&row.bytes(0)?);
         let effects = Mask::from(row.bytes(2)?).apply(&row.bytes(1)?, row.bytes(3)?);
-        let insertions = stored::decode_for(None, effects.into()).and_then(|effects| {
+        let insertions = stored::decode(effects.into()).and_then(|effects| {
             let sends = effects.sends.into_iter();
             sends.map(|(to, message)| table::insertion(store, to, message)).collect()
         });

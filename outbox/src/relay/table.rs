@@ -7,7 +7,6 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use servicebus_message::{Entity, Error, Message};
-use servicebus_processor::unit_of_work::Effects;
 
 use super::sending::Fates;
 use crate::digest::digest;
@@ -58,7 +57,7 @@ pub(crate) fn insertion<DB: Driver>(
     let hash = digest(&[destination.to_lowercase().as_bytes(), session.unwrap_or("").as_bytes()]);
     let hash = i64::from_be_bytes(hash) & i64::MAX;
     let (lane, session_hash) = ((hash % i64::from(LANES)) as i16, session.map(|_| hash));
-    let message = stored::encode(&Effects { sends: vec![(to, message)], session_state: None })?;
+    let message = stored::encode(&[(to, message)], None)?;
     let columns = "lane, session_hash, destination, message";
     let sql = format!("INSERT INTO {} ({columns}) VALUES ($1, $2, $3, $4)", store.outbox);
     Ok((sql, NewRow { lane, session_hash, destination, message }))

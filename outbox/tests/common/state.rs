@@ -1,6 +1,6 @@
 //! A session's state follows what was committed, and a replay never puts an older one back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use servicebus_broker::{Condition, Fault, Operation};
 use servicebus_processor::{Message, ProcessorBuilder, ReceivedMessage, RetryPolicy};
@@ -81,4 +81,78 @@ async fn a_replay_that_is_the_first_to_commit_stores_its_state_after_a_crash() {
         rig.drain(stepper(&rig, atomic, 1)).await;
         assert_eq!((steps.session_state("s").unwrap(), rig.app.calls()), ("\"a\"".into(), 1));
     }
+}
+
+/// The step "a" is committed, its instance is killed, and it dies before another can take it.
+async fn with_a_dead_committed_step(atomic: bool) -> Rig {
+    let rig = Rig::new().await;
+    let steps = rig.entity("steps");
+    steps.send(step("a")).unwrap();
+    rig.crash_after(1, move |client, app| {
+        let builder = client.session_processor("steps");
+        let builder = if atomic { builder.atomic() } else { builder };
+        builder.process_message(|context| async move {
+            context.set_session_state_json(&"a").await?;
+            app.book_and_announce(context).await
+        })
+    })
+    .await;
+    steps.expire_locks();
+    let session = rig.client.receiver("steps").accept_session("s").await.unwrap();
+    let dying = session.receive(1, Duration::from_secs(30)).await.unwrap();
+    session.dead_letter(&dying[0], "MaxDeliveryCountExceeded").await.unwrap();
+    assert_eq!(steps.session_state("s"), None);
+    session.close().await;
+    rig
+}
+
+#[tokio::test]
+async fn the_next_step_finds_the_state_of_one_that_died_after_a_crash() {
+    for atomic in [false, true] {
+        let rig = with_a_dead_committed_step(atomic).await;
+        rig.entity("steps").send(step("b")).unwrap();
+        rig.drain(stepper(&rig, atomic, 1)).await;
+        assert_eq!(rig.entity("steps").session_state("s").unwrap(), "\"ab\"");
+        assert_eq!(rig.rows("states").await, 0);
+    }
+}
+
+#[tokio::test]
+async fn the_opening_hook_finds_that_state_too() {
+    let rig = with_a_dead_committed_step(false).await;
+    rig.entity("steps").send(step("b")).unwrap();
+    let hooked = stepper(&rig, false, 1).on_session_open(|session| async move {
+        let so_far: String = session.session_state_json().await?.unwrap_or_default();
+        Ok(session.set_session_state_json(&(so_far + "-")).await?)
+    });
+    rig.drain(hooked).await;
+    assert_eq!(rig.entity("steps").session_state("s").unwrap(), "\"a-b\"");
+}
+
+#[tokio::test]
+async fn no_state_stays_pending_to_undo_the_closing_hook() {
+    let rig = Arc::new(Rig::new().await);
+    rig.entity("steps").send(step("a")).unwrap();
+    let seen = rig.clone();
+    let hooked = stepper(&rig, false, 1).on_session_close(|session| async move {
+        Ok(session.set_session_state_json(&seen.rows("states").await).await?)
+    });
+    rig.drain(hooked).await;
+    assert_eq!(rig.entity("steps").session_state("s").unwrap(), "0");
+}
+
+#[tokio::test]
+async fn a_state_that_is_too_large_for_the_broker_does_not_stop_its_session() {
+    let rig = Rig::new().await;
+    let (steps, app) = (rig.entity("steps"), rig.app.clone());
+    steps.send_all(["a", "b"].map(step)).unwrap();
+    let builder = rig.client.session_processor("steps").unit_of_work(app.outbox.clone());
+    rig.drain(builder.process_message(|context| async move {
+        let size = if app.book(&context).await? == 1 { 2 << 20 } else { 1 };
+        Ok(context.set_session_state(vec![b'x'; size]).await?)
+    }))
+    .await;
+    assert_eq!((steps.session_state("s").unwrap(), rig.app.calls()), ("x".into(), 2));
+    let dead = steps.dead_letters();
+    assert_eq!(dead.iter().map(|it| it.text().unwrap()).collect::<Vec<_>>(), ["a"]);
 }

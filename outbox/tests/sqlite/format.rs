@@ -4,11 +4,15 @@ use std::time::{Duration, SystemTime};
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use servicebus_outbox::stored::{decode, encode};
+use servicebus_outbox::stored::{self, decode};
 use servicebus_processor::unit_of_work::Effects;
-use servicebus_processor::{Body, Entity, HostedRelay, Message, Uuid, Value};
+use servicebus_processor::{Body, Entity, Error, HostedRelay, Message, Uuid, Value};
 
 use crate::common::rig::{Rig, bodies, until};
+
+fn encode(effects: &Effects) -> Result<Vec<u8>, Error> {
+    stored::encode(&effects.sends, effects.session_state.as_ref())
+}
 
 fn with_everything() -> Effects {
     let values = [

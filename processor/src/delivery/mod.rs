@@ -13,6 +13,7 @@ mod held;
 mod link;
 mod output;
 mod renewal;
+mod session_state;
 mod settle;
 
 use std::sync::Arc;

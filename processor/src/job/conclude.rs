@@ -14,7 +14,6 @@ use super::{
     Job, Part,
     batch::Member,
     turn::{Stage, Turn},
-    work,
 };
 use crate::{
     control::{ErrorContext, ErrorSource},
@@ -33,7 +32,6 @@ impl Job<'_> {
             }
         }
         let (concluding, mut errors) = (self.concluding(part), Vec::new());
-        let committed = work::committed_state(part);
         if let [only] = &mut part[..] {
             let answer = send(slice::from_mut(only));
             self.tell(concluding);
@@ -42,8 +40,8 @@ impl Job<'_> {
         } else {
             *part = Box::pin(self.conclude_batch(mem::take(part), concluding, &mut errors)).await;
         }
-        if let Some(state) = committed.filter(|_| !part.is_empty()) {
-            Box::pin(work::store_state(part, state)).await;
+        if part.iter().any(|turn| turn.is_committed) {
+            Box::pin(self.store_state(part)).await;
         }
         if !errors.is_empty() {
             Box::pin(join_all(errors.into_iter().map(|error| self.report(error)))).await;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use servicebus_message::BoxError;
 use servicebus_settlement::Advice;
 use servicebus_tracing_glue::TraceContext;
@@ -31,6 +30,9 @@ impl Job<'_> {
         handler: Ready<'_>,
         part: &mut Part,
     ) {
+        if let Err(error) = self.catch_up(store, part).await {
+            return self.fail(part, error, false);
+        }
         let inputs: Vec<Input> = uncalled(part).filter_map(|turn| turn.input()).collect();
         let (work, claims) = match self.in_store(store.begin(&inputs), part).await {
             Ok((work, claims)) if claims.len() == inputs.len() => (work, claims),
@@ -41,9 +43,18 @@ impl Job<'_> {
             }
             Err(error) => return self.fail(part, error, inputs.len() > 1),
         };
-        uncalled(part).zip(claims).for_each(|(turn, claim)| turn.follow_claim(claim));
+        if self.is_in_order() && claims.iter().any(|claim| !matches!(claim, Claim::First)) {
+            // The session's last holder may have committed just now.
+            drop(work);
+            part.iter().for_each(|turn| turn.held.link.doubt_state());
+            return match self.catch_up(store, part).await {
+                Ok(()) => follow_claims(part, claims),
+                Err(error) => self.fail(part, error, false),
+            };
+        }
+        follow_claims(part, claims);
         let firsts: Vec<usize> = (0..part.len()).filter(|at| part[*at].is_uncalled()).collect();
-        if firsts.is_empty() || self.is_in_order() && firsts.len() < inputs.len() {
+        if firsts.is_empty() {
             return;
         }
         self.call_handler(handler, part, Some(&work), Instant::now()).await;
@@ -84,6 +95,11 @@ impl Job<'_> {
         let sends = firsts.iter().flat_map(|at| part[*at].effects.sends.iter().cloned()).collect();
         let storing = async {
             self.consumer.output.rehearse(sends).await.map_err(with_blame)?;
+            for turn in part.iter().filter(|turn| turn.effects.state.is_some()) {
+                // The session's next holder may have gone on without this state.
+                turn.held.link.loss().map_or(Ok(()), Err)?;
+                turn.held.link.doubt_state();
+            }
             work.commit(&stored).await
         };
         part.iter().for_each(|turn| turn.held.keep_renewing());
@@ -100,6 +116,28 @@ impl Job<'_> {
         unit_of_work::Effects { sends, session_state: effects.state.clone() }
     }
 
+    /// After committed work whose completion was not applied. Its message may now die, and then the
+    /// broker should have the session's state.
+    pub(super) async fn store_state(&self, part: &mut Part) {
+        let Some(store) = &self.user_code.unit_of_work else { return };
+        let Some(step) = part.iter().find(|turn| turn.is_ours()) else { return };
+        let Err(error) = catching(step.held.link.catch_up(&**store)).await else { return };
+        // Such a failure costs no attempt.
+        if matches!(Advice::of(&*error), Some(Advice::BrokersFault | Advice::Throttled(_))) {
+            let error = SharedError::from(error);
+            for turn in part.iter_mut().filter(|turn| matches!(turn.stage, Stage::Failed(_))) {
+                turn.stage = Stage::Failed(Arc::clone(&error));
+            }
+        }
+    }
+
+    async fn catch_up(&self, store: &dyn UnitOfWork, part: &Part) -> Result<(), SharedError> {
+        match part.first().filter(|_| self.is_in_order()) {
+            Some(step) => self.in_store(step.held.link.catch_up(store), part).await,
+            None => Ok(()),
+        }
+    }
+
     async fn in_store<T>(
         &self,
         call: impl Future<Output = Result<T, BoxError>>,
@@ -112,42 +150,27 @@ impl Job<'_> {
     }
 }
 
-/// The session's state, if committed work has changed it.
-pub(super) fn committed_state(part: &Part) -> Option<Option<Bytes>> {
-    part.iter().rev().filter(|turn| turn.is_committed).find_map(|turn| turn.effects.state.clone())
-}
-
-/// Stores the state of committed work whose completion was not applied. Its message may now die, at
-/// the broker's hand too, and the session's next step has to find what the database holds.
-pub(super) async fn store_state(part: &mut Part, state: Option<Bytes>) {
-    let Some(first) = part.iter().find(|turn| turn.is_ours()) else { return };
-    let Err(error) = first.held.link.set_session_state(state).await else { return };
-    // If the broker is at fault, this failure costs no attempt, so no message dies without its state.
-    let error = with_blame(error.context("storing the session's state"));
-    if matches!(Advice::of(&error), Some(Advice::BrokersFault)) {
-        let error: SharedError = Arc::new(error);
-        for turn in part.iter_mut().filter(|turn| matches!(turn.stage, Stage::Failed(_))) {
-            turn.stage = Stage::Failed(Arc::clone(&error));
-        }
-    }
+fn follow_claims(part: &mut Part, claims: Vec<Claim>) {
+    uncalled(part).zip(claims).for_each(|(turn, claim)| turn.follow_claim(claim));
 }
 
 impl Turn {
     pub(super) fn input(&self) -> Option<Input> {
         let (consumer, message) = (self.held.consumer(), self.held.message.clone().ok()?);
         let entity_path = consumer.control.entity_path.clone();
-        Some(Input { message, entity_path, is_atomic: consumer.settling.atomic })
+        let session = self.held.link.session();
+        Some(Input { message, entity_path, session, is_atomic: consumer.settling.atomic })
     }
 
     fn follow_claim(&mut self, claim: Claim) {
         self.is_committed = matches!(claim, Claim::Repeat(_));
         match claim {
             Claim::First => {}
-            Claim::Repeat(unit_of_work::Effects { sends, session_state: state }) => {
+            Claim::Repeat(sends) => {
                 let sends =
                     sends.into_iter().map(|(to, message)| Outgoing { to, message, trace: None });
                 (self.stage, self.effects) =
-                    (Stage::Succeeded, Effects { sends: sends.collect(), state });
+                    (Stage::Succeeded, Effects { sends: sends.collect(), state: None });
             }
             Claim::Refused(failure) => self.stage = Stage::Failed(Arc::new(failure)),
         }

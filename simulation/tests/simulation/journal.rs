@@ -64,6 +64,10 @@ pub struct LaneRecord {
     pub stranded: Vec<Output>,
     /// The sequence numbers in each session's state.
     pub states: BTreeMap<String, Vec<i64>>,
+    /// The states that the database keeps for each session's next holder.
+    pub pending_states: BTreeMap<String, Vec<i64>>,
+    /// The sequence numbers of the messages whose work was committed.
+    pub commits: BTreeSet<i64>,
     /// The numbers that handlers booked in the store, and that were committed.
     pub bookings: Vec<usize>,
     /// The sequence numbers of the messages whose id the inbox knew from another.

@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use servicebus_processor::BoxError;
-use servicebus_processor::unit_of_work::{Claim, Effects, Input, UnitOfWork, Work};
+use servicebus_processor::unit_of_work::{
+    Claim, Effects, Input, PendingState, Session, UnitOfWork, Work,
+};
+use servicebus_processor::{BoxError, Entity, Message};
 use tokio::sync::Notify;
 use tokio::time::sleep;
 
@@ -30,8 +32,10 @@ pub struct Database {
 struct Tables {
     /// The sequence number with which the input that was handled first arrived.
     inbox: BTreeMap<String, i64>,
-    outbox: BTreeMap<String, Effects>,
-    /// The rows that open transactions have inserted.
+    outbox: BTreeMap<String, Vec<(Entity, Message)>>,
+    /// These go by the session's id.
+    states: BTreeMap<String, PendingState>,
+    /// The rows that open transactions have inserted, and their sessions.
     locked: BTreeSet<String>,
 }
 
@@ -45,11 +49,20 @@ pub struct Transaction {
     database: Arc<Database>,
     processor: usize,
     claimed: Vec<Input>,
+    session: Option<String>,
     bookings: Mutex<Vec<usize>>,
 }
 
 fn key(input: &Input) -> String {
     input.original_message_id().unwrap().to_owned()
+}
+
+fn session_lock(session: &Session) -> String {
+    format!("session {}", session.id)
+}
+
+fn commit_of(input: &Input) -> Vec<u8> {
+    input.origin().0.to_be_bytes().into()
 }
 
 impl Database {
@@ -67,15 +80,22 @@ impl Database {
             _ => {
                 let sequence = input.message().sequence_number();
                 record_in(self.lane, |lane| lane.senders_duplicates.insert(sequence));
-                Claim::Repeat(Effects::default())
+                Claim::Repeat(Vec::new())
             }
         }
     }
 
-    async fn until_unlocked(&self, inputs: &[Input]) {
-        let is_locked = |input| self.tables.lock().unwrap().locked.contains(&key(input));
-        while inputs.iter().any(is_locked) {
+    async fn until_unlocked(&self, locks: &[String]) {
+        while locks.iter().any(|lock| self.tables.lock().unwrap().locked.contains(lock)) {
             self.unlocked.notified().await;
+        }
+    }
+
+    fn forget_state(&self, session: &Session, commit: &[u8]) {
+        let states = &mut self.tables.lock().unwrap().states;
+        if states.get(&session.id).is_some_and(|state| state.commit == commit) {
+            states.remove(&session.id);
+            record_in(self.lane, |lane| lane.pending_states.remove(&session.id));
         }
     }
 }
@@ -85,7 +105,11 @@ impl UnitOfWork for Store {
     async fn begin(&self, inputs: &[Input]) -> Result<(Arc<dyn Work>, Vec<Claim>), BoxError> {
         let (database, processor) = (self.database.clone(), self.processor);
         sleep(ROUND_TRIP).await;
-        database.until_unlocked(inputs).await;
+        let session = inputs[0].session().map(session_lock);
+        database
+            .until_unlocked(&Vec::from_iter(inputs.iter().map(key).chain(session.clone())))
+            .await;
+        database.tables.lock().unwrap().locked.extend(session.clone());
         let claims = Vec::from_iter(inputs.iter().map(|input| database.claim(input)));
         let mut claimed = Vec::new();
         for (input, claim) in inputs.iter().zip(&claims) {
@@ -102,15 +126,32 @@ impl UnitOfWork for Store {
             let run = Run { end: now(), result: Ending::Succeeded, ..run };
             record_in(database.lane, |lane| lane.runs.push(run));
         }
-        let transaction = Transaction { database, processor, claimed, bookings: Mutex::default() };
+        let transaction =
+            Transaction { database, processor, claimed, session, bookings: Mutex::default() };
         Ok((Arc::new(transaction), claims))
     }
 
     fn completed(&self, input: &Input) {
+        // A kill can lose a deletion, and a state that stays must do no harm.
+        if let Some(session) = input.session().filter(|_| fastrand::bool()) {
+            self.database.forget_state(session, &commit_of(input));
+        }
         let (mut tables, key) = (self.database.tables.lock().unwrap(), key(input));
         if tables.inbox.get(&key) == Some(&input.origin().0) {
             tables.outbox.remove(&key);
         }
+    }
+
+    async fn pending_state(&self, session: &Session) -> Result<Option<PendingState>, BoxError> {
+        sleep(ROUND_TRIP).await;
+        self.database.until_unlocked(&[session_lock(session)]).await;
+        Ok(self.database.tables.lock().unwrap().states.get(&session.id).cloned())
+    }
+
+    async fn state_stored(&self, session: &Session, state: &PendingState) -> Result<(), BoxError> {
+        sleep(ROUND_TRIP).await;
+        self.database.forget_state(session, &state.commit);
+        Ok(())
     }
 }
 
@@ -127,7 +168,19 @@ impl Transaction {
             tell!("processor {} commits message {}", self.processor, number_of(input.message()));
             if self.database.has_inbox {
                 tables.inbox.insert(key(input), input.origin().0);
-                tables.outbox.insert(key(input), effects.clone());
+                tables.outbox.insert(key(input), effects.sends.clone());
+            }
+            record_in(self.database.lane, |lane| {
+                lane.commits.insert(input.message().sequence_number())
+            });
+            if let (Some(session), Some(state)) = (input.session(), effects.session_state.clone()) {
+                let steps = serde_json::from_slice(state.as_ref().unwrap()).unwrap();
+                record_in(self.database.lane, |lane| {
+                    lane.pending_states.insert(session.id.clone(), steps)
+                });
+                tables
+                    .states
+                    .insert(session.id.clone(), PendingState { state, commit: commit_of(input) });
             }
         }
         let bookings = self.bookings.lock().unwrap();
@@ -166,6 +219,7 @@ impl Drop for Transaction {
     fn drop(&mut self) {
         let mut tables = self.database.tables.lock().unwrap();
         self.claimed.iter().for_each(|input| _ = tables.locked.remove(&key(input)));
+        self.session.iter().for_each(|session| _ = tables.locked.remove(session));
         self.database.unlocked.notify_waiters();
     }
 }

@@ -8,7 +8,7 @@ use servicebus_simulation::Micros;
 
 use super::{Case, fault_if};
 use crate::episode::Kind;
-use crate::journal::{DeadLetter, Ending, Output, Run};
+use crate::journal::{Ending, Output};
 
 /// One that died or expired may have been booked or not.
 pub fn each_is_booked_once(case: &Case<'_>) -> Vec<String> {
@@ -142,29 +142,29 @@ pub fn stranded_outputs_are_reported(case: &Case<'_>) -> Vec<String> {
     })
 }
 
-/// A step that dies after its commit counts too. Only if no processor has said so at its death may
-/// none have known of the commit.
+/// The broker has each step that was completed, or that a processor has dead-lettered as committed.
+/// With the state that is pending in the database, the next holder finds every committed step.
 pub fn state_follows_completions(case: &Case<'_>) -> Vec<String> {
     if case.lane.deletes {
         return Vec::new();
     }
     let record = &case.record;
-    let is_committed = |dead: &DeadLetter| {
-        let has_succeeded =
-            |run: &Run| run.sequence == dead.sequence && run.result == Ending::Succeeded;
-        record.bookings.contains(&dead.number) && record.runs.iter().any(has_succeeded)
-    };
-    let fault = |(session, state): (&String, &Vec<i64>)| {
+    let fault = |(session, stored): (&String, &Vec<i64>)| {
         let completed = case.all(EventKind::Completed).map(|(_, sequence)| sequence);
-        let committed = record.dead_letters.iter().filter(|dead| {
-            dead.kind.as_deref() == Some("CommittedNotSent")
-                || is_committed(dead) && state.contains(&dead.sequence)
-        });
-        let done = completed.chain(committed.map(|dead| dead.sequence));
-        let mut done = Vec::from_iter(done.filter(|it| case.session_of(*it) == Some(session)));
-        done.retain(|it| !record.senders_duplicates.contains(it));
+        let dead = record.dead_letters.iter();
+        let dead = dead.filter(|dead| dead.kind.as_deref() == Some("CommittedNotSent"));
+        let is_step = |it: &i64| {
+            case.session_of(*it) == Some(session) && !record.senders_duplicates.contains(it)
+        };
+        let mut done = Vec::from_iter(completed.chain(dead.map(|it| it.sequence)).filter(is_step));
+        let has_all_done = done.iter().all(|step| stored.contains(step));
+        let committed = record.commits.iter().copied().filter(is_step);
+        done.extend(Vec::from_iter(committed.filter(|step| !done.contains(step))));
         done.sort_unstable();
-        (*state != done).then(|| format!("session {session} did {done:?}, and stored {state:?}"))
+        let found = record.pending_states.get(session).unwrap_or(stored);
+        (!has_all_done || *found != done || !found.starts_with(stored)).then(|| {
+            format!("session {session} did {done:?}, stored {stored:?}, and would find {found:?}")
+        })
     };
-    case.record.states.iter().filter_map(fault).collect()
+    record.states.iter().filter_map(fault).collect()
 }
