@@ -77,7 +77,10 @@ impl Job<'_> {
         let judged: Vec<bool> = failed(part).map(is_evidence).collect();
         let keys =
             failed(part).zip(&judged).filter(|(_, is)| **is).map(|((turn, _), _)| turn.held.key());
-        let failures = Failures { job: self.id, keys: keys.collect(), beside_a_success };
+        let are_permanent =
+            failed(part).all(|(_, error)| matches!(Advice::of(&**error), Some(Advice::Permanent)));
+        let failures =
+            Failures { job: self.id, keys: keys.collect(), beside_a_success, are_permanent };
         let mut evidence = self.consumer.inbox.judge(failures).await.into_iter();
         let verdicts = failed(part).zip(judged).map(|((turn, error), is_judged)| {
             let judged = is_judged.then(|| evidence.next()).flatten();

@@ -95,6 +95,8 @@ pub(crate) struct Failures {
     pub(crate) keys: Vec<MessageKey>,
     /// Whether others of their batch have just succeeded.
     pub(crate) beside_a_success: bool,
+    /// Whether all have failed for good, so that none will come again.
+    pub(crate) are_permanent: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -17,9 +17,9 @@ const MANY: usize = 5;
 impl<M: Delivered> Lifecycle<M> {
     /// Takes note of messages that have failed, and gives the evidence on each.
     pub(crate) fn judge(&mut self, failures: Failures, now: Instant) -> Vec<Evidence> {
-        let Failures { job, keys, beside_a_success } = failures;
+        let Failures { job, keys, beside_a_success, are_permanent } = failures;
         self.pass_time(now);
-        self.stall.activity(self.failing(&keys), now);
+        self.stall.activity(if are_permanent { Failing::None } else { self.failing(&keys) }, now);
         if beside_a_success {
             let tick = self.records.tick();
             self.circuit.iter_mut().for_each(|circuit| circuit.succeeded(tick));

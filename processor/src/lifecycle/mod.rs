@@ -178,7 +178,7 @@ impl<M: Delivered> Lifecycle<M> {
                 self.fresh_had_last_turn = true;
             }
             Event::Undelivered(cause) => self.undelivered = cause,
-            Event::Reported(error) => self.stall.reported(error),
+            Event::Reported(error) => self.stall.reported(error, now),
             Event::AwaitsBroker(job, begins) => {
                 let step = if begins { 1 } else { -1 };
                 self.jobs.change(job, |job| {

@@ -21,7 +21,7 @@ pub(super) enum Workload {
     Handlers,
 }
 
-/// Which messages have failed.
+/// Which messages have failed, and may come again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Failing {
     None,
@@ -36,7 +36,7 @@ struct Streak {
     first: Instant,
     last: Instant,
     failing: Failing,
-    last_error: Option<Error>,
+    last_error: Option<(Error, Instant)>,
     cause: Option<Error>,
 }
 
@@ -61,9 +61,9 @@ impl Stall {
         };
     }
 
-    pub(super) fn reported(&mut self, error: Error) {
+    pub(super) fn reported(&mut self, error: Error, now: Instant) {
         if let Some(streak) = &mut self.0 {
-            streak.last_error = Some(error);
+            streak.last_error = Some((error, now));
             streak.cause = streak.cause.is_some().then(|| streak.explain());
         }
     }
@@ -77,7 +77,7 @@ impl Stall {
     }
 
     pub(super) fn last_error(&self) -> Option<&Error> {
-        self.0.as_ref()?.last_error.as_ref()
+        self.0.as_ref()?.last_error.as_ref().map(|(error, _)| error)
     }
 
     /// Tells when to look again.
@@ -86,9 +86,10 @@ impl Stall {
         let streak = self.0.as_mut()?;
         let due = streak.first + STALL_AFTER;
         // Handlers that are only slow are no stall. The age of the oldest one tells of them.
+        let still_fails = streak.last_error.as_ref().is_some_and(|(_, at)| *at >= due);
         let spins = streak.last >= due
             && !matches!(streak.failing, Failing::One(_))
-            && (streak.last_error.is_some() || workload != Workload::Handlers);
+            && (still_fails || workload != Workload::Handlers);
         let is_held_up = streak.failing == Failing::Others && workload != Workload::None;
         if streak.cause.is_none() && (spins || is_held_up && now >= due) {
             streak.cause = Some(streak.explain());
@@ -102,7 +103,7 @@ impl Stall {
 
 impl Streak {
     fn explain(&self) -> Error {
-        let cause = self.last_error.clone().unwrap_or_else(|| {
+        let cause = self.last_error.clone().map(|(error, _)| error).unwrap_or_else(|| {
             let text = "sessions or messages keep coming, and go back before a handler gets them";
             Error::new(ErrorKind::Timeout, text)
         });

@@ -75,6 +75,29 @@ async fn slow_handlers_one_dead_letter_and_empty_named_sessions_are_no_stall() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_slow_handler_after_a_permanent_failure_is_no_stall() {
+    for arrival in [5, 70] {
+        let rig = Rig::plain("bad").await;
+        let processor = start(rig.builder().process_message(|context| async move {
+            if context.message().text()? == "bad" {
+                return Err(Failure::permanent("it cannot be read").into());
+            }
+            sleep(secs(120)).await;
+            Ok(())
+        }))
+        .await;
+        for second in 0..200 {
+            if second == arrival {
+                rig.send("good");
+            }
+            sleep(secs(1)).await;
+            assert_eq!(stall(&processor), None, "at {second} s");
+        }
+        assert_eq!((rig.dead(), processor.health().completed), ("bad".into(), 1));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn several_failing_messages_a_failing_step_and_a_lone_refused_send_are_stalls() {
     let (several, step) =
         (Rig::plain("a b").await.failing("a b"), Rig::sessions("a1").await.failing("a"));

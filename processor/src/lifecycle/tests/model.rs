@@ -223,7 +223,10 @@ impl Model {
             *result = Some(succeeded);
             if !succeeded {
                 let keys = vec![job.messages[0].key()];
-                self.lifecycle.judge(Failures { job: id, keys, beside_a_success: false }, self.now);
+                self.lifecycle.judge(
+                    Failures { job: id, keys, beside_a_success: false, are_permanent: false },
+                    self.now,
+                );
             }
             let sent = Concluding { succeeded, removing: succeeded, staying, ..Default::default() };
             return self.tell(Event::Concluding(id, sent));
