@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::{Calls, Config},
     control::{ErrorContext, ErrorSource, SharedError},
-    delivery::{Consumer, Link},
+    delivery::{Consumer, Inbox, Link},
     lifecycle::{Event, Hook, JobId, Messages},
     unit_of_work::UnitOfWork,
 };
@@ -48,6 +48,15 @@ pub(crate) enum Ready<'a> {
     Message(&'a Callback<MessageContext>),
     Batch(&'a Callback<Batch>),
     Service(Turn<'a>),
+}
+
+impl Ready<'_> {
+    /// Lets other jobs go ahead, as a call would.
+    pub(crate) fn pass(self, inbox: &Inbox, job: JobId) {
+        if let Self::Service(_) = self {
+            inbox.tell(Event::ServiceCalled { job, at_once: false });
+        }
+    }
 }
 
 impl UserCode {

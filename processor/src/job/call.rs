@@ -42,22 +42,32 @@ impl Job<'_> {
     }
 
     async fn call_when_ready(&self, part: &mut Part) {
+        let Some((handler, now)) = self.ready(part).await else { return };
+        match &self.user_code.unit_of_work {
+            Some(store) => {
+                // A claim may have to wait, and must not keep other jobs from a tower service.
+                handler.pass(&self.consumer.inbox, self.id);
+                Box::pin(self.call_in_work(&**store, part)).await
+            }
+            None => self.call_handler(handler, part, None, now).await,
+        }
+    }
+
+    /// Waits until the handler can be called. It gives `None` if no message is left for it.
+    pub(super) async fn ready(&self, part: &mut Part) -> Option<(Ready<'_>, Instant)> {
         let handler = tokio::select! {
             biased;
             handler = self.user_code.ready() => handler,
             () = self.waited_too_long() => {
-                return uncalled(part).for_each(|turn| turn.decide(Ending::Interrupted));
+                uncalled(part).for_each(|turn| turn.decide(Ending::Interrupted));
+                return None;
             }
         };
         let now = Instant::now();
         uncalled(part)
             .filter(|turn| !turn.is_ours_at(now))
             .for_each(|turn| turn.follow(Decision::Leave));
-        match &self.user_code.unit_of_work {
-            _ if !part.iter().any(Turn::is_uncalled) => {}
-            Some(store) => Box::pin(self.call_in_work(&**store, handler, part)).await,
-            None => self.call_handler(handler, part, None, now).await,
-        }
+        part.iter().any(Turn::is_uncalled).then_some((handler, now))
     }
 
     pub(super) async fn call_handler(

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     control::SharedError,
     delivery::{Effects, with_blame},
-    handler::{Ready, catching},
+    handler::catching,
     send::{Outgoing, identify},
     unit_of_work::{self, Claim, Input, UnitOfWork, Work},
 };
@@ -24,17 +24,12 @@ use crate::{
 impl Job<'_> {
     /// Where it returns without a commit, the work is rolled back. Messages that are left uncalled
     /// then go on without those that were in their way.
-    pub(super) async fn call_in_work(
-        &self,
-        store: &dyn UnitOfWork,
-        handler: Ready<'_>,
-        part: &mut Part,
-    ) {
+    pub(super) async fn call_in_work(&self, store: &dyn UnitOfWork, part: &mut Part) {
         if let Err(error) = self.catch_up(store, part).await {
             return self.fail(part, error, false);
         }
         let inputs: Vec<Input> = uncalled(part).filter_map(|turn| turn.input()).collect();
-        let (work, claims) = match self.in_store(store.begin(&inputs), part).await {
+        let (work, claims) = match self.unless_lost(store.begin(&inputs), part).await {
             Ok((work, claims)) if claims.len() == inputs.len() => (work, claims),
             Ok(_) => {
                 let error =
@@ -57,7 +52,11 @@ impl Job<'_> {
         if firsts.is_empty() {
             return;
         }
-        self.call_handler(handler, part, Some(&work), Instant::now()).await;
+        let ready = self.ready(part).await;
+        let Some((handler, now)) = ready.filter(|_| uncalled(part).count() == firsts.len()) else {
+            return;
+        };
+        self.call_handler(handler, part, Some(&work), now).await;
 
         let all_succeeded = firsts.iter().all(|at| matches!(part[*at].stage, Stage::Succeeded));
         if all_succeeded
@@ -72,10 +71,10 @@ impl Job<'_> {
             true => Some(self.commit(&*work, part, &firsts).await),
             false => None,
         };
-        for &turn in &firsts {
-            match (&committed, &part[turn].stage) {
-                (Some(Ok(())), _) => part[turn].is_committed = true,
-                (_, Stage::Succeeded) => part[turn].forget_result(),
+        for &at in &firsts {
+            match (&committed, &part[at].stage) {
+                (Some(Ok(())), _) => part[at].is_committed = true,
+                (_, Stage::Succeeded) => part[at].forget_result(),
                 _ => {}
             }
         }
@@ -133,12 +132,12 @@ impl Job<'_> {
 
     async fn catch_up(&self, store: &dyn UnitOfWork, part: &Part) -> Result<(), SharedError> {
         match part.first().filter(|_| self.is_in_order()) {
-            Some(step) => self.in_store(step.held.link.catch_up(store), part).await,
+            Some(step) => self.unless_lost(step.held.link.catch_up(store), part).await,
             None => Ok(()),
         }
     }
 
-    async fn in_store<T>(
+    async fn unless_lost<T>(
         &self,
         call: impl Future<Output = Result<T, BoxError>>,
         part: &Part,

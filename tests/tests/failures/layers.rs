@@ -1,5 +1,8 @@
 //! Tower layers around batches, and layers that several processors share.
 
+use std::sync::Arc;
+
+use servicebus_processor::unit_of_work::*;
 use tower::limit::{GlobalConcurrencyLimitLayer, RateLimitLayer};
 use tower::timeout::TimeoutLayer;
 
@@ -49,4 +52,45 @@ async fn a_layers_error_is_split_like_the_handlers_own() {
     .await;
     sleep(secs(16)).await;
     assert_eq!((rig.dead(), processor.health().completed), ("slow".into(), 3));
+}
+
+/// The claim of "waiting" takes an hour.
+struct SlowInbox;
+
+#[async_trait]
+impl UnitOfWork for SlowInbox {
+    async fn begin(&self, inputs: &[Input]) -> Result<(Arc<dyn Work>, Vec<Claim>), BoxError> {
+        if inputs[0].message().text()? == "waiting" {
+            sleep(HOUR).await;
+        }
+        Ok((Arc::new(Self), vec![Claim::First]))
+    }
+
+    fn completed(&self, _: &Input) {}
+
+    async fn pending_state(&self, _: &Session) -> Result<Option<PendingState>, BoxError> {
+        Ok(None)
+    }
+
+    async fn state_stored(&self, _: &Session, _: &PendingState) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Work for SlowInbox {
+    async fn commit(&self, _: &[Effects]) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn behind_a_layer_a_claim_that_waits_holds_up_no_other_message() {
+    for (messages, others) in [("1 2 waiting 3 4 5", 5), ("waiting 1 2", 2)] {
+        let rig = Rig::plain(messages).await;
+        let builder = rig.single().max_concurrent_calls(4).layer(TimeoutLayer::new(secs(5)));
+        let processor = start(builder.unit_of_work(SlowInbox)).await;
+        sleep(secs(1)).await;
+        assert_eq!(processor.health().completed, others);
+    }
 }
