@@ -85,7 +85,7 @@ impl Committer {
             Err(error) if error.kind() == ErrorKind::NotAllowed && has_batches => run(false).await,
             committed => committed,
         };
-        committed.map_err(|error| self.name_the_limit(error))
+        committed.map_err(|error| if sends.is_empty() { error } else { self.name_the_limit(error) })
     }
 
     pub(crate) fn clear(&self) {

@@ -227,11 +227,15 @@ impl Transaction {
     }
 
     async fn write_state(&self, state: Option<Bytes>) -> Result<(), Error> {
-        if !self.receiver.0.holds_session {
-            let text = "session state needs a transaction of the receiver that accept_session gave";
-            return self.step(async { Err(Error::new(ErrorKind::NotAllowed, text)) }).await;
-        }
-        self.step(self.steps.set_state(&*self.receiver.management()?, state)).await
+        self.step(async {
+            if !self.receiver.0.holds_session {
+                let text =
+                    "session state needs a transaction of the receiver that accept_session gave";
+                return Err(Error::new(ErrorKind::NotAllowed, text));
+            }
+            self.steps.set_state(&*self.receiver.management()?, state).await
+        })
+        .await
     }
 
     /// Whether Azure refuses the commit after a refused step is unknown, so that is not left to it.

@@ -106,6 +106,20 @@ async fn after_a_step_has_failed_the_commit_is_a_rollback() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_state_that_is_set_after_the_session_is_closed_is_a_failed_step() {
+    let chain = Chain::new(true, "s1").await;
+    let receiver = chain.bus.client().transactional_receiver("jobs");
+    let session = receiver.accept_session("s").await.unwrap();
+    let transaction = session.transaction().await.unwrap();
+    transaction.send("audit", "seen").await.unwrap();
+    session.close().await;
+    transaction.set_session_state("done").await.unwrap_err();
+    let error = transaction.commit().await.unwrap_err();
+    assert!(error.to_string().contains("a step failed"), "{error}");
+    assert_eq!(chain.contents(), ["s1", "", ""]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_sessions_state_and_a_deferred_message_join_a_transaction() {
     let chain = Chain::new(true, "s1").await;
     let receiver = chain.bus.client().transactional_receiver("jobs");
