@@ -70,6 +70,19 @@ async fn a_careful_replay_with_no_consumer_sends_one_copy() {
 }
 
 #[tokio::test]
+async fn after_a_busy_answer_counting_by_peeks_keeps_to_half_of_the_credits() {
+    let broker = Broker::builder().tier(Tier::Standard).queue("orders").start().await.unwrap();
+    let world = World { orders: broker.entity("orders").unwrap(), broker };
+    world.orders.send_all(numbers(2500)).unwrap();
+    world.broker.inject(Fault::refuse(Operation::Request, Condition::ServerBusy).times(1));
+    let started = Instant::now();
+    world.command("stats --queue orders --peek").run().await.ok();
+
+    let usage = world.broker.usage();
+    assert!(usage.credits as f64 / started.elapsed().as_secs_f64() <= 500.0, "{usage:?}");
+}
+
+#[tokio::test]
 async fn after_a_busy_answer_it_keeps_to_half_of_the_credits() {
     let broker = Broker::builder().tier(Tier::Standard).queue("orders").queue("parked");
     let broker = broker.start().await.unwrap();

@@ -5,14 +5,14 @@ mod namespace;
 mod trend;
 
 use servicebus_processor::admin::Admin;
-use servicebus_processor::{Entity, Error, ErrorKind, ServiceBusClient};
+use servicebus_processor::{Entity, Error, ErrorKind, Receiver, ServiceBusClient};
 
 pub use self::entity::{Details, EntityStats, EntityType};
 pub(crate) use self::namespace::REQUESTS_A_SECOND;
 pub use self::trend::{Trend, Trends};
 use crate::peek::{Pages, check_source, due_time};
 use crate::text::{explained, refusal};
-use crate::{Event, Observer};
+use crate::{Event, Observer, Share};
 
 /// What to count.
 #[derive(Clone, Debug)]
@@ -105,12 +105,14 @@ pub async fn by_peeking(
         },
     };
     let mut line = EntityStats::new(entity.path(), kind);
-    (line.active, line.scheduled) = peek_all(client, &entity, observer).await?;
+    let share = Share::new(client);
+    (line.active, line.scheduled) = peek_all(&client.receiver(&entity), &share, observer).await?;
     if kind != EntityType::Topic {
         if line.active == 0 {
             check_source(&client.receiver(&entity)).await?;
         }
-        let (due, early) = peek_all(client, &entity.dead_letter_queue(), observer).await?;
+        let (due, early) =
+            peek_all(&client.receiver(entity.dead_letter_queue()), &share, observer).await?;
         line.dead_letters = due + early;
     }
     Ok(line)
@@ -118,13 +120,14 @@ pub async fn by_peeking(
 
 /// How many messages are due, and how many are scheduled.
 async fn peek_all(
-    client: &ServiceBusClient,
-    entity: &Entity,
+    receiver: &Receiver,
+    share: &Share,
     observer: &Observer,
 ) -> Result<(u64, u64), Error> {
-    let mut pages = Pages::new(&client.receiver(entity), 1).with_malformed();
+    let mut pages = Pages::new(receiver, 1).with_malformed();
     let (mut seen, mut scheduled) = (0, 0);
     while let Some(page) = pages.next(usize::MAX).await? {
+        share.spend(page.len()).await;
         seen += page.len();
         scheduled += page.iter().filter_map(due_time).count();
         observer.tell(Event::Looked { seen, selected: seen });
