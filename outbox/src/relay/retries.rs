@@ -29,13 +29,13 @@ pub(super) async fn keep_retrying<DB: Driver>(shared: &Arc<Shared<DB>>) {
     while !shared.closing.is_cancelled() {
         if has_moved || shared.status.lock().has_rows_set_aside() {
             let result = retries.step(shared, has_moved).await;
-            has_moved = shared.status.lock().note(Job::Round, result) == Some(true);
+            has_moved = shared.status.lock().note(Job::Retry, result) == Some(true);
         }
         if !has_moved {
             tokio::select! {
                 Some(Ok((to, result))) = retries.running.join_next() => {
                     retries.busy.remove(&to);
-                    has_moved = shared.status.lock().note(Job::Round, result) == Some(true);
+                    has_moved = shared.status.lock().note(Job::Retry, result) == Some(true);
                 }
                 _ = shared.closing.run_until_cancelled(sleep(POLL / 2)) => {}
             }

@@ -13,6 +13,7 @@ use super::table::Survey;
 pub(super) enum Job {
     Survey,
     Round,
+    Retry,
     Sweep,
 }
 
@@ -44,6 +45,9 @@ impl Status {
     pub(super) fn surveyed(&mut self, survey: Survey) {
         if survey.oldest_row.is_none() {
             self.faults.remove(&Job::Round);
+        }
+        if !survey.has_rows_set_aside {
+            self.faults.remove(&Job::Retry);
         }
         self.survey = Some((survey, Instant::now()));
     }
