@@ -36,6 +36,10 @@ impl Peek {
         Self { pages: self.pages.with_malformed(), ..self }
     }
 
+    pub fn is_malformed(&self, message: &ReceivedMessage) -> bool {
+        self.pages.is_malformed(message)
+    }
+
     pub async fn next(&mut self, at_most: usize) -> Result<Option<Vec<ReceivedMessage>>, Error> {
         let _turn = self.turn.lock().await;
         let page = self.pages.next(at_most).await?;

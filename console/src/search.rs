@@ -7,7 +7,7 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use servicebus_message::time::to_unix_millis;
 use servicebus_operations::Selection;
-use servicebus_operations::peek::due_time;
+use servicebus_operations::peek::{UNNUMBERED, due_time};
 use servicebus_processor::{MessageState, ReceivedMessage};
 
 use crate::fault::Fault;
@@ -152,14 +152,18 @@ pub struct Step {
 pub struct Found {
     messages: Vec<Summary>,
     looked_at: usize,
+    /// How many of those may be selected, and can't be shown.
+    malformed: usize,
     /// Where to go on, unless the end is reached.
     next: Option<Number>,
 }
 
 pub async fn step(State(app): State<App>, Json(step): Json<Step>) -> Result<Json<Found>, Fault> {
     let (selection, wanted) = (step.selection.selection()?, step.find.min(MAX_FOUND));
-    let (mut peek, started) = (app.peeker.open(&step.path.0, step.from.0), Instant::now());
-    let mut found = Found { messages: Vec::new(), looked_at: 0, next: Some(step.from) };
+    let (mut peek, started) =
+        (app.peeker.open(&step.path.0, step.from.0).with_malformed(), Instant::now());
+    let mut found =
+        Found { messages: Vec::new(), looked_at: 0, malformed: 0, next: Some(step.from) };
     while found.messages.len() < wanted && found.looked_at < step.look_at {
         // Each message is billed, so it asks for no more than it needs while all of them match.
         let all_match = found.messages.len() == found.looked_at;
@@ -170,9 +174,13 @@ pub async fn step(State(app): State<App>, Json(step): Json<Step>) -> Result<Json
         };
         for message in &page {
             found.looked_at += 1;
-            found.next = message.sequence_number().checked_add(1).map(Number);
+            if message.sequence_number() != UNNUMBERED {
+                found.next = message.sequence_number().checked_add(1).map(Number);
+            }
             let is_in_state = step.state.is_none_or(|state| state == Availability::of(message));
-            if is_in_state && selection.includes(message) {
+            if peek.is_malformed(message) {
+                found.malformed += usize::from(is_in_state && selection.may_include(message));
+            } else if is_in_state && selection.includes(message) {
                 found.messages.push(Summary::of(message));
             }
             if found.messages.len() == wanted {

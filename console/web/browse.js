@@ -85,6 +85,7 @@ export function browse(query, signal) {
         );
         found.messages.push(...more.messages);
         found.looked_at += more.looked_at;
+        found.malformed += more.malformed;
         found.next = more.next;
       }
     } catch (error) {
@@ -100,12 +101,13 @@ export function browse(query, signal) {
 
   /** @param {boolean} isBusy @param {Child} [fault] */
   function show(isBusy, fault) {
-    const { messages, looked_at, next } = search.found;
+    const { messages, looked_at, malformed, next } = search.found;
     const none = isBusy
       ? loading("Peeking")
       : !fault && empty(next === null ? "No such messages" : "None so far");
     const extent = next === null ? "all" : "the first";
-    const progress = `Found ${number(messages.length)} in ${extent} ${plural(looked_at, "message")}, peeked at `;
+    const hidden = malformed ? `, and ${number(malformed)} that cannot be read,` : "";
+    const progress = `Found ${number(messages.length)}${hidden} in ${extent} ${plural(looked_at, "message")}, peeked at `;
     const controls = isBusy
       ? button("Stop", () => stopping.abort())
       : [next !== null && button("Look further", peek), button("Peek again", again)];
@@ -170,7 +172,7 @@ export function browse(query, signal) {
 
 /** @returns {Found} */
 function beginning() {
-  return { messages: [], looked_at: 0, next: "0" };
+  return { messages: [], looked_at: 0, malformed: 0, next: "0" };
 }
 
 /**

@@ -65,6 +65,7 @@ export interface Summary {
 export interface Found {
   messages: Summary[];
   looked_at: number;
+  malformed: number;
   next: string | null;
 }
 

@@ -81,6 +81,11 @@ impl Pages {
         }
         Ok(None)
     }
+
+    /// Whether a message of the last page is only what can be read of a malformed one.
+    pub fn is_malformed(&self, message: &ReceivedMessage) -> bool {
+        self.malformed.in_last_page.contains(&message.sequence_number())
+    }
 }
 
 impl Malformed {
@@ -127,22 +132,27 @@ impl Search {
     /// It gives `None` at the end. To go on after a full answer, start anew past its last message.
     pub async fn next(&mut self, wanted: usize) -> Result<Option<Vec<ReceivedMessage>>, Error> {
         let size = if self.selection == Selection::default() { wanted } else { PAGE };
-        let Some(mut page) = self.pages.next(size).await? else {
+        let Some(page) = self.pages.next(size).await? else {
             return Ok(None);
         };
         self.seen += page.len();
-        let mut room = wanted;
-        page.retain(|message| match self.is_malformed(message) {
-            _ if room == 0 => false,
-            true => self.selection.may_include(message),
-            false => self.selection.includes(message).then(|| room -= 1).is_some(),
-        });
-        Ok(Some(page))
+        let (mut selected, mut room) = (Vec::new(), wanted);
+        for message in page {
+            if room == 0 {
+                break;
+            } else if self.is_malformed(&message) {
+                selected.extend(self.selection.may_include(&message).then_some(message));
+            } else if self.selection.includes(&message) {
+                selected.push(message);
+                room -= 1;
+            }
+        }
+        Ok(Some(selected))
     }
 
     /// Whether a message of the last page is only what can be read of a malformed one.
     pub fn is_malformed(&self, message: &ReceivedMessage) -> bool {
-        self.pages.malformed.in_last_page.contains(&message.sequence_number())
+        self.pages.is_malformed(message)
     }
 
     /// How many messages it has looked at.

@@ -93,7 +93,7 @@ impl Selection {
     }
 
     /// The same for the `head` of a malformed message. What can't be read does not rule it out.
-    pub(crate) fn may_include(&self, head: &ReceivedMessage) -> bool {
+    pub fn may_include(&self, head: &ReceivedMessage) -> bool {
         let mut selection = Self { text: Vec::new(), ..self.clone() };
         if head.encoded_properties().is_none() {
             (selection.kind, selection.reason) = (Vec::new(), Vec::new());

@@ -139,6 +139,16 @@ async fn a_malformed_dead_letter_counts_among_the_causes() {
 }
 
 #[tokio::test]
+async fn a_search_says_how_many_malformed_messages_it_cannot_show() {
+    let world = World::new().await;
+    world.orders.send_raw(b"\x00\x53\x74\xc1\x01\x00\x00\x53\x75\xa0\xff".to_vec(), None).unwrap();
+    world.orders.send("sound").unwrap();
+    let found = world.post("peek", search("orders", None, None, 10)).await;
+    assert_eq!((&found["looked_at"], &found["malformed"]), (&json!(2), &json!(1)));
+    assert_eq!(column(&found["messages"], "preview"), json!(["sound"]));
+}
+
+#[tokio::test]
 async fn a_scan_pauses_at_its_bound_and_goes_on_when_asked() {
     let world = World::new().await;
     world.orders.delete().unwrap();
