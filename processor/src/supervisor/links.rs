@@ -3,6 +3,7 @@
 use std::{
     cell::LazyCell,
     collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
     pin::pin,
     sync::Arc,
     task::{Context, Poll},
@@ -16,14 +17,14 @@ use futures::{
 };
 use servicebus_message::{Error, ErrorKind, SessionMismatch};
 use servicebus_settlement::{LinkEvent, Now, OpenLink, Outcome, Target};
-use servicebus_tracing_glue::{LevelGuard, Operation};
+use servicebus_tracing_glue::{LevelGuard, Operation, ProcessSpan};
 use tokio::time::{Instant, timeout};
 
 use smallvec::smallvec;
 
 use super::spawn;
 use crate::{
-    delivery::{Concluded, Consumer, Effects, Held, Link, conclude},
+    delivery::{Concluded, Consumer, Effects, Held, History, Link, conclude},
     handler::{UserCode, error_type},
     lifecycle::{Event, Hook, LinkId, LinkNews},
 };
@@ -141,11 +142,13 @@ impl Links {
 
     pub(super) fn hand_back(&mut self, held: Held) {
         // A retry in place that is handed back ends with the failure that it waited on.
-        if let Some(history) = held.take_history()
-            && let Some(span) = history.span
-        {
-            span.fail(error_type(&history.error), &history.error);
-            span.end();
+        if let Some(history) = held.take_history() {
+            // This runs the `Display` and the `Drop` of the user's error.
+            drop(catch_unwind(AssertUnwindSafe(move || {
+                let History { span, error, .. } = *history;
+                span.iter().for_each(|span| span.fail(error_type(&error), &error));
+                span.iter().for_each(ProcessSpan::end);
+            })));
         }
         let answered =
             conclude(smallvec![(held, Effects::default())], Outcome::Release).map(|concluded| {
