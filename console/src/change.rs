@@ -14,7 +14,7 @@ use crate::fault::Fault;
 use crate::search::Criteria;
 use crate::shell::CommandLine;
 
-/// How long a careful replay waits for each wave to be handled. It is the command's default.
+/// How long a careful replay waits for each wave to be handled.
 const CAREFUL_WAIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -97,7 +97,7 @@ impl Change {
         let is_topic = entity.subscription_name().is_some() || counts.is_topic(entity.name());
         command.option(if is_topic { "topic" } else { "queue" }, Some(entity.name()));
         command.option("subscription", entity.subscription_name());
-        let is_transfer = *entity == entity.clone().transfer_dead_letter_queue();
+        let is_transfer = entity.is_transfer_dead_letter_queue();
         let needs_flag = entity.is_dead_letter_queue() && self.action != Verb::Replay;
         command.flag("transfer-dead-letter", is_transfer);
         command.flag("dead-letter", needs_flag && !is_transfer);
@@ -105,7 +105,7 @@ impl Change {
         command.option("to", self.to.as_ref());
         command.option("limit", self.limit);
         command.option("rate", self.rate);
-        command.flag("careful", self.careful);
+        command.option("careful", self.careful.then(|| humantime::format_duration(CAREFUL_WAIT)));
         command.option("body-file", self.body.as_ref().map(|_| "mended-body"));
         command.option("delay", self.delay.as_ref());
         command.option("time-to-live", self.time_to_live.as_ref());

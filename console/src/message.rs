@@ -194,9 +194,8 @@ pub async fn draft(
             _ => Some((name, unquoted(&json))),
         });
     let fresh = Message::from(&message).without_history();
-    let death = [names::DEAD_LETTER_REASON, names::DEAD_LETTER_DESCRIPTION];
-    let properties = fresh.properties().iter().filter(|(name, _)| !death.contains(name));
-    let properties = properties.map(|(name, value)| Property::new(name, value)).collect();
+    let properties =
+        fresh.properties().iter().map(|(name, value)| Property::new(name, value)).collect();
     Ok(Json(Draft { fields: fields.collect(), properties }))
 }
 

@@ -7,8 +7,8 @@ use axum::extract::State;
 use serde::{Deserialize, Serialize};
 use servicebus_message::time::to_unix_millis;
 use servicebus_operations::Selection;
-use servicebus_operations::peek::{UNNUMBERED, due_time};
-use servicebus_processor::{MessageState, ReceivedMessage};
+use servicebus_operations::peek::{self, UNNUMBERED, due_time};
+use servicebus_processor::ReceivedMessage;
 
 use crate::fault::Fault;
 use crate::shell::CommandLine;
@@ -98,10 +98,10 @@ pub enum Availability {
 impl Availability {
     /// Of a message that is not in a dead-letter queue.
     pub fn of(message: &ReceivedMessage) -> Self {
-        match message.state() {
-            MessageState::Deferred => Self::Deferred,
-            _ if due_time(message).is_some() => Self::Scheduled,
-            _ => Self::Active,
+        match peek::Availability::of(message) {
+            peek::Availability::Active => Self::Active,
+            peek::Availability::Deferred => Self::Deferred,
+            peek::Availability::Scheduled => Self::Scheduled,
         }
     }
 }

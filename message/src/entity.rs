@@ -72,6 +72,17 @@ impl Entity {
         self.sub_queue.is_some()
     }
 
+    /// Whether this is the [queue](Self::transfer_dead_letter_queue) for what could not be forwarded.
+    pub fn is_transfer_dead_letter_queue(&self) -> bool {
+        self.sub_queue == Some(TRANSFER_DEAD_LETTERS)
+    }
+
+    /// The queue or subscription whose dead letters this holds, or else this entity itself.
+    #[must_use]
+    pub fn owner(&self) -> Self {
+        Self { sub_queue: None, ..self.clone() }
+    }
+
     /// The entity's address within its namespace.
     pub fn path(&self) -> String {
         self.to_string()

@@ -285,6 +285,13 @@ impl error::Error for Error {
 #[derive(Debug)]
 pub struct SessionMismatch(pub Error);
 
+impl SessionMismatch {
+    /// Whether `refusal` is one. Only its words tell it from that for an entity without receivers.
+    pub fn is(refusal: &Error) -> bool {
+        refusal.kind() == ErrorKind::NotAllowed && refusal.to_string().contains("sessionful")
+    }
+}
+
 impl fmt::Display for SessionMismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)

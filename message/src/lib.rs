@@ -12,6 +12,7 @@ mod entity;
 mod error;
 mod message;
 pub mod names;
+pub mod partition;
 mod properties;
 mod received;
 mod redact;

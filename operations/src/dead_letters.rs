@@ -24,9 +24,8 @@ pub async fn queues(
     let mut queues = Vec::new();
     for stats in counts::count(client, scope, observer).await? {
         let entity = || Entity::from(&stats.entity);
-        let not_forwarded = stats.details.as_ref().map_or(0, |it| it.transfer_dead_letters);
         queues.extend((stats.dead_letters > 0).then(|| entity().dead_letter_queue()));
-        queues.extend((not_forwarded > 0).then(|| entity().transfer_dead_letter_queue()));
+        queues.extend((stats.not_forwarded() > 0).then(|| entity().transfer_dead_letter_queue()));
     }
     Ok(queues)
 }
@@ -67,15 +66,6 @@ pub struct FailureGroup {
     pub description: Option<String>,
     /// The path of their dead-letter queue.
     pub entity: String,
-}
-
-impl FailureGroup {
-    /// What selects exactly this group's messages in its queue.
-    pub fn selection(&self) -> Selection {
-        let reason = self.kind.is_none().then(|| self.reason.clone().unwrap_or_default());
-        let kind = vec![self.kind.clone().unwrap_or_default()];
-        Selection { kind, reason: Vec::from_iter(reason), ..Selection::default() }
-    }
 }
 
 impl Groups {

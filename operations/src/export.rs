@@ -7,10 +7,10 @@ use servicebus_processor::admin::{Filter, Rule, Setting, Settings, Subscription}
 use servicebus_processor::{Entity, Error, ServiceBusClient, Value};
 use servicebus_topology::SettingValue;
 use servicebus_topology::atom::{Kind, write_duration};
+use servicebus_topology::target_name;
 
 use crate::counts::REQUESTS_A_SECOND;
 use crate::pace::Pace;
-use crate::route::target_name;
 
 /// All that the format has.
 const WRITTEN: [Setting; 10] = [

@@ -7,10 +7,9 @@
 use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
+use servicebus_message::partition::partition_of;
 use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Receiver};
 
-/// The bits of a sequence number that count within its partition.
-pub const WITHIN_PARTITION: i64 = (1 << 48) - 1;
 const ASKS_AT_ONCE: usize = 8;
 /// If partitions are equally fast, one is missed so often in a row about once in 3,000 times.
 const ASKS_FOR_EACH_PARTITION: usize = 8;
@@ -24,11 +23,12 @@ pub async fn peek_in_order(
 ) -> Result<Vec<ReceivedMessage>, Error> {
     let mut page = receiver.peek_from(from, count).await?;
     for _ in 0..MAX_ASKS {
-        let Some(first) = head(&page).filter(|&first| partition(first) > partition(from)) else {
+        let Some(first) = head(&page).filter(|&first| partition_of(first) > partition_of(from))
+        else {
             return Ok(page);
         };
         from = lowest_head(receiver, from, first).await?;
-        if partition(from) < partition(first) {
+        if partition_of(from) < partition_of(first) {
             page = receiver.peek_from(from, count).await?;
         }
     }
@@ -37,13 +37,13 @@ pub async fn peek_in_order(
 
 /// The lowest number among the answers to many peeks, of which one has given `first`.
 async fn lowest_head(receiver: &Receiver, from: i64, first: i64) -> Result<i64, Error> {
-    let (mut lowest, mut answering, mut asks) = (first, BTreeSet::from([partition(first)]), 0);
-    while partition(lowest) > partition(from)
+    let (mut lowest, mut answering, mut asks) = (first, BTreeSet::from([partition_of(first)]), 0);
+    while partition_of(lowest) > partition_of(from)
         && asks < MAX_ASKS.min(ASKS_FOR_EACH_PARTITION * answering.len())
     {
         let pages = try_join_all((0..ASKS_AT_ONCE).map(|_| receiver.peek_from(from, 1))).await?;
         for first in pages.iter().filter_map(|page| head(page)) {
-            answering.insert(partition(first));
+            answering.insert(partition_of(first));
             lowest = lowest.min(first);
         }
         asks += ASKS_AT_ONCE;
@@ -53,8 +53,4 @@ async fn lowest_head(receiver: &Receiver, from: i64, first: i64) -> Result<i64, 
 
 fn head(page: &[ReceivedMessage]) -> Option<i64> {
     page.first().map(ReceivedMessage::sequence_number)
-}
-
-fn partition(number: i64) -> i64 {
-    number & !WITHIN_PARTITION
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use servicebus_message::clock;
+use servicebus_message::{SessionMismatch, clock};
 use servicebus_processor::{Error, ErrorKind, MessageState, ReceivedMessage, Receiver};
 
 use crate::Selection;
@@ -161,6 +161,28 @@ impl Search {
     }
 }
 
+/// How a message can be received.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Availability {
+    /// In its turn.
+    Active,
+    /// By its sequence number.
+    Deferred,
+    /// Not before it is due.
+    Scheduled,
+}
+
+impl Availability {
+    /// That of a message which was peeked at.
+    pub fn of(message: &ReceivedMessage) -> Self {
+        match message.state() {
+            MessageState::Deferred => Self::Deferred,
+            _ if due_time(message).is_some() => Self::Scheduled,
+            _ => Self::Active,
+        }
+    }
+}
+
 /// When a message comes due, if that is still ahead. Azure goes on calling it scheduled afterwards.
 pub fn due_time(message: &ReceivedMessage) -> Option<SystemTime> {
     let time = message.scheduled_enqueue_time().filter(|&time| time > clock::now());
@@ -184,7 +206,7 @@ pub(crate) async fn requires_sessions(receiver: &Receiver) -> Result<bool, Error
     }
     match receiver.accept_session(clock::new_uuid().to_string()).await {
         Ok(session) => session.close().await,
-        Err(error) if is_about_sessions(&error) => return Ok(false),
+        Err(error) if SessionMismatch::is(&error) => return Ok(false),
         Err(error) if error.kind() == ErrorKind::NotAllowed => {
             return Err(refusal(format!(
                 "{source} holds no messages of its own, as it is a topic or forwards them; \
@@ -194,9 +216,4 @@ pub(crate) async fn requires_sessions(receiver: &Receiver) -> Result<bool, Error
         Err(error) => return Err(cannot(format_args!("receive from {source}"), &error)),
     }
     Ok(true)
-}
-
-/// Service Bus has one condition for an entity without sessions and for one without receivers.
-fn is_about_sessions(error: &Error) -> bool {
-    error.kind() == ErrorKind::NotAllowed && error.to_string().contains("sessionful")
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use percent_encoding::percent_decode_str;
 use servicebus_processor::admin::{Admin, Filter, Rule, Settings};
 use servicebus_processor::{Entity, Error, ErrorKind, ServiceBusClient};
 use servicebus_topology::Sql;
+use servicebus_topology::target_name;
 use tokio::time::timeout;
 
 /// Each takes a request, and Azure throttles those as it does ten messages.
@@ -150,14 +150,6 @@ impl Route {
 pub async fn in_time<T>(request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let silence = |_| Error::new(ErrorKind::Timeout, "the administration API does not answer");
     timeout(DEADLINE, request).await.map_err(silence)?
-}
-
-/// The queue or topic in a forwarding setting, which is a name or a URL.
-pub fn target_name(target: &str) -> String {
-    match target.split_once("://").map(|(_, rest)| rest.split_once('/').unwrap_or_default().1) {
-        Some(path) => percent_decode_str(path.trim_matches('/')).decode_utf8_lossy().into_owned(),
-        None => target.trim_matches('/').to_owned(),
-    }
 }
 
 /// An action can make a message expire at once.

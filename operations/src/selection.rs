@@ -1,6 +1,5 @@
 //! Which messages an operation is about.
 
-use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
 use servicebus_message::names;
@@ -57,10 +56,9 @@ impl Selection {
         Ok(())
     }
 
-    /// The sequence numbers beyond which nothing is selected.
-    pub(crate) fn span(&self) -> RangeInclusive<i64> {
-        let numbers = || self.sequence_number.iter().copied();
-        numbers().min().unwrap_or(0)..=numbers().max().unwrap_or(i64::MAX)
+    /// The sequence number beyond which nothing is selected.
+    pub(crate) fn last_number(&self) -> i64 {
+        self.sequence_number.iter().copied().max().unwrap_or(i64::MAX)
     }
 
     /// Says that it selected none of the `count` messages in `entity`.

@@ -16,4 +16,4 @@ pub use key::{AccessKey, Rights};
 pub use rule::{Binding, CORRELATED, Correlated, CorrelationFilter, DEFAULT_RULE};
 pub use rule::{Filter, Rule, Sql};
 pub use runtime::{Counts, NamespaceInfo, Runtime, Tier};
-pub use settings::{Setting, SettingValue, Settings, Status};
+pub use settings::{Setting, SettingValue, Settings, Status, target_name};

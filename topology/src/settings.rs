@@ -1,5 +1,6 @@
 //! The settings of an entity, and the record of which ones were named.
 
+use percent_encoding::percent_decode_str;
 use std::fmt;
 use std::time::Duration;
 
@@ -230,5 +231,13 @@ impl Status {
     /// Whether the entity can be received from.
     pub fn takes_receives(self) -> bool {
         matches!(self, Self::Active | Self::SendDisabled)
+    }
+}
+
+/// The queue or topic in a forwarding setting, which is a name or a URL.
+pub fn target_name(target: &str) -> String {
+    match target.split_once("://").map(|(_, rest)| rest.split_once('/').unwrap_or_default().1) {
+        Some(path) => percent_decode_str(path.trim_matches('/')).decode_utf8_lossy().into_owned(),
+        None => target.trim_matches('/').to_owned(),
     }
 }

@@ -175,7 +175,7 @@ impl Row {
             active: line.active,
             scheduled: line.scheduled,
             dead_letters: line.dead_letters,
-            transfer_dead_letters: not_forwarded(line),
+            transfer_dead_letters: line.not_forwarded(),
             active_per_second: trend.and_then(|trend| trend.active_per_second),
             dead_letters_per_second: trend.and_then(|trend| trend.dead_letters_per_second),
             empty_in_seconds: trend.and_then(|trend| trend.empty_in_seconds),
@@ -232,12 +232,8 @@ fn badness(line: &EntityStats) -> impl Ord + use<> {
     (is_dying, !line.notes().is_empty(), is_falling_behind, all_dead(line), line.active)
 }
 
-fn not_forwarded(line: &EntityStats) -> u64 {
-    line.details.as_ref().map_or(0, |details| details.transfer_dead_letters)
-}
-
 fn all_dead(line: &EntityStats) -> u64 {
-    line.dead_letters.saturating_add(not_forwarded(line))
+    line.dead_letters.saturating_add(line.not_forwarded())
 }
 
 /// The names of the queues and topics.

@@ -7,13 +7,14 @@ use std::time::Duration;
 use humantime::format_duration;
 use parking_lot::Mutex;
 use servicebus_processor::{Entity, Error, ErrorKind, Message, ReceivedMessage, Receiver};
+use servicebus_topology::target_name;
 use tokio::time::{Instant, sleep};
 
 use super::extent::Extent;
 use super::job::Action;
 use super::plan::Work;
 use super::tally::Tally;
-use crate::route::{End, target_name};
+use crate::route::End;
 use crate::{Event, Observer};
 
 /// Each wave is twice the last, up to this, which bounds how many can die before it stops.

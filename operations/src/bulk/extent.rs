@@ -5,9 +5,9 @@
 use std::ops::RangeInclusive;
 
 use futures::future::try_join_all;
+use servicebus_message::partition::WITHIN_PARTITION;
 use servicebus_processor::{Error, ReceivedMessage, Receiver};
 
-use crate::partitions::WITHIN_PARTITION;
 use crate::peek::Pages;
 
 /// How much farther the search for the last number looks each time that it finds one.

@@ -83,7 +83,7 @@ impl Job {
                 return Err(refusal(format!("{source} is not a dead-letter queue")));
             }
             Action::Move { to } | Action::Replay { to: Some(to), .. } => Entity::from(to),
-            Action::Replay { .. } if *source == source.clone().transfer_dead_letter_queue() => {
+            Action::Replay { .. } if source.is_transfer_dead_letter_queue() => {
                 return Err(refusal(
                     "replaying transfer dead letters needs --to, since they were on their way to \
                      another entity, and do not say which",

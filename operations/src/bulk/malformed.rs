@@ -12,10 +12,10 @@ use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Receiver};
 use super::job::{Action, Job};
 use super::outcome::LeftBehind;
 use super::plan::{Run, Work};
-use super::survey::Availability;
+use super::survey::wanted_by;
 use super::taker::QUIET;
 use crate::Selection;
-use crate::peek::{Pages, UNNUMBERED, requires_sessions};
+use crate::peek::{Availability, Pages, UNNUMBERED, requires_sessions};
 use crate::text::cannot;
 
 /// Whether a job's receiver gave this in place of a malformed message.
@@ -54,7 +54,7 @@ impl Sightings {
 
 fn may_select(job: &Job, head: &ReceivedMessage) -> bool {
     let is_scheduled = |it| it == Availability::Scheduled;
-    is_scheduled(Availability::of(head)) == is_scheduled(Availability::wanted_by(job))
+    is_scheduled(Availability::of(head)) == is_scheduled(wanted_by(job))
         && job.selection.may_include(head)
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use servicebus_processor::{Entity, Error, ReceivedMessage, Receiver, ServiceBusClient};
+use servicebus_processor::{Error, ReceivedMessage, Receiver, ServiceBusClient};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
@@ -219,17 +219,13 @@ impl Work {
         coverage: &Coverage,
     ) -> Result<Option<u64>, Error> {
         let (admin, source) = (self.client.admin(), &self.job.source);
-        let owner = match source.subscription_name() {
-            Some(name) => Entity::subscription(source.name(), name),
-            None => source.name().into(),
-        };
-        let Ok(counts) = in_time(admin.counts(&owner)).await else {
+        let Ok(counts) = in_time(admin.counts(&source.owner())).await else {
             return Ok(None);
         };
         let count = match source {
-            _ if !source.is_dead_letter_queue() => counts.active + counts.scheduled,
-            _ if *source == owner.dead_letter_queue() => counts.dead_letters,
-            _ => counts.transfer_dead_letters,
+            _ if source.is_transfer_dead_letter_queue() => counts.transfer_dead_letters,
+            _ if source.is_dead_letter_queue() => counts.dead_letters,
+            _ => counts.active + counts.scheduled,
         };
         let mut arrivals = 0;
         let mut pages = survey.extent.pages_beyond(&self.receiver);

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use roaring::RoaringTreemap;
 use servicebus_message::clock;
-use servicebus_processor::{Error, MessageState, ReceivedMessage};
+use servicebus_processor::{Error, ReceivedMessage};
 use tokio::sync::mpsc;
 
 use super::MAX_HELD;
@@ -14,7 +14,7 @@ use super::job::{Action, Job};
 use super::plan::Work;
 use super::target::Objection;
 use crate::Event;
-use crate::peek::{check_source, due_time, requires_sessions};
+use crate::peek::{Availability, check_source, requires_sessions};
 use crate::text::{messages, refusal};
 
 /// Takes the chosen messages of a dry run, a page at a time.
@@ -110,8 +110,8 @@ impl Survey {
         };
         // In one partition, nothing after the last chosen message can be in its way.
         let (mut pages, mut last) = (extent.pages(receiver), 0);
-        let span = job.selection.span();
-        while (extent.is_partitioned() || coverage.room > 0 && last < *span.end())
+        let last_selected = job.selection.last_number();
+        while (extent.is_partitioned() || coverage.room > 0 && last < last_selected)
             && let Some(mut page) = work.peek(&mut pages).await?
         {
             last = page.last().map_or(last, ReceivedMessage::sequence_number);
@@ -192,7 +192,7 @@ impl Survey {
         is_candidate: bool,
         is_within_limit: bool,
     ) -> bool {
-        let (state, wanted) = (Availability::of(message), Availability::wanted_by(&work.job));
+        let (state, wanted) = (Availability::of(message), wanted_by(&work.job));
         let is_selected = is_candidate && work.job.selection.includes(message);
         self.largest = self.largest.max(message.encoded_size());
         if state != wanted {
@@ -233,28 +233,12 @@ impl Survey {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Availability {
-    Active,
-    Deferred,
-    Scheduled,
-}
-
-impl Availability {
-    pub fn of(message: &ReceivedMessage) -> Self {
-        match message.state() {
-            MessageState::Deferred => Self::Deferred,
-            _ if due_time(message).is_some() => Self::Scheduled,
-            _ => Self::Active,
-        }
-    }
-
-    pub fn wanted_by(job: &Job) -> Self {
-        match job.action {
-            Action::Cancel => Self::Scheduled,
-            _ if job.selection.deferred => Self::Deferred,
-            _ => Self::Active,
-        }
+/// Which messages `job` is for.
+pub fn wanted_by(job: &Job) -> Availability {
+    match job.action {
+        Action::Cancel => Availability::Scheduled,
+        _ if job.selection.deferred => Availability::Deferred,
+        _ => Availability::Active,
     }
 }
 
@@ -272,7 +256,7 @@ async fn oldest(
     let (mut pages, mut oldest) = (extent.pages(&work.receiver), BinaryHeap::new());
     while let Some(page) = work.peek(&mut pages).await? {
         for message in &page {
-            let is_wanted = Availability::of(message) == Availability::wanted_by(&work.job);
+            let is_wanted = Availability::of(message) == wanted_by(&work.job);
             if is_wanted && coverage.lacks(message) && work.job.selection.includes(message) {
                 oldest.push((message.enqueued_time(), number(message)));
             }

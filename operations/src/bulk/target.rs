@@ -50,7 +50,7 @@ impl Target {
         };
         let is_home = source.subscription_name().is_none()
             && source.name().eq_ignore_ascii_case(to.name())
-            && *source != source.clone().transfer_dead_letter_queue();
+            && !source.is_transfer_dead_letter_queue();
         let is_timeless =
             source.is_dead_letter_queue() && matches!(job.action, Action::Move { .. });
         let outlast_expiry =

@@ -62,6 +62,11 @@ pub struct Details {
 }
 
 impl EntityStats {
+    /// How many messages it could not forward, as far as that is known.
+    pub fn not_forwarded(&self) -> u64 {
+        self.details.as_ref().map_or(0, |details| details.transfer_dead_letters)
+    }
+
     pub(super) fn new(entity: String, kind: EntityType) -> Self {
         Self {
             entity,

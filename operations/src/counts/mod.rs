@@ -100,8 +100,8 @@ pub async fn by_peeking(
         }
         Scope::Topic(name) => (Entity::topic(name), EntityType::Topic),
         Scope::Entity(entity) => match entity.subscription_name() {
-            Some(name) => (Entity::subscription(entity.name(), name), EntityType::Subscription),
-            None => (Entity::queue(entity.name()), EntityType::Queue),
+            Some(_) => (entity.owner(), EntityType::Subscription),
+            None => (entity.owner(), EntityType::Queue),
         },
     };
     let mut line = EntityStats::new(entity.path(), kind);

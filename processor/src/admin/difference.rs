@@ -1,8 +1,8 @@
 //! What has to change for an entity to match a description. No I/O.
 
-use percent_encoding::percent_decode_str;
 use servicebus_message::{Error, ErrorKind};
 use servicebus_topology::atom::{self, Content, Kind};
+use servicebus_topology::target_name;
 use servicebus_topology::{Binding, Filter, Rule, Setting, SettingValue, Settings};
 
 use super::requests::Write;
@@ -58,20 +58,11 @@ fn holds(setting: Setting, current: &Settings, wanted: &Settings) -> bool {
         (Size(has), Size(wants)) if current.partitioned && has / PARTITIONS == wants => true,
         (SizeIfSet(Some(has)), SizeIfSet(None)) => DEFAULT_MESSAGE_SIZES.contains(&has),
         (Text(Some(has)), Text(Some(wants))) if is_target => {
-            target_path(&has).eq_ignore_ascii_case(&target_path(&wants))
+            target_name(&has).eq_ignore_ascii_case(&target_name(&wants))
         }
         (Keys(has), Keys(wants)) => same_members(&has, &wants),
         (has, wants) => has == wants,
     }
-}
-
-/// The path in a forwarding target, which is a name or a URL.
-pub(super) fn target_path(target: &str) -> String {
-    let Some((_, rest)) = target.split_once("://") else {
-        return target.trim_matches('/').to_owned();
-    };
-    let path = rest.split_once('/').map_or("", |(_, path)| path);
-    percent_decode_str(path.trim_matches('/')).decode_utf8_lossy().into_owned()
 }
 
 fn same_members<T: PartialEq>(these: &[T], those: &[T]) -> bool {

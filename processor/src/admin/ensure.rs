@@ -1,12 +1,14 @@
 //! Making entities match their descriptions, while other replicas do the same.
 //!
 //! Each part is read, compared and written, and then read again, until a reading matches. So a race
-//! that was lost, an answer that never came and a write that was overwritten all end alike.
+//! that was lost, an answer that never came and a write that was overwritten all end alike. Only a
+//! creation that succeeds is not read again.
 
 use std::fmt;
 use std::time::Duration;
 
 use servicebus_message::{Entity, Error, ErrorKind};
+use servicebus_settlement::BUSY_REST;
 use servicebus_topology::atom::Content;
 use servicebus_topology::{Description, Rule, Setting, Subscription};
 
@@ -18,8 +20,6 @@ use super::requests::Write;
 const MAX_ROUNDS: u32 = 10;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// What a throttled namespace asks for.
-const BUSY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Something that [`Admin::ensure`] wrote, or would write.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -168,7 +168,7 @@ impl Admin {
         }
         // The first check follows at once. Later ones are spread out, so that replicas fall out of step.
         let spread = (FIRST_PAUSE * ((1 << done) - 2)).min(LONGEST_PAUSE).mul_f64(fastrand::f64());
-        self.retry.pause(if error.kind() == Busy { BUSY_PAUSE + spread } else { spread }).await?;
+        self.retry.pause(if error.kind() == Busy { BUSY_REST + spread } else { spread }).await?;
         Ok(true)
     }
 

@@ -6,10 +6,10 @@ use servicebus_message::{Error, ErrorKind};
 use servicebus_topology::atom::{self, Content, Document};
 
 use super::client::Admin;
-use super::difference::target_path;
 use super::http::Request;
 use super::resource::{Resource, escaped};
 use super::rules::MAX_LISTED;
+use servicebus_topology::target_name;
 
 /// The most that Azure gives.
 const PAGE: usize = 100;
@@ -121,7 +121,7 @@ impl Admin {
             let Some(target) = target.as_mut().filter(|target| !target.is_empty()) else {
                 continue;
             };
-            let path = escaped(&target_path(target));
+            let path = escaped(&target_name(target));
             if !target.contains("://") {
                 *target = self.http.namespace.http().url_of(&path);
             }

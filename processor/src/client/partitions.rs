@@ -1,13 +1,8 @@
-//! Sequence numbers on a partitioned entity. Their top 16 bits name the partition, and they rise
-//! only within each. Any other entity has the one partition 0.
+//! What a partitioned entity asks of a request.
 
 use std::collections::BTreeMap;
 
-use servicebus_message::ReceivedMessage;
-
-pub(crate) fn partition_of(sequence_number: i64) -> i64 {
-    sequence_number >> 48
-}
+use servicebus_message::{ReceivedMessage, partition::partition_of};
 
 /// The numbers of each partition, in their order. One request may name only one partition.
 pub(crate) fn by_partition(sequence_numbers: &[i64]) -> Vec<Vec<i64>> {

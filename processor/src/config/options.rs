@@ -70,26 +70,25 @@ pub(crate) struct Options {
 impl Options {
     /// Takes over the options that `other` names.
     pub(crate) fn merge(&mut self, other: Self) {
-        macro_rules! take {
-            ($($name:ident),*) => { $(self.$name = other.$name.or(self.$name.take());)* };
+        let retry = other.retry.map(|it| it.over(self.retry.unwrap_or_default())).or(self.retry);
+        let breaker =
+            other.circuit_breaker.map(|it| it.over(self.circuit_breaker.unwrap_or_default()));
+        // As one literal, so that the compiler finds a setting that is left out.
+        macro_rules! merged {
+            ($($name:ident)*) => {
+                Self {
+                    $($name: other.$name.or(self.$name.take()),)*
+                    retry,
+                    circuit_breaker: breaker.or(self.circuit_breaker),
+                }
+            };
         }
-        take!(
-            max_concurrent_calls,
-            prefetch_count,
-            auto_prefetch,
-            max_prefetch_bytes,
-            max_messages
-        );
-        take!(receive_mode, auto_complete, max_auto_lock_renew_duration, drain_timeout);
-        take!(monitor_interval, idle_probe_interval, handler_timeout, cancel_on_lock_loss);
-        take!(abandon_at_once, then_retry, retry_queue, max_parked);
-        take!(split_failed_batches, max_concurrent_sessions, session_idle_timeout);
-        take!(max_messages_per_session_turn, session_ids);
-        if let Some(retry) = other.retry {
-            self.retry = Some(retry.over(self.retry.unwrap_or_default()));
-        }
-        if let Some(breaker) = other.circuit_breaker {
-            self.circuit_breaker = Some(breaker.over(self.circuit_breaker.unwrap_or_default()));
-        }
+        *self = merged! {
+            max_concurrent_calls prefetch_count auto_prefetch max_prefetch_bytes max_messages
+            receive_mode auto_complete max_auto_lock_renew_duration drain_timeout monitor_interval
+            idle_probe_interval handler_timeout cancel_on_lock_loss abandon_at_once then_retry
+            retry_queue max_parked split_failed_batches max_concurrent_sessions session_idle_timeout
+            max_messages_per_session_turn session_ids
+        };
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use servicebus_message::{Error, ReceivedMessage};
 
-use crate::client::partitions::partition_of;
+use servicebus_message::partition::partition_of;
 
 /// How far a receiver has peeked.
 ///

@@ -246,9 +246,7 @@ async fn open(consumer: &Consumer, id: LinkId, target: Target) -> Result<Option<
 }
 
 fn name_the_other_builder(error: Error, sessions: bool) -> Error {
-    let is_mismatch =
-        error.kind() == ErrorKind::NotAllowed && error.to_string().contains("sessionful");
-    let advice = match (is_mismatch, sessions) {
+    let advice = match (SessionMismatch::is(&error), sessions) {
         (false, _) => return error,
         (true, false) => "the entity requires sessions, so use client.session_processor(..)",
         (true, true) => "the entity has no sessions, so use client.processor(..)",
