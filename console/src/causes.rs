@@ -16,7 +16,7 @@ use tokio::task::AbortHandle;
 
 use crate::peeker::{Peek, Peeker};
 use crate::search::FIRST_LOOK;
-use crate::{App, Path, cut};
+use crate::{App, EntityPath, cut};
 
 const MAX_SCANS: usize = 8;
 const MAX_DESCRIPTION_CHARS: usize = 300;
@@ -44,7 +44,7 @@ struct Progress {
 
 #[derive(Deserialize)]
 pub struct Request {
-    path: Path,
+    path: EntityPath,
     step: Step,
 }
 
@@ -69,7 +69,7 @@ pub struct Shown {
 }
 
 pub async fn step(State(app): State<App>, Json(request): Json<Request>) -> Json<Shown> {
-    let (Path(queue), mut scans) = (request.path, app.scans.0.lock());
+    let (EntityPath(queue), mut scans) = (request.path, app.scans.0.lock());
     let kept = scans.iter().position(|scan| scan.queue == queue).and_then(|at| scans.remove(at));
     let kept = kept.filter(|_| request.step != Step::Again);
     let mut scan = kept.unwrap_or_else(|| Scan::start(&app.peeker, queue));

@@ -8,7 +8,7 @@ use servicebus_operations::bulk::{Action, Job};
 use servicebus_operations::line;
 use servicebus_processor::{Bytes, Entity, Message};
 
-use crate::Path;
+use crate::EntityPath;
 use crate::counts::Counts;
 use crate::fault::Fault;
 use crate::search::Criteria;
@@ -33,7 +33,7 @@ pub enum Verb {
 pub struct Change {
     pub action: Verb,
     /// Where the messages are, or for a send, where it goes.
-    pub path: Path,
+    pub path: EntityPath,
     pub to: Option<String>,
     #[serde(default)]
     selection: Criteria,
@@ -93,7 +93,7 @@ impl Change {
             Verb::Cancel => "cancel",
             Verb::Send => "send",
         });
-        let Path(entity) = &self.path;
+        let EntityPath(entity) = &self.path;
         let is_topic = entity.subscription_name().is_some() || counts.is_topic(entity.name());
         command.option(if is_topic { "topic" } else { "queue" }, Some(entity.name()));
         command.option("subscription", entity.subscription_name());

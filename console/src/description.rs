@@ -9,11 +9,11 @@ use servicebus_operations::describe_rule;
 use servicebus_processor::admin::Settings;
 
 use crate::fault::Fault;
-use crate::{App, Path};
+use crate::{App, EntityPath};
 
 #[derive(Deserialize)]
 pub struct Place {
-    path: Path,
+    path: EntityPath,
 }
 
 #[derive(Serialize)]

@@ -134,9 +134,9 @@ async fn about(State(app): State<App>) -> Json<Value> {
 /// An entity as the page names it: by its path.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
-struct Path(Entity);
+struct EntityPath(Entity);
 
-impl TryFrom<String> for Path {
+impl TryFrom<String> for EntityPath {
     type Error = Error;
 
     fn try_from(path: String) -> Result<Self, Error> {

@@ -16,7 +16,7 @@ use servicebus_processor::{Bytes, Message, Properties, ReceivedMessage, Value};
 use crate::body::{MAX_SHOWN, Shown};
 use crate::fault::Fault;
 use crate::search::{Availability, Summary};
-use crate::{App, Path, cut};
+use crate::{App, EntityPath, cut};
 
 /// Writing a line takes several times a message's size in memory.
 const MAX_LINE_BYTES: usize = 8 << 20;
@@ -25,7 +25,7 @@ const MAX_PROPERTIES: usize = 1000;
 
 #[derive(Deserialize)]
 pub struct Address {
-    path: Path,
+    path: EntityPath,
     number: i64,
     #[serde(default)]
     form: Form,

@@ -12,7 +12,7 @@ use servicebus_processor::ReceivedMessage;
 
 use crate::fault::Fault;
 use crate::shell::CommandLine;
-use crate::{App, Path, body, cut};
+use crate::{App, EntityPath, body, cut};
 
 /// Peeks are billed, so a screen looks at no more messages than this until it is asked to.
 pub const FIRST_LOOK: usize = 10_000;
@@ -139,7 +139,7 @@ impl Summary {
 
 #[derive(Deserialize)]
 pub struct Step {
-    path: Path,
+    path: EntityPath,
     state: Option<Availability>,
     #[serde(default)]
     selection: Criteria,

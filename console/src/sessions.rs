@@ -11,13 +11,13 @@ use servicebus_processor::{Entity, Error};
 use crate::body::Shown;
 use crate::fault::Fault;
 use crate::search::{FIRST_LOOK, Summary};
-use crate::{App, Path};
+use crate::{App, EntityPath};
 
 const PAGE: usize = 100;
 
 #[derive(Deserialize)]
 pub struct Wanted {
-    path: Path,
+    path: EntityPath,
     #[serde(default)]
     skip: usize,
 }
@@ -41,7 +41,7 @@ pub async fn list(
     State(app): State<App>,
     Query(wanted): Query<Wanted>,
 ) -> Result<Json<Option<Page>>, Fault> {
-    let Path(entity) = wanted.path;
+    let EntityPath(entity) = wanted.path;
     let Some(page) = sessions::list(&app.client.receiver(&entity), wanted.skip, PAGE).await? else {
         return Ok(Json(None));
     };
@@ -74,7 +74,7 @@ async fn first_messages(
 
 #[derive(Deserialize)]
 pub struct Address {
-    path: Path,
+    path: EntityPath,
     id: String,
 }
 

@@ -23,12 +23,12 @@ pub const UNNUMBERED: i64 = 0;
 pub struct Pages {
     receiver: Receiver,
     unread: VecDeque<RangeInclusive<i64>>,
-    malformed: Malformed,
+    malformed: PassedOver,
 }
 
 /// What can be read of the malformed messages that peeks pass.
 #[derive(Default)]
-struct Malformed {
+struct PassedOver {
     passed: Arc<Mutex<BTreeMap<i64, ReceivedMessage>>>,
     in_last_page: BTreeSet<i64>,
     /// Those can't be told apart, and so count as one.
@@ -46,7 +46,7 @@ impl Pages {
         ranges: impl IntoIterator<Item = RangeInclusive<i64>>,
     ) -> Self {
         let unread = ranges.into_iter().filter(|range| !range.is_empty()).collect();
-        Self { receiver: receiver.clone(), unread, malformed: Malformed::default() }
+        Self { receiver: receiver.clone(), unread, malformed: PassedOver::default() }
     }
 
     /// Has each malformed message stand in its page, without its body, so that counts include it.
@@ -88,7 +88,7 @@ impl Pages {
     }
 }
 
-impl Malformed {
+impl PassedOver {
     /// Those outside of the page's `range` are passed again with their own page.
     fn add_to(&mut self, page: &mut Vec<ReceivedMessage>, range: RangeInclusive<i64>) {
         let mut passed = std::mem::take(&mut *self.passed.lock());

@@ -12,6 +12,13 @@ use crate::driver::{Dialect, Driver, NewRow};
 /// How long the database may take over one answer, beyond a claim's wait for its lock.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+// The locks that let one instance at a time do a job. Each lane is one too, by its number.
+pub(crate) const RETRY_LOCK: i16 = -1;
+pub(crate) const EXPIRY_LOCK: i16 = -100;
+pub(crate) const SWEEP_LOCK: i16 = -101;
+#[cfg(feature = "postgres")]
+pub(crate) const MIGRATION_LOCK: i16 = i16::MIN;
+
 pub(crate) struct Store<DB: Driver> {
     pool: Pool<DB>,
     pub(crate) sql: Box<dyn Dialect>,

@@ -8,9 +8,8 @@ use tokio::{sync::Notify, time::sleep};
 
 use crate::Driver;
 use crate::inbox::{Identity, UNSENT};
-use crate::store::{PATIENCE, Store, list};
+use crate::store::{EXPIRY_LOCK, PATIENCE, Store, list};
 
-const EXPIRY_LOCK: i16 = -100;
 const EXPIRY_PAUSE: Duration = Duration::from_secs(60);
 const EXPIRY_BATCH: u64 = 5000;
 /// A row outlives the retention by this, since the database's clock is not the broker's.

@@ -201,8 +201,8 @@ impl fmt::Display for Health {
 pub(crate) struct Snapshot {
     pub(crate) state: HealthState,
     pub(crate) cause: Option<Error>,
-    /// Whether intake is paused by a stop, a close or the circuit breaker.
-    pub(crate) paused: bool,
+    /// Whether a stop, a close or the circuit breaker keeps it from taking messages.
+    pub(crate) takes_no_work: bool,
     /// Whether no drain and no release waits for its answer.
     pub(crate) quiet: bool,
     pub(crate) prefetch: usize,
@@ -221,7 +221,7 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     /// What is worth waking a waiter for. The figures change with every message.
     pub(crate) fn headline(&self) -> impl PartialEq + use<> {
-        (self.state, self.cause.as_ref().map(Error::kind), self.paused, self.quiet)
+        (self.state, self.cause.as_ref().map(Error::kind), self.takes_no_work, self.quiet)
     }
 }
 

@@ -31,8 +31,9 @@ pub struct Rules {
 pub struct Evidence {
     /// Whether another message has succeeded between its last two failures.
     pub others_succeeded: bool,
-    /// Whether it would be rash to charge it for failing alone: an untried message waits, several
-    /// are failing, or it is a session's step. That ends with its grace.
+    /// Whether it would be rash to charge it for failing alone: an untried message waits, or
+    /// another has succeeded since it last failed. Within its grace, it is also so while several are
+    /// failing, and for a session's step.
     pub more_is_at_stake: bool,
     /// Whether its grace has ended, here or in the processor that had it before.
     pub is_out_of_grace: bool,

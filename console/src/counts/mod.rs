@@ -20,7 +20,7 @@ use servicebus_processor::Entity;
 use self::history::{Histories, Sample};
 use self::watch::Watch;
 use crate::fault::Fault;
-use crate::{App, Path};
+use crate::{App, EntityPath};
 
 /// A request that starts a count waits this long for it, and then answers with what there is.
 const WAIT: Duration = Duration::from_millis(300);
@@ -97,7 +97,7 @@ async fn count(app: App, entity: Option<Entity>, watch: Arc<Mutex<Watch>>) {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Wanted {
-    path: Option<Path>,
+    path: Option<EntityPath>,
     filter: String,
     only_dead: bool,
     limit: Option<usize>,

@@ -61,6 +61,7 @@ pub struct LockHolder<'a> {
     pub untried: usize,
     /// How many came again, their locks lost.
     lapsed: usize,
+    /// How many malformed ones it has received, which gives each its key.
     malformed: i64,
 }
 
@@ -79,11 +80,11 @@ impl<'a> LockHolder<'a> {
 
 impl Taker<'_> {
     async fn take_without_sessions(&self, lane: Lane) {
-        let mut source = LockHolder::new(&self.run.work.receiver, false, &lane);
-        self.take(&mut source, &lane).await;
-        let releases = stream::iter(source.held.into_values().flatten()).map(Renewed::release);
+        let mut holder = LockHolder::new(&self.run.work.receiver, false, &lane);
+        self.take(&mut holder, &lane).await;
+        let releases = stream::iter(holder.held.into_values().flatten()).map(Renewed::release);
         let failures = releases.buffer_unordered(ROUND_MESSAGES).filter(|&worked| ready(!worked));
-        if let lapsed @ 1.. = source.lapsed + failures.count().boxed().await {
+        if let lapsed @ 1.. = holder.lapsed + failures.count().boxed().await {
             let note = format!("{} that stayed may have a higher delivery count", messages(lapsed));
             self.run.work.observer.note(note);
         }
@@ -117,39 +118,40 @@ impl Taker<'_> {
         }
     }
 
-    async fn take(&self, source: &mut LockHolder<'_>, lane: &Lane) {
+    async fn take(&self, holder: &mut LockHolder<'_>, lane: &Lane) {
         let taken = match lane.deferred.is_empty() {
-            true => self.take_active(source, lane).await,
-            false => self.take_deferred(source, &lane.deferred).await,
+            true => self.take_active(holder, lane).await,
+            false => self.take_deferred(holder, &lane.deferred).await,
         };
         if let Err(fault) = taken {
             self.run.tally.fail(fault);
         }
     }
 
-    async fn take_active(&self, source: &mut LockHolder<'_>, lane: &Lane) -> Result<(), Error> {
+    async fn take_active(&self, holder: &mut LockHolder<'_>, lane: &Lane) -> Result<(), Error> {
         let mut last_surveyed = Instant::now();
-        while source.untried > 0 {
-            // Past those that the survey counted, it asks for twice as many each time.
-            let others = lane.in_the_way.abs_diff(source.held.len());
-            let count = (source.untried.min(self.run.step()) + others).min(self.round);
-            let receiving = source.receiver.receive(count, QUIET);
+        while holder.untried > 0 {
+            // At first these are the rest of those in the way. Once more than those are held, they
+            // are the surplus, which each request so doubles.
+            let others = lane.in_the_way.abs_diff(holder.held.len());
+            let count = (holder.untried.min(self.run.step()) + others).min(self.round);
+            let receiving = holder.receiver.receive(count, QUIET);
             let Some(received) = self.run.unless_ending(receiving).await else {
                 return Ok(());
             };
             let received = received.map_err(|error| self.cannot_receive(&error))?;
-            self.hold(source, &received);
+            self.hold(holder, &received);
             self.run.unless_ending(self.run.work.share.spend(received.len())).await;
             let numbers = || received.iter().map(ReceivedMessage::sequence_number);
             let has_surveyed = received
                 .iter()
                 .any(|it| is_malformed(it) || self.extent.contains(it.sequence_number()));
             let is_past_all = received.is_empty()
-                || self.is_in_order(source) && numbers().all(|number| number > lane.last);
+                || self.is_in_order(holder) && numbers().all(|number| number > lane.last);
 
             let is_chosen = |it: &ReceivedMessage| self.remaining.lock().remove(number(it));
             let chosen: Vec<_> = received.into_iter().filter(is_chosen).collect();
-            if dispose_of(self.run, source, &chosen).await?.is_break() {
+            if dispose_of(self.run, holder, &chosen).await?.is_break() {
                 return Ok(());
             }
             if has_surveyed {
@@ -157,35 +159,35 @@ impl Taker<'_> {
             }
             if is_past_all || last_surveyed.elapsed() > QUIET {
                 break;
-            } else if source.untried > 0 && source.held.len() > MAX_HELD {
+            } else if holder.untried > 0 && holder.held.len() > MAX_HELD {
                 return Err(refusal(format!("it got past {MAX_HELD} others, and can't hold more")));
             }
         }
-        self.run.tally.leave(LeftBehind::Unreachable, source.untried);
+        self.run.tally.leave(LeftBehind::Unreachable, holder.untried);
         Ok(())
     }
 
     /// Deferred messages are asked for by their numbers, so nothing is in their way.
     async fn take_deferred(
         &self,
-        source: &mut LockHolder<'_>,
+        holder: &mut LockHolder<'_>,
         mut numbers: &[i64],
     ) -> Result<(), Error> {
         while !numbers.is_empty() && self.run.unless_ending(ready(())).await.is_some() {
             let (next, rest) = numbers.split_at(numbers.len().min(self.round).min(self.run.step()));
             numbers = rest;
-            let fetched = fetch(source.receiver, next).await;
+            let fetched = fetch(holder.receiver, next).await;
             let fetched = fetched.map_err(|error| self.cannot_receive(&error))?;
             let missing = next.len().saturating_sub(fetched.len());
             self.run.tally.leave(LeftBehind::Unreachable, missing);
-            source.untried -= missing;
-            self.hold(source, &fetched);
+            holder.untried -= missing;
+            self.hold(holder, &fetched);
             self.run.unless_ending(self.run.work.share.spend(fetched.len())).await;
-            let disposed = dispose_of(self.run, source, &fetched).await;
+            let disposed = dispose_of(self.run, holder, &fetched).await;
             let mut staying = fetched;
-            staying.retain(|it| source.held.remove(&it.sequence_number()).is_some());
+            staying.retain(|it| holder.held.remove(&it.sequence_number()).is_some());
             // One that can't be deferred again is so once its lock has run out.
-            join_all(staying.iter().map(|message| source.receiver.defer(message))).await;
+            join_all(staying.iter().map(|message| holder.receiver.defer(message))).await;
             if disposed?.is_break() {
                 break;
             }
@@ -193,22 +195,22 @@ impl Taker<'_> {
         Ok(())
     }
 
-    fn hold(&self, source: &mut LockHolder<'_>, received: &[ReceivedMessage]) {
+    fn hold(&self, holder: &mut LockHolder<'_>, received: &[ReceivedMessage]) {
         for message in received {
-            let lock = (!source.is_session).then(|| self.renewer.message(source.receiver, message));
-            source.malformed += i64::from(is_malformed(message));
+            let lock = (!holder.is_session).then(|| self.renewer.message(holder.receiver, message));
+            holder.malformed += i64::from(is_malformed(message));
             let key =
-                if is_malformed(message) { -source.malformed } else { message.sequence_number() };
-            let earlier = source.held.insert(key, lock.flatten());
-            source.lapsed += usize::from(earlier.is_some());
+                if is_malformed(message) { -holder.malformed } else { message.sequence_number() };
+            let earlier = holder.held.insert(key, lock.flatten());
+            holder.lapsed += usize::from(earlier.is_some());
         }
     }
 
     /// Whether a later message shows that no earlier one is available. A dead letter keeps the
     /// number that it had when it lived, so there the broker may go by another order.
-    fn is_in_order(&self, source: &LockHolder<'_>) -> bool {
-        let is_dead_letter_queue = source.receiver.entity().is_dead_letter_queue();
-        source.is_session || !(is_dead_letter_queue || self.extent.is_partitioned())
+    fn is_in_order(&self, holder: &LockHolder<'_>) -> bool {
+        let is_dead_letter_queue = holder.receiver.entity().is_dead_letter_queue();
+        holder.is_session || !(is_dead_letter_queue || self.extent.is_partitioned())
     }
 
     fn cannot_receive(&self, error: &Error) -> Error {

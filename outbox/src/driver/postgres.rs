@@ -6,9 +6,7 @@ use futures::future::BoxFuture;
 use sqlx::{PgConnection, Postgres, Result};
 
 use super::{Dialect, Primitives, primitives, quoted};
-use crate::digest::digest;
-
-const MIGRATION_LOCK: i16 = i16::MIN;
+use crate::{digest::digest, store::MIGRATION_LOCK};
 
 /// A queue's size changes faster than its statistics, so the planner is left only the indexes.
 const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \

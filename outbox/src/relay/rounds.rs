@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Shared;
 use super::table::{self, Pending, REFUSED};
 use crate::Driver;
-use crate::store::{PATIENCE, Store, Transaction};
+use crate::store::{PATIENCE, RETRY_LOCK, Store, Transaction};
 
 /// A lane waits so long, once, for a slow destination, whose rows are then set aside. Each further
 /// attempt gets as much again, so that a large message gets through a slow link in the end.
@@ -35,7 +35,7 @@ pub(super) async fn send_lane<DB: Driver>(shared: &Shared<DB>, lane: i16) -> Res
 
 /// Lets the sessions go on that nothing holds up any more, and tells whether there were any.
 pub(super) async fn release<DB: Driver>(store: &Store<DB>) -> Result<bool, Error> {
-    let Some(mut transaction) = store.begin_locked(REFUSED, PATIENCE).await? else {
+    let Some(mut transaction) = store.begin_locked(RETRY_LOCK, PATIENCE).await? else {
         return Ok(false);
     };
     let released = table::release(store, &mut transaction).await?;
@@ -52,7 +52,7 @@ pub(super) async fn take_due<DB: Driver>(
     most: usize,
 ) -> Result<BTreeMap<String, Vec<Pending>>, Error> {
     let mut due = BTreeMap::<_, Vec<_>>::new();
-    let Some(mut transaction) = store.begin_locked(REFUSED, PATIENCE).await? else {
+    let Some(mut transaction) = store.begin_locked(RETRY_LOCK, PATIENCE).await? else {
         return Ok(due);
     };
     for row in table::read_due(store, &mut transaction, busy).await? {

@@ -6,10 +6,9 @@ use servicebus_message::Error;
 
 use super::table::{self, ROUND_BYTES};
 use crate::inbox::{HELD, Mask, SWEPT, UNSENT};
-use crate::store::{PATIENCE, Store};
+use crate::store::{PATIENCE, SWEEP_LOCK, Store};
 use crate::{Driver, stored};
 
-const SWEEP_LOCK: i16 = -101;
 /// By then the longest lock has run out, and an input that can come again has.
 const LEFT_AFTER: Duration = Duration::from_secs(300);
 const SWEEP_ROWS: usize = 100;

@@ -12,7 +12,7 @@ use super::part::EntityPart;
 use super::requests::Write;
 use super::resource::{Resource, invalid};
 use crate::client::ServiceBusClient;
-use crate::client::retry::Retry;
+use crate::client::retry::Retrier;
 
 /// Creates, reads, changes and deletes a namespace's entities, through its HTTP API.
 ///
@@ -41,7 +41,7 @@ use crate::client::retry::Retry;
 #[derive(Clone)]
 pub struct Admin {
     pub(super) http: Arc<Http>,
-    pub(super) retry: Retry,
+    pub(super) retry: Retrier,
 }
 
 impl ServiceBusClient {

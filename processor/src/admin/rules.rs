@@ -8,7 +8,7 @@ use servicebus_message::{Entity, Error, ErrorKind};
 use servicebus_topology::Rule;
 
 use crate::client::ServiceBusClient;
-use crate::client::retry::Retry;
+use crate::client::retry::Retrier;
 
 const PAGE: i32 = 100;
 /// Azure's largest quota is that of a topic's correlation filters.
@@ -33,7 +33,7 @@ pub(super) const MAX_LISTED: usize = 100_000;
 pub struct RuleManager {
     subscription: Entity,
     rules: Result<Arc<AmqpRules>, Error>,
-    retry: Retry,
+    retry: Retrier,
 }
 
 impl ServiceBusClient {

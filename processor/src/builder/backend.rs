@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::{
     client::ServiceBusClient,
     config::Config,
-    delivery::{Backend, EntityClient, Inbox, Output},
+    delivery::{Backend, EntityClient, Mailbox, Output},
     lifecycle::Event,
     send::{Outgoing, Senders},
     transaction::{Commit, Committer, TransferWatch},
@@ -31,14 +31,15 @@ impl Backend for ServiceBusClient {
         &self,
         entity: &Entity,
         config: &Config,
-        inbox: &Inbox,
+        mailbox: &Mailbox,
     ) -> Result<EntityClient, Error> {
         let mut client = match config.settling.atomic {
             true => self.transactional(entity).map_err(|error| error.context("atomic"))?,
             false => Self { retry: self.retry.towards(entity), ..self.clone() },
         };
-        let inbox = inbox.clone();
-        client.retry.on_throttling = Some(Arc::new(move |rest| inbox.tell(Event::Throttled(rest))));
+        let mailbox = mailbox.clone();
+        client.retry.on_throttling =
+            Some(Arc::new(move |rest| mailbox.tell(Event::Throttled(rest))));
         let source = Arc::new(AmqpSource::new(client.node(entity)?, config.receive_mode));
         let telemetry = self.telemetry.entity(entity);
         let output = Arc::new(ClientOutput {

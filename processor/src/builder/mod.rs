@@ -14,7 +14,7 @@ use crate::{
     client::ServiceBusClient,
     config::{Batch, CircuitBreaker, Config, Options, ProcessorOptions, Shape},
     control::{Control, ProcessorAsyncClient},
-    delivery::{Backend, EntityClient, Inbox},
+    delivery::{Backend, EntityClient, Mailbox},
     handler::{Handler, HandlerSetup, Hooks, Layers},
     supervisor::Blueprint,
     unit_of_work::UnitOfWork,
@@ -348,14 +348,14 @@ impl ProcessorBuilder {
         };
         let config = Config::new(&options, &shape)?;
 
-        let (inbox, mail) = mpsc::unbounded_channel();
-        let inbox = Inbox(inbox);
-        let mut client = backend.client_for(&entity, &config, &inbox)?;
+        let (mailbox, mail) = mpsc::unbounded_channel();
+        let mailbox = Mailbox(mailbox);
+        let mut client = backend.client_for(&entity, &config, &mailbox)?;
         if let Some(routes) = routes? {
             client.telemetry = client.telemetry.with_routes(routes);
         }
         let retry_client =
-            config.retry_queue.as_ref().map(|queue| backend.client_for(queue, &config, &inbox));
+            config.retry_queue.as_ref().map(|queue| backend.client_for(queue, &config, &mailbox));
         let retry_client =
             retry_client.transpose().map_err(|error| error.context("retry_queue"))?;
         let retry_client =
@@ -364,7 +364,7 @@ impl ProcessorBuilder {
         let (namespace, concurrency) = (backend.namespace().to_owned(), config.flow.concurrency);
         let telemetry = client.telemetry.clone();
         let setup = HandlerSetup { handler, layers, hooks, unit_of_work };
-        let blueprint = Blueprint { config, setup, client, retry_client, inbox, mail };
+        let blueprint = Blueprint { config, setup, client, retry_client, mailbox, mail };
         let launch = Box::new(|control, errors| blueprint.launch(control, errors));
         let control = Control::new(entity.path(), namespace, concurrency, launch);
         telemetry.observe_health(Arc::downgrade(&control) as _);

@@ -12,7 +12,7 @@ use servicebus_message::{Error, ErrorKind};
 use servicebus_tracing_glue::{DEFAULT_QUEUE_CAPACITY, MetricPublisher, Providers, Telemetry};
 
 use super::ServiceBusClient;
-use super::retry::{LONGEST_PAUSE, Retry};
+use super::retry::{LONGEST_PAUSE, Retrier};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_QUEUE_CAPACITY: usize = 1 << 20;
@@ -246,7 +246,7 @@ impl ClientBuilder {
                 capacity,
                 self.providers,
             ),
-            retry: Retry::new(namespace.clone(), self.max_retries, self.retry_delay),
+            retry: Retrier::new(namespace.clone(), self.max_retries, self.retry_delay),
             namespace,
         })
     }

@@ -16,7 +16,7 @@ use servicebus_tracing_glue::Telemetry;
 
 pub use builder::ClientBuilder;
 
-use self::retry::Retry;
+use self::retry::Retrier;
 
 /// A namespace, and the one connection that its processors, senders and receivers share.
 ///
@@ -27,7 +27,7 @@ use self::retry::Retry;
 pub struct ServiceBusClient {
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) telemetry: Telemetry,
-    pub(crate) retry: Retry,
+    pub(crate) retry: Retrier,
 }
 
 impl ServiceBusClient {

@@ -17,7 +17,7 @@ pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BUSY_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
-pub(crate) struct Retry {
+pub(crate) struct Retrier {
     /// If there is one, "server busy" is waited out beyond `max_retries`, and this is told of each pause.
     pub(crate) on_throttling: Option<Arc<dyn Fn(Duration) + Send + Sync>>,
     namespace: Arc<Namespace>,
@@ -28,7 +28,7 @@ pub(crate) struct Retry {
     busy_answers: Arc<AtomicU64>,
 }
 
-impl Retry {
+impl Retrier {
     pub(crate) fn new(namespace: Arc<Namespace>, max_retries: u32, delay: Duration) -> Self {
         let (pace, paces, busy_answers) = Default::default();
         Self { on_throttling: None, namespace, max_retries, delay, pace, paces, busy_answers }

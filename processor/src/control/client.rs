@@ -90,7 +90,8 @@ impl ProcessorAsyncClient {
         let asked = self.control.set_desired(DesiredState::Stop);
         if self.control.is_launched() {
             let stopped = self.control.status_where(|status| {
-                status.heard >= asked.number && (status.snapshot.quiet || !status.snapshot.paused)
+                status.heard >= asked.number
+                    && (status.snapshot.quiet || !status.snapshot.takes_no_work)
             });
             let _ = timeout(STOP_PATIENCE, stopped).await;
         }

@@ -18,44 +18,51 @@ use crate::control::{ErrorSource, SharedError};
 /// How a handler's own settlement ends.
 pub(crate) type Answer = Shared<BoxFuture<'static, Concluded>>;
 
-/// It is `Open` again only after a settlement that was not applied.
+/// It is `Nobody` again only after a settlement that was not applied.
 #[derive(Default)]
-pub(super) enum Claim {
+pub(super) enum SettledBy {
     #[default]
-    Open,
-    ByHand {
+    Nobody,
+    Hand {
         completes: bool,
         removes: bool,
         answer: Answer,
     },
-    ByProcessor,
+    Processor,
 }
 
 impl State {
-    pub(crate) fn is_claimed(&self) -> bool {
-        !matches!(self.progress.lock().claim, Claim::Open)
+    pub(crate) fn is_being_settled(&self) -> bool {
+        !matches!(self.progress.lock().settled_by, SettledBy::Nobody)
     }
 
     /// Whether it may come again: its handler has sent it back, or that settlement has failed.
     pub(crate) fn is_returning(&self) -> bool {
         let progress = self.progress.lock();
-        matches!(progress.claim, Claim::ByHand { removes, .. } if !removes || progress.refusal.is_some())
+        matches!(progress.settled_by, SettledBy::Hand { removes, .. } if !removes || progress.refusal.is_some())
     }
 
-    /// Gives the handler's settlement if it has made one. If not, and the processor `settles`, no
-    /// handler can from now on.
-    pub(crate) fn claim(&self, settles: bool) -> Option<Answer> {
-        match &mut self.progress.lock().claim {
-            Claim::ByHand { answer, .. } => return Some(answer.clone()),
-            claim if settles => *claim = Claim::ByProcessor,
-            _ => {}
+    /// The handler's own settlement, if it has made one.
+    pub(crate) fn answer_by_hand(&self) -> Option<Answer> {
+        match &self.progress.lock().settled_by {
+            SettledBy::Hand { answer, .. } => Some(answer.clone()),
+            _ => None,
         }
-        None
+    }
+
+    /// Tells whether the processor may settle it. From then on no handler can.
+    pub(crate) fn reserve(&self) -> bool {
+        let settled_by = &mut self.progress.lock().settled_by;
+        if matches!(settled_by, SettledBy::Hand { .. }) {
+            return false;
+        }
+        *settled_by = SettledBy::Processor;
+        true
     }
 
     /// Waits for a settlement that the handler began and did not wait for, since it may yet fail.
     pub(crate) async fn settled_by_hand(&self) {
-        if let Some(answer) = self.claim(false) {
+        if let Some(answer) = self.answer_by_hand() {
             answer.await;
         }
     }
@@ -68,10 +75,11 @@ impl State {
         }
     }
 
-    /// Undoes the claim of a settlement that was not applied.
+    /// Lets anyone settle it again, after a settlement that was not applied.
     pub(crate) fn reopen(&self, source: ErrorSource, error: &Error) {
         let mut progress = self.progress.lock();
-        (progress.claim, progress.refusal) = (Claim::Open, Some((source, error.clone())));
+        (progress.settled_by, progress.refusal) =
+            (SettledBy::Nobody, Some((source, error.clone())));
     }
 
     /// The settlements that a completion has to wait for, so as not to overtake in its session.
@@ -79,7 +87,7 @@ impl State {
         let (mut answers, mut earlier) = (Vec::new(), self.progress.lock().earlier.upgrade());
         while let Some(message) = earlier {
             let progress = message.progress.lock();
-            let Claim::ByHand { completes, answer, .. } = &progress.claim else {
+            let SettledBy::Hand { completes, answer, .. } = &progress.settled_by else {
                 return Err(would_overtake());
             };
             answers.push(answer.clone());
@@ -93,11 +101,11 @@ impl Held {
     /// The settlement runs on a task of its own, which outlives the handler and the cut-off.
     pub(crate) async fn settle_by_hand(&self, call: CallId, outcome: Outcome) -> Result<(), Error> {
         let (reply, answer) = oneshot::channel();
-        self.claim_by_hand(call, outcome, reply)?;
+        self.begin_by_hand(call, outcome, reply)?;
         answer.await.unwrap_or_else(|_| Err(closed_before_answer()))
     }
 
-    fn claim_by_hand(&self, call: CallId, outcome: Outcome, reply: Reply) -> Result<(), Error> {
+    fn begin_by_hand(&self, call: CallId, outcome: Outcome, reply: Reply) -> Result<(), Error> {
         let already = |text| Err(Error::new(ErrorKind::AlreadySettled, text));
         if self.is_deleted() {
             return already("the message needs no settlement: it was received and deleted");
@@ -109,7 +117,7 @@ impl Held {
         let (completes, removes) = (outcome == Outcome::Complete, outcome.removes());
         let earlier = if completes { self.earlier_settlements() } else { Ok(Vec::new()) };
         let progress = &mut *self.progress.lock();
-        if !matches!(progress.claim, Claim::Open) {
+        if !matches!(progress.settled_by, SettledBy::Nobody) {
             return already("the message is settled already");
         }
         let earlier = earlier?;
@@ -122,7 +130,7 @@ impl Held {
         let settling = self.clone().settle_after(earlier, outcome, Effects { sends, state }, reply);
         let task = tokio::spawn(in_current_trace(settling));
         let answer = task.map(|ended| ended.unwrap_or_else(|_| unanswered())).boxed().shared();
-        progress.claim = Claim::ByHand { completes, removes, answer };
+        progress.settled_by = SettledBy::Hand { completes, removes, answer };
         Ok(())
     }
 

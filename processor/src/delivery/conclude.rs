@@ -124,7 +124,7 @@ impl Held {
     fn heed_refusal(&self, error: Error) -> Error {
         self.heed_loss(&error);
         if error.kind() == ErrorKind::Busy {
-            self.consumer().inbox.tell(Event::Throttled(BUSY_REST));
+            self.consumer().mailbox.tell(Event::Throttled(BUSY_REST));
         }
         with_blame(error)
     }

@@ -8,13 +8,13 @@ use servicebus_settlement::Holder;
 use servicebus_tracing_glue::TraceContext;
 use sha2::{Digest, Sha256};
 
-use super::{Held, by_hand::Claim, with_blame};
+use super::{Held, by_hand::SettledBy, with_blame};
 use crate::{
     control::SharedError, send::Outgoing, transaction::check_send_count, unit_of_work::Work,
 };
 
 /// They wait in memory, and all have to be confirmed within the message's lock.
-const MAX_SENDS: usize = 10_000;
+const MAX_NOTED_SENDS: usize = 10_000;
 
 /// Which call of the handler a context was made for. A context can outlive its call.
 pub(crate) type CallId = u32;
@@ -33,7 +33,7 @@ impl Effects {
     }
 
     /// Gives all effects, and keeps the state.
-    pub(crate) fn take_sends(&mut self) -> Self {
+    pub(crate) fn take_keeping_state(&mut self) -> Self {
         Self { sends: std::mem::take(&mut self.sends), state: self.state.clone() }
     }
 
@@ -181,8 +181,9 @@ impl Held {
 
         let mut progress = self.progress.lock();
         let noted = progress.notes.admit(call)?;
-        if noted.sends.len() >= MAX_SENDS {
-            let text = format!("at most {MAX_SENDS} messages can be sent with one completion");
+        if noted.sends.len() >= MAX_NOTED_SENDS {
+            let text =
+                format!("at most {MAX_NOTED_SENDS} messages can be sent with one completion");
             return Err(with_blame(Error::new(ErrorKind::QuotaExceeded, text)));
         }
         if consumer.settling.atomic {
@@ -226,7 +227,9 @@ impl Held {
                     Err(late) if self.consumer().settling.atomic => {
                         return Err(late.context("with atomic(), set the state before settling"));
                     }
-                    Err(late) if matches!(progress.claim, Claim::Open) => return Err(late),
+                    Err(late) if matches!(progress.settled_by, SettledBy::Nobody) => {
+                        return Err(late);
+                    }
                     Err(_) => {}
                 }
             }

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{
     Consumer, Link,
-    by_hand::Claim,
+    by_hand::SettledBy,
     effects::Notes,
     renewal::{Locked, Renewal},
 };
@@ -43,7 +43,7 @@ pub(crate) struct State {
 /// All that changes about a delivery.
 #[derive(Default)]
 pub(super) struct Progress {
-    pub(super) claim: Claim,
+    pub(super) settled_by: SettledBy,
     pub(super) notes: Notes,
     /// The message before it in the current call, if that is of a session's batch.
     pub(super) earlier: Weak<State>,

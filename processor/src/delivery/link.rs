@@ -75,7 +75,7 @@ impl Link {
 
     pub(crate) fn release_session(&self) {
         if self.session_id().is_some() && !self.release_requested.swap(true, Relaxed) {
-            self.consumer.inbox.tell(Event::Link(self.id, LinkNews::ReleaseRequested));
+            self.consumer.mailbox.tell(Event::Link(self.id, LinkNews::ReleaseRequested));
         }
     }
 

@@ -32,14 +32,14 @@ pub(crate) use output::{Backend, EntityClient, Output, with_blame};
 use crate::{
     config::Settling,
     control::Control,
-    lifecycle::{Event, Failures},
+    lifecycle::{Event, FailedMessages},
 };
 use renewal::Renewal;
 
 /// An entity that a processor consumes: its own, or its retry queue.
 pub(crate) struct Consumer {
     pub(crate) control: Arc<Control>,
-    pub(crate) inbox: Inbox,
+    pub(crate) mailbox: Mailbox,
     pub(crate) settling: Settling,
     pub(crate) entity: Entity,
     pub(crate) source: Arc<dyn Source>,
@@ -54,20 +54,20 @@ pub(crate) struct Consumer {
 /// What the supervisor is told. It is bounded by the jobs and links there are, each of which has only
 /// a few things to say.
 #[derive(Clone)]
-pub(crate) struct Inbox(pub(crate) mpsc::UnboundedSender<Mail>);
+pub(crate) struct Mailbox(pub(crate) mpsc::UnboundedSender<Mail>);
 
 pub(crate) enum Mail {
     Event(Event<Held>),
     /// Their job waits for the evidence on each.
-    Failures(Failures, oneshot::Sender<Vec<Evidence>>),
+    Failures(FailedMessages, oneshot::Sender<Vec<Evidence>>),
 }
 
-impl Inbox {
+impl Mailbox {
     pub(crate) fn tell(&self, event: Event<Held>) {
         let _ = self.0.send(Mail::Event(event));
     }
 
-    pub(crate) async fn judge(&self, failures: Failures) -> Vec<Evidence> {
+    pub(crate) async fn judge(&self, failures: FailedMessages) -> Vec<Evidence> {
         let (reply, evidence) = oneshot::channel();
         let _ = self.0.send(Mail::Failures(failures, reply));
         evidence.await.unwrap_or_default()
@@ -77,14 +77,14 @@ impl Inbox {
 impl Consumer {
     pub(crate) fn new(
         control: &Arc<Control>,
-        inbox: &Inbox,
+        mailbox: &Mailbox,
         settling: &Settling,
         retry_queue: Option<Entity>,
         EntityClient { entity, source, output, telemetry }: EntityClient,
     ) -> Arc<Self> {
         Arc::new(Self {
             control: Arc::clone(control),
-            inbox: inbox.clone(),
+            mailbox: mailbox.clone(),
             settling: settling.clone(),
             keeper: LockKeeper::new(settling.renewal_cap.is_some()),
             entity,

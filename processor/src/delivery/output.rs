@@ -9,7 +9,7 @@ use servicebus_settlement::{Advice, Source};
 use servicebus_tracing_glue::EntityTelemetry;
 use tokio::time::Instant;
 
-use super::Inbox;
+use super::Mailbox;
 use crate::{config::Config, send::Outgoing, transaction::Commit};
 
 pub(crate) trait Backend: Send + Sync {
@@ -21,7 +21,7 @@ pub(crate) trait Backend: Send + Sync {
         &self,
         entity: &Entity,
         config: &Config,
-        inbox: &Inbox,
+        mailbox: &Mailbox,
     ) -> Result<EntityClient, Error>;
 }
 

@@ -153,7 +153,7 @@ impl Renew for Renewal {
 
     fn failed(&self, error: &Error, first: bool) {
         if error.kind() == ErrorKind::Busy {
-            self.consumer.inbox.tell(Event::Throttled(BUSY_REST));
+            self.consumer.mailbox.tell(Event::Throttled(BUSY_REST));
         }
         if error.is_transient() || !first {
             tracing::debug!(entity = self.consumer.control.entity_path, %error, "trying a lock renewal again");
@@ -174,7 +174,7 @@ impl Renew for Renewal {
     fn lost(&self, error: &Error) {
         self.report_loss(error.clone());
         if let Locked::Session { link, .. } = self.locked {
-            self.consumer.inbox.tell(Event::Link(link, LinkNews::Failed(error.clone())));
+            self.consumer.mailbox.tell(Event::Link(link, LinkNews::Failed(error.clone())));
         }
     }
 }

@@ -150,7 +150,7 @@ impl Link {
             let pause = match request().await {
                 Err(error) if error.kind() == ErrorKind::Busy => {
                     let rest = BUSY_REST + STATE_PAUSES.after(failures);
-                    self.consumer.inbox.tell(Event::Throttled(rest));
+                    self.consumer.mailbox.tell(Event::Throttled(rest));
                     rest
                 }
                 Err(error) if error.is_transient() => STATE_PAUSES.after(failures),

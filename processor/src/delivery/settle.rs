@@ -58,7 +58,7 @@ impl Held {
     /// The broker has just confirmed what was `sent` at that time.
     pub(super) fn confirmed(&self, sent: Option<Instant>) {
         if let Some(sent) = sent.filter(|_| self.consumer().settling.is_timed) {
-            self.consumer().inbox.tell(Event::Confirmed(sent.elapsed()));
+            self.consumer().mailbox.tell(Event::Confirmed(sent.elapsed()));
         }
     }
 
@@ -103,7 +103,7 @@ impl Held {
             retries: Retries::WHILE_LOCKED,
             // The delivery would be counted anyway once the lock ran out.
             may_abandon: true,
-            throttled: &|| consumer.inbox.tell(Event::Throttled(BUSY_REST)),
+            throttled: &|| consumer.mailbox.tell(Event::Throttled(BUSY_REST)),
         };
         // A settlement that was refused in a transaction has ended the delivery, and left its lock.
         let is_off_link =

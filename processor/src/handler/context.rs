@@ -6,6 +6,7 @@ use bytes::Bytes;
 use servicebus_message::{BoxError, Error, ReceivedMessage};
 use servicebus_settlement::{AbandonOptions, DeadLetterOptions, DeferOptions, Holder, Outcome};
 
+use super::session_methods;
 use crate::{
     control::{Control, processor_methods},
     delivery::{CallId, Held, Link},
@@ -193,11 +194,11 @@ impl MessageContext {
 
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
-                self.0.held.consumer().inbox.tell(Event::AwaitsBroker(self.0.job, false));
+                self.0.held.consumer().mailbox.tell(Event::AwaitsBroker(self.0.job, false));
             }
         }
 
-        self.held.consumer().inbox.tell(Event::AwaitsBroker(self.job, true));
+        self.held.consumer().mailbox.tell(Event::AwaitsBroker(self.job, true));
         let _waiting = Waiting(self);
         request.await
     }

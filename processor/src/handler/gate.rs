@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     control::{ErrorContext, ErrorSource},
-    delivery::{Consumer, Inbox},
+    delivery::{Consumer, Mailbox},
     lifecycle::{Event, JobId},
 };
 
@@ -28,7 +28,7 @@ pub(super) struct Gate {
 }
 
 /// The service, ready for one call.
-pub(crate) struct Turn<'a> {
+pub(crate) struct ReadyService<'a> {
     service: MutexGuard<'a, HandlerService<Batch>>,
     at_once: bool,
 }
@@ -38,24 +38,24 @@ impl Gate {
         Self { service: Mutex::new(service), monitor_interval }
     }
 
-    pub(super) async fn turn(&self, consumer: &Consumer) -> Turn<'_> {
+    pub(super) async fn ready(&self, consumer: &Consumer) -> ReadyService<'_> {
         let mut service = self.service.lock().await;
         let at_once = {
             let mut ready = pin!(until_ready(&mut service, consumer, self.monitor_interval));
             let at_once = poll!(&mut ready).is_ready();
             if !at_once {
-                consumer.inbox.tell(Event::ServiceBusy);
+                consumer.mailbox.tell(Event::ServiceBusy);
                 ready.await;
             }
             at_once
         };
-        Turn { service, at_once }
+        ReadyService { service, at_once }
     }
 }
 
-impl Turn<'_> {
-    pub(super) fn call(mut self, inbox: &Inbox, job: JobId, contexts: Batch) -> Call {
-        inbox.tell(Event::ServiceCalled { job, at_once: self.at_once });
+impl ReadyService<'_> {
+    pub(super) fn call(mut self, mailbox: &Mailbox, job: JobId, contexts: Batch) -> Call {
+        mailbox.tell(Event::ServiceCalled { job, at_once: self.at_once });
         self.service.call(contexts)
     }
 }

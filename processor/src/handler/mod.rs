@@ -1,5 +1,21 @@
 //! The user's code: the forms that it takes, what it is given, and the guards around each call.
 
+mod context;
+mod forms;
+mod gate;
+mod reply_to;
+mod router;
+mod send;
+mod session;
+mod user_code;
+
+pub use context::MessageContext;
+pub(crate) use forms::{Handler, HandlerSetup, Hooks, Layers, callback};
+pub use forms::{HandlerService, MessageHandler};
+pub use router::{RouteHandler, Router};
+pub use session::SessionContext;
+pub(crate) use user_code::{Ready, UserCode, catching, error_type};
+
 /// The methods that act on a session. The context has `link`, `read_state` and `write_state`.
 macro_rules! session_methods {
     () => {
@@ -54,19 +70,4 @@ macro_rules! session_methods {
         }
     };
 }
-
-mod context;
-mod forms;
-mod gate;
-mod reply_to;
-mod router;
-mod send;
-mod session;
-mod user_code;
-
-pub use context::MessageContext;
-pub(crate) use forms::{Handler, HandlerSetup, Hooks, Layers, callback};
-pub use forms::{HandlerService, MessageHandler};
-pub use router::{RouteHandler, Router};
-pub use session::SessionContext;
-pub(crate) use user_code::{Ready, UserCode, catching, error_type};
+use session_methods;

@@ -5,6 +5,7 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 use servicebus_message::Error;
 
+use super::session_methods;
 use crate::{
     control::{Control, processor_methods},
     delivery::Link,

@@ -10,12 +10,12 @@ use tokio::{sync::mpsc, time::timeout};
 use super::{
     MessageContext, SessionContext,
     forms::{Batch, Callback, Handler, HandlerSetup, Hooks, singly},
-    gate::{Gate, Turn},
+    gate::{Gate, ReadyService},
 };
 use crate::{
     config::{Calls, Config},
     control::{ErrorContext, ErrorSource, SharedError},
-    delivery::{Consumer, Inbox, Link},
+    delivery::{Consumer, Link, Mailbox},
     lifecycle::{Event, Hook, JobId, Messages},
     unit_of_work::UnitOfWork,
 };
@@ -47,14 +47,14 @@ enum Assembled {
 pub(crate) enum Ready<'a> {
     Message(&'a Callback<MessageContext>),
     Batch(&'a Callback<Batch>),
-    Service(Turn<'a>),
+    Service(ReadyService<'a>),
 }
 
 impl Ready<'_> {
     /// Lets other jobs go ahead, as a call would.
-    pub(crate) fn pass(self, inbox: &Inbox, job: JobId) {
+    pub(crate) fn pass(self, mailbox: &Mailbox, job: JobId) {
         if let Self::Service(_) = self {
-            inbox.tell(Event::ServiceCalled { job, at_once: false });
+            mailbox.tell(Event::ServiceCalled { job, at_once: false });
         }
     }
 }
@@ -79,7 +79,7 @@ impl UserCode {
         match &self.handler {
             Assembled::Message(handler) => Ready::Message(handler),
             Assembled::Batch(handler) => Ready::Batch(handler),
-            Assembled::Service(gate) => Ready::Service(Box::pin(gate.turn(&self.consumer)).await),
+            Assembled::Service(gate) => Ready::Service(Box::pin(gate.ready(&self.consumer)).await),
         }
     }
 
@@ -95,7 +95,9 @@ impl UserCode {
             let call = match handler {
                 Ready::Message(handler) => singly(contexts.pop(), handler),
                 Ready::Batch(handler) => handler(contexts.into_vec()),
-                Ready::Service(turn) => turn.call(&self.consumer.inbox, job, contexts.into_vec()),
+                Ready::Service(service) => {
+                    service.call(&self.consumer.mailbox, job, contexts.into_vec())
+                }
             };
             match self.calls.timeout {
                 Some(limit) => Box::pin(within(limit, call)).await,
@@ -110,7 +112,7 @@ impl UserCode {
     }
 
     pub(crate) async fn report(&self, error: ErrorContext) {
-        self.consumer.inbox.tell(Event::Reported(error.summary()));
+        self.consumer.mailbox.tell(Event::Reported(error.summary()));
         let Some(handler) = &self.hooks.error else {
             return error.log();
         };

@@ -1,7 +1,7 @@
 //! How a batch is divided, so that a failure falls only on the message that causes it, and no message
 //! of a session passes another. It does no I/O.
 
-use crate::transaction::MAX_SENDS;
+use crate::transaction::MAX_SENDS_IN_TRANSACTION;
 
 /// Where a message of a batch stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub(super) fn divide<M: Member>(batch: Vec<M>, rules: Rules) -> Vec<Vec<M>> {
 
 /// Whether one transaction can take all that these messages send.
 pub(super) fn fits_transaction<M: Member>(batch: &[M]) -> bool {
-    batch.iter().map(sends).sum::<usize>() <= MAX_SENDS
+    batch.iter().map(sends).sum::<usize>() <= MAX_SENDS_IN_TRANSACTION
 }
 
 fn in_any_order<M: Member>(mut batch: Vec<M>) -> Vec<Vec<M>> {
@@ -91,7 +91,7 @@ fn transactions<M: Member>(batch: Vec<M>) -> Vec<Vec<M>> {
         message.forget_result();
         sent += count;
         match parts.last_mut() {
-            Some(part) if sent <= MAX_SENDS => part.push(message),
+            Some(part) if sent <= MAX_SENDS_IN_TRANSACTION => part.push(message),
             _ => {
                 parts.push(vec![message]);
                 sent = count;

@@ -46,7 +46,7 @@ impl Job<'_> {
         match &self.user_code.unit_of_work {
             Some(store) => {
                 // A claim may have to wait, and must not keep other jobs from a tower service.
-                handler.pass(&self.consumer.inbox, self.id);
+                handler.pass(&self.consumer.mailbox, self.id);
                 Box::pin(self.call_in_work(&**store, part)).await
             }
             None => self.call_handler(handler, part, None, now).await,
@@ -88,7 +88,7 @@ impl Job<'_> {
             let handling = pin!(self.user_code.handle(handler, self.id, contexts));
             self.unless_cancelled(handling, part, started).await
         };
-        for turn in part.iter().filter(|turn| turn.held.is_claimed()) {
+        for turn in part.iter().filter(|turn| turn.held.is_being_settled()) {
             Box::pin(turn.held.settled_by_hand()).await;
         }
         let state = part.first().and_then(|turn| turn.held.link.take_state());
@@ -101,7 +101,8 @@ impl Job<'_> {
         match result {
             Ok(Ok(())) => {
                 if state.is_some()
-                    && let Some(last) = uncalled(part).filter(|turn| !turn.held.is_claimed()).last()
+                    && let Some(last) =
+                        uncalled(part).filter(|turn| !turn.held.is_being_settled()).last()
                 {
                     last.effects.state = state;
                 }
@@ -120,10 +121,10 @@ impl Job<'_> {
                 .filter(|turn| !turn.is_ours())
                 .for_each(|turn| turn.follow(Decision::Leave));
         }
-        let is_no_messages =
+        let blames_no_message =
             matches!(Advice::of(&*error), Some(Advice::Throttled(_) | Advice::BrokersFault));
         let splits = is_shared
-            && !is_no_messages
+            && !blames_no_message
             && self.user_code.calls.form == Form::Batch { splits: true };
         for turn in uncalled(part) {
             turn.effects = Effects::default();
@@ -201,7 +202,7 @@ impl Job<'_> {
         };
         let open = || part.iter().filter(|turn| turn.is_uncalled() && turn.is_ours());
         let is_lost =
-            |turn: &Turn| turn.is_uncalled() && !turn.held.is_claimed() && !turn.is_ours();
+            |turn: &Turn| turn.is_uncalled() && !turn.held.is_being_settled() && !turn.is_ours();
         sleep_until(later(started, cap)).await;
         // A handler that renews its lock by hand puts the end off.
         loop {
@@ -234,12 +235,12 @@ impl Job<'_> {
         let control = &self.consumer.control;
         let is_probe =
             control.status_where(|_| true).await.snapshot.state == HealthState::CircuitOpen;
-        let paused = control.status_where(|status| {
-            status.snapshot.paused
+        let stopped = control.status_where(|status| {
+            status.snapshot.takes_no_work
                 && !(is_probe && status.snapshot.state == HealthState::CircuitOpen)
         });
         let _ =
-            Box::pin(timeout(self.consumer.settling.renewal_cap.unwrap_or(Duration::MAX), paused))
+            Box::pin(timeout(self.consumer.settling.renewal_cap.unwrap_or(Duration::MAX), stopped))
                 .await;
     }
 }

@@ -27,14 +27,18 @@ impl Job<'_> {
     /// leaves in `part` the messages whose settlement was not applied.
     pub(super) async fn conclude(&mut self, part: &mut Part) {
         for turn in part.iter_mut() {
-            if turn.held.claim(turn.outcome().is_some()).is_some() {
+            let is_left_to_us = match turn.outcome() {
+                Some(_) => turn.held.reserve(),
+                None => turn.held.answer_by_hand().is_none(),
+            };
+            if !is_left_to_us {
                 turn.follow(Decision::Leave);
             }
         }
         let (concluding, mut errors) = (self.concluding(part), Vec::new());
         if let [only] = &mut part[..] {
-            let answer = send(slice::from_mut(only));
-            self.tell(concluding);
+            let answer = begin_settling(slice::from_mut(only));
+            self.tell_if_last(concluding);
             let concluded = answer.await;
             self.record(part, concluded, &mut errors);
         } else {
@@ -61,8 +65,8 @@ impl Job<'_> {
         let apart = apart.into_iter().map(|turn| Part::from_iter([turn]));
         let mut groups: Vec<Part> =
             [joint].into_iter().filter(|it| !it.is_empty()).chain(apart).collect();
-        let answers: Vec<_> = groups.iter_mut().map(|group| send(group)).collect();
-        self.tell(concluding);
+        let answers: Vec<_> = groups.iter_mut().map(|group| begin_settling(group)).collect();
+        self.tell_if_last(concluding);
         let answers = join_all(answers).await;
         groups.iter_mut().zip(answers).for_each(|(group, it)| self.record(group, it, errors));
         groups.into_iter().flatten().collect()
@@ -73,7 +77,7 @@ impl Job<'_> {
         let removes = |turn: &Turn| match turn.outcome() {
             _ if turn.held.is_returning() => false,
             Some(outcome) => outcome.removes(),
-            None => turn.held.is_claimed() || rules.holder == Holder::Deleted,
+            None => turn.held.is_being_settled() || rules.holder == Holder::Deleted,
         };
         let may_stay = |turn: &&Turn| match turn.stage {
             Stage::Decided(Decision::Wait(_)) => true,
@@ -89,11 +93,11 @@ impl Job<'_> {
         }
     }
 
-    fn tell(&self, mut concluding: Concluding) {
+    fn tell_if_last(&self, mut concluding: Concluding) {
         if self.later.is_empty() {
             let waits = |fate: &&Fate<Held>| matches!(fate, Fate::Parked(_) | Fate::Behind(_));
             concluding.staying += self.end.fates.iter().filter(waits).count();
-            self.consumer.inbox.tell(Event::Concluding(self.id, concluding));
+            self.consumer.mailbox.tell(Event::Concluding(self.id, concluding));
         }
     }
 
@@ -213,15 +217,17 @@ impl Turn {
 }
 
 /// Begins the settlement of messages that share it, and gives its answer, or that of the handler's own.
-fn send(group: &mut [Turn]) -> impl Future<Output = Option<Concluded>> + use<> {
+fn begin_settling(group: &mut [Turn]) -> impl Future<Output = Option<Concluded>> + use<> {
     let Some(outcome) = group.first().and_then(Turn::outcome).cloned() else {
         return Either::Left(OptionFuture::from(
-            group.first().and_then(|turn| turn.held.claim(false)),
+            group.first().and_then(|turn| turn.held.answer_by_hand()),
         ));
     };
     // The state stays too, to show that it was set if the settlement is not applied.
     let mut messages = Messages::new();
-    group.iter_mut().for_each(|turn| messages.push((turn.held.clone(), turn.effects.take_sends())));
+    group
+        .iter_mut()
+        .for_each(|turn| messages.push((turn.held.clone(), turn.effects.take_keeping_state())));
     Either::Right(conclude(messages, outcome).map(Some))
 }
 

@@ -16,7 +16,7 @@ use crate::{
     control::{Attempt, ErrorContext, SharedError},
     delivery::History,
     handler::error_type,
-    lifecycle::{Event, Failures},
+    lifecycle::{Event, FailedMessages},
     send::Outgoing,
 };
 
@@ -66,7 +66,7 @@ impl Job<'_> {
         let is_evidence = |(turn, error): (&Turn, &SharedError)| {
             // A lost lock does not explain a failure, but a lost session ends its handler.
             let counts_though_lost = || {
-                !turn.held.is_claimed()
+                !turn.held.is_being_settled()
                     && !self.is_in_order()
                     && error_type(error) != ErrorKind::LockLost.as_str()
             };
@@ -80,8 +80,8 @@ impl Job<'_> {
         let are_permanent =
             failed(part).all(|(_, error)| matches!(Advice::of(&**error), Some(Advice::Permanent)));
         let failures =
-            Failures { job: self.id, keys: keys.collect(), beside_a_success, are_permanent };
-        let mut evidence = self.consumer.inbox.judge(failures).await.into_iter();
+            FailedMessages { job: self.id, keys: keys.collect(), beside_a_success, are_permanent };
+        let mut evidence = self.consumer.mailbox.judge(failures).await.into_iter();
         let verdicts = failed(part).zip(judged).map(|((turn, error), is_judged)| {
             let judged = is_judged.then(|| evidence.next()).flatten();
             let none = Evidence { is_out_of_grace: turn.is_out_of_grace(), ..Evidence::default() };
@@ -98,7 +98,7 @@ impl Job<'_> {
             span.attempt_failed(&FailedAttempt { attempt, original_id, error_type, error })
         });
         if let Some(Advice::Throttled(wait)) = Advice::of(&**error) {
-            self.consumer.inbox.tell(Event::Paused(wait));
+            self.consumer.mailbox.tell(Event::Paused(wait));
         }
         let time_left = held.time_left().await;
         let failed = Failed {

@@ -42,8 +42,8 @@ struct Job<'a> {
     span: Option<ProcessSpan>,
     /// The parts of a batch that are yet to go on, the next one last.
     later: Vec<Part>,
-    /// Whether the later parts have to wait: for an earlier message of their session, or for the
-    /// circuit to close.
+    /// Whether the later parts have to wait: for an earlier message of their session, which `record`
+    /// finds, or for the circuit to close, which `decide_failures` does.
     is_blocked: bool,
     /// Whether a part has succeeded since the last failure was judged.
     has_new_success: bool,
@@ -95,7 +95,7 @@ impl Job<'_> {
             self.divide(part);
             if part.iter().any(Turn::is_uncalled) {
                 if has_concluded {
-                    self.consumer.inbox.tell(Event::CallingAgain(self.id));
+                    self.consumer.mailbox.tell(Event::CallingAgain(self.id));
                 }
                 self.call(part).await;
                 continue;

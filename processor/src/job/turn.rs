@@ -134,7 +134,7 @@ impl Turn {
     }
 
     pub(super) fn is_ours_at(&self, now: Instant) -> bool {
-        !self.held.is_claimed() && !self.held.may_be_redelivered(now)
+        !self.held.is_being_settled() && !self.held.may_be_redelivered(now)
     }
 
     pub(super) fn delivery_count(&self) -> u32 {
@@ -169,7 +169,7 @@ impl Turn {
 
     /// Drops its result, since it has to wait for an earlier message or for the circuit.
     pub(super) fn stay_behind(&mut self) {
-        if !self.held.is_claimed() {
+        if !self.held.is_being_settled() {
             self.follow(if self.is_ours() { Decision::StayBehind } else { Decision::Leave });
         }
     }
@@ -197,7 +197,7 @@ impl Member for Turn {
     fn mark(&self) -> Mark {
         match self.stage {
             _ if self.held.is_returning() => Mark::InTheWay,
-            _ if self.held.is_claimed() => Mark::Gone,
+            _ if self.held.is_being_settled() => Mark::Gone,
             Stage::Uncalled => Mark::Uncalled,
             Stage::Succeeded => Mark::Succeeded {
                 sends: self.effects.sends.len(),
@@ -210,7 +210,7 @@ impl Member for Turn {
     }
 
     fn forget_result(&mut self) {
-        if !self.is_decided() && !self.held.is_claimed() {
+        if !self.is_decided() && !self.held.is_being_settled() {
             (self.stage, self.effects) = (Stage::Uncalled, Effects::default());
         }
     }

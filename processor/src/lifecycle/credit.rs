@@ -15,7 +15,7 @@ pub(crate) const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
 const PROBES_BEFORE_A_DRAIN: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Flow {
+enum State {
     Flowing,
     Draining,
     /// The network is slow, a large message is on its way, or the broker is throttling.
@@ -31,7 +31,7 @@ pub(super) struct Credit {
     outstanding: usize,
     /// Whether the broker deletes each message as it sends it.
     deletes: bool,
-    flow: Flow,
+    state: State,
     silent_since: Instant,
     /// When the probe that is still unanswered was sent.
     probed: Option<Instant>,
@@ -47,7 +47,7 @@ impl Credit {
             link,
             outstanding: 0,
             deletes: !shared.flow.is_peek_lock,
-            flow: Flow::Flowing,
+            state: State::Flowing,
             silent_since: shared.now,
             probed: None,
             probes: 0,
@@ -69,23 +69,23 @@ impl Credit {
     }
 
     pub(super) fn is_flowing(&self) -> bool {
-        self.flow == Flow::Flowing
+        self.state == State::Flowing
     }
 
     /// Whether a drain is still worth waiting for. A late one is not for locked messages, which
     /// come again.
     pub(super) fn is_draining(&self) -> bool {
-        self.flow == Flow::Draining || self.awaits_deleted()
+        self.state == State::Draining || self.awaits_deleted()
     }
 
     /// Whether a drain may still bring messages that the broker has deleted.
     pub(super) fn awaits_deleted(&self) -> bool {
-        let unanswered = matches!(self.flow, Flow::Draining | Flow::DrainLate);
+        let unanswered = matches!(self.state, State::Draining | State::DrainLate);
         unanswered && self.deletes && self.outstanding > 0
     }
 
     pub(super) fn is_drain_ignored(&self) -> bool {
-        self.flow == Flow::DrainIgnored
+        self.state == State::DrainIgnored
     }
 
     pub(super) fn raise_to<M>(&mut self, target: usize, shared: &mut Shared<M>) {
@@ -102,7 +102,7 @@ impl Credit {
 
     pub(super) fn withdraw<M>(&mut self, shared: &mut Shared<M>) {
         if self.outstanding > 0 && self.is_flowing() {
-            self.flow = Flow::Draining;
+            self.state = State::Draining;
             self.silent_since = shared.now;
             shared.actions.push(Action::Drain(self.link));
         }
@@ -129,14 +129,14 @@ impl Credit {
 
     pub(super) fn drained(&mut self) {
         (self.outstanding, self.probes) = (0, 0);
-        self.flow = Flow::Flowing;
+        self.state = State::Flowing;
     }
 
     pub(super) fn probe_answered(&mut self, now: Instant) {
         let silent_throughout = self.probed.take().is_some_and(|sent| self.silent_since < sent);
-        match self.flow {
-            Flow::Flowing => self.silent_since = now,
-            Flow::DrainLate if silent_throughout => self.flow = Flow::DrainIgnored,
+        match self.state {
+            State::Flowing => self.silent_since = now,
+            State::DrainLate if silent_throughout => self.state = State::DrainIgnored,
             _ => {}
         }
     }
@@ -151,20 +151,20 @@ impl Credit {
         {
             self.withdraw(shared);
         }
-        let timeout = match self.flow {
-            Flow::Draining => DRAIN_PATIENCE,
+        let timeout = match self.state {
+            State::Draining => DRAIN_PATIENCE,
             _ if self.probed.is_some() => return None,
-            Flow::DrainLate => shared.flow.drain_timeout.max(DRAIN_PATIENCE),
-            Flow::Flowing if self.outstanding > 0 => shared.flow.idle_probe_interval,
-            Flow::Flowing | Flow::DrainIgnored => return None,
+            State::DrainLate => shared.flow.drain_timeout.max(DRAIN_PATIENCE),
+            State::Flowing if self.outstanding > 0 => shared.flow.idle_probe_interval,
+            State::Flowing | State::DrainIgnored => return None,
         };
         let deadline = later(self.silent_since, timeout);
         if shared.now < deadline {
             return Some(deadline);
         }
-        match self.flow {
-            Flow::Draining => self.flow = Flow::DrainLate,
-            Flow::Flowing if self.probes >= PROBES_BEFORE_A_DRAIN => self.withdraw(shared),
+        match self.state {
+            State::Draining => self.state = State::DrainLate,
+            State::Flowing if self.probes >= PROBES_BEFORE_A_DRAIN => self.withdraw(shared),
             _ => {
                 (self.probed, self.probes) = (Some(shared.now), self.probes.saturating_add(1));
                 shared.actions.push(Action::Probe(self.link));

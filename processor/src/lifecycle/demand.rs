@@ -113,7 +113,7 @@ impl<M: Delivered> Lifecycle<M> {
 
     /// How many more messages a tower service is likely to be ready for.
     fn service_demand(&self) -> usize {
-        let wanted = self.lookahead.saturating_mul(self.flow().batch_size());
+        let wanted = self.service_window.saturating_mul(self.flow().batch_size());
         wanted.saturating_sub(self.jobs.totals.messages(Progress::Dispatched))
     }
 }

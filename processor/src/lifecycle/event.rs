@@ -90,7 +90,7 @@ pub(crate) enum Event<M> {
 }
 
 /// Messages of one job that have failed.
-pub(crate) struct Failures {
+pub(crate) struct FailedMessages {
     pub(crate) job: JobId,
     pub(crate) keys: Vec<MessageKey>,
     /// Whether others of their batch have just succeeded.

@@ -1,11 +1,10 @@
 //! What the lifecycle does about failures: it gathers the evidence, and opens and closes the circuit.
 
-use servicebus_message::Error;
 use servicebus_settlement::Evidence;
 use tokio::time::Instant;
 
 use super::{
-    Action, Delivered, Failures, Lifecycle, MessageKey,
+    Action, Delivered, FailedMessages, Lifecycle, MessageKey,
     circuit::{Circuit, Situation},
     evidence::Tick,
     stall::Failing,
@@ -16,8 +15,8 @@ const MANY: usize = 5;
 
 impl<M: Delivered> Lifecycle<M> {
     /// Takes note of messages that have failed, and gives the evidence on each.
-    pub(crate) fn judge(&mut self, failures: Failures, now: Instant) -> Vec<Evidence> {
-        let Failures { job, keys, beside_a_success, are_permanent } = failures;
+    pub(crate) fn judge(&mut self, failed: FailedMessages, now: Instant) -> Vec<Evidence> {
+        let FailedMessages { job, keys, beside_a_success, are_permanent } = failed;
         self.pass_time(now);
         self.stall.activity(if are_permanent { Failing::None } else { self.failing(&keys) }, now);
         if beside_a_success {
@@ -28,7 +27,7 @@ impl<M: Delivered> Lifecycle<M> {
         for &key in &keys {
             let record = self.records.failed(key, now);
             // Where one untried message came from, there may be more.
-            self.shared.is_dry &= record.failures > 1;
+            self.shared.drain_found_nothing &= record.failures > 1;
             // A bad message that is abandoned comes straight back, before any other could succeed.
             let is_suspect = beside_a_success || record.was_own.contains(&true);
             let (has_parked, is_dry) = (!self.parking.is_empty(), self.is_dry());
@@ -81,7 +80,7 @@ impl<M: Delivered> Lifecycle<M> {
         if self.outage_is_told != self.is_circuit_open() {
             self.outage_is_told = self.is_circuit_open();
             let action = match self.outage_is_told {
-                true => Action::CircuitOpened(self.outage()),
+                true => Action::CircuitOpened(self.stall.last_error().cloned()),
                 false => Action::CircuitClosed,
             };
             self.shared.actions.push(action);
@@ -93,22 +92,18 @@ impl<M: Delivered> Lifecycle<M> {
         self.circuit.as_ref().is_some_and(Circuit::is_open)
     }
 
-    /// Why the circuit is open.
-    pub(super) fn outage(&self) -> Option<Error> {
-        self.stall.last_error().cloned()
-    }
-
     /// Whether the fate of a parked message turns on there being untried ones, and that is not known.
     pub(super) fn wonders_if_dry(&self) -> bool {
         let matters = self.is_circuit_open() || !self.flow().failures.has_policy;
-        matters && !self.parking.is_empty() && !self.shared.is_dry
+        matters && !self.parking.is_empty() && !self.shared.drain_found_nothing
     }
 
     fn failing(&self, keys: &[MessageKey]) -> Failing {
         let failures = self.flow().failures;
-        let backs_off = !failures.has_policy && failures.trigger.is_some_and(|it| it.backs_off);
+        let has_default_back_off =
+            !failures.has_policy && failures.trigger.is_some_and(|it| it.backs_off);
         match (keys, self.flow().sessions()) {
-            (&[only], None) if backs_off && self.settlements_pass => Failing::One(only),
+            (&[only], None) if has_default_back_off && self.settlements_pass => Failing::One(only),
             _ => Failing::Others,
         }
     }
@@ -117,7 +112,7 @@ impl<M: Delivered> Lifecycle<M> {
     fn is_dry(&self) -> bool {
         match self.flow().sessions() {
             Some(_) => self.parking.has_room(),
-            None => self.shared.is_dry,
+            None => self.shared.drain_found_nothing,
         }
     }
 }

@@ -42,7 +42,7 @@ pub(super) struct Shared<M> {
     pub(super) now: Instant,
     pub(super) flow: Flow,
     /// Whether a drain has found the entity empty, and no untried message has failed since.
-    pub(super) is_dry: bool,
+    pub(super) drain_found_nothing: bool,
     pub(super) next_link: LinkId,
     /// How many messages have joined a line, which orders them across links.
     pub(super) arrivals: u64,
@@ -52,7 +52,14 @@ pub(super) struct Shared<M> {
 
 impl<M> Shared<M> {
     pub(super) fn new(flow: Flow, now: Instant) -> Self {
-        Self { now, flow, is_dry: false, next_link: 0, arrivals: 0, actions: Vec::new() }
+        Self {
+            now,
+            flow,
+            drain_found_nothing: false,
+            next_link: 0,
+            arrivals: 0,
+            actions: Vec::new(),
+        }
     }
 
     pub(super) fn new_link(&mut self) -> LinkId {
@@ -110,7 +117,7 @@ pub(super) trait Intake<M>: Send {
 
     fn connectivity(&self) -> &Connectivity;
 
-    /// Whether what a pause must withdraw has been withdrawn.
+    /// Whether what a stop must withdraw has been withdrawn.
     fn is_quiet(&self) -> bool;
 
     /// Whether no message waits and no hook runs, so that closing links would disturb nothing.

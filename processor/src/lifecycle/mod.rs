@@ -1,8 +1,8 @@
 //! Every decision about links, credit, dispatch and closing, as one state machine.
 //!
 //! It does no I/O and reads no clock. The supervisor tells it what happened with
-//! [`handle`](Lifecycle::handle), which only takes note, and then calls
-//! [`advance`](Lifecycle::advance), which compares how things are with how they should be. So the
+//! [`handle`](Lifecycle::handle), which takes note, and then calls [`advance`](Lifecycle::advance),
+//! which compares how things are with how they should be, and alone hands out actions. So the
 //! order in which events arrive cannot leave it waiting for one that has already come.
 //!
 //! [`demand`] works out how many messages are wanted, within what [`prefetch`] and the [`circuit`]
@@ -42,8 +42,8 @@ pub use closing::CloseReport;
 pub(crate) use closing::REPORTING_TIME;
 pub(crate) use credit::DRAIN_PATIENCE;
 pub(crate) use event::{
-    Action, Concluding, Delivered, DesiredState, EXPIRY_MARGIN, Event, Failures, Fate, Hook, Job,
-    JobEnd, JobId, JobKind, LinkId, LinkNews, MessageKey, Messages, Parked, Seen,
+    Action, Concluding, Delivered, DesiredState, EXPIRY_MARGIN, Event, FailedMessages, Fate, Hook,
+    Job, JobEnd, JobId, JobKind, LinkId, LinkNews, MessageKey, Messages, Parked, Seen,
 };
 
 use crate::config::{self, Flow};
@@ -90,7 +90,7 @@ pub(crate) struct Lifecycle<M> {
     held_up_until: Instant,
     /// For how many calls of the tower service messages may be on their way. It grows by one each
     /// time the service is ready at once, and falls to one when it is not.
-    lookahead: usize,
+    service_window: usize,
     /// How many more messages may be dispatched before the processor closes itself.
     messages_left: usize,
     /// Whether closing has just begun, and a batch that was filling has yet to go out.
@@ -133,7 +133,7 @@ impl<M: Delivered> Lifecycle<M> {
             throttled_until: None,
             pause: Pause::None,
             held_up_until: now,
-            lookahead: if flow.has_service { 1 } else { usize::MAX },
+            service_window: if flow.has_service { 1 } else { usize::MAX },
             messages_left: flow.max_messages.unwrap_or(usize::MAX),
             flush: false,
             closing: None,
@@ -168,10 +168,10 @@ impl<M: Delivered> Lifecycle<M> {
                 self.throttled_until = Some(until);
                 self.prefetch.iter_mut().for_each(|prefetch| prefetch.close_until(until));
             }
-            Event::ServiceBusy => self.lookahead = 1,
+            Event::ServiceBusy => self.service_window = 1,
             Event::ServiceCalled { job, at_once } => {
                 self.jobs.change(job, |job| job.progress = job.progress.max(Progress::Called));
-                self.lookahead = self.lookahead.saturating_add(usize::from(at_once));
+                self.service_window = self.service_window.saturating_add(usize::from(at_once));
             }
             Event::Paused(wait) => {
                 self.pause.ask(wait, now);
@@ -281,7 +281,7 @@ impl<M: Delivered> Lifecycle<M> {
         !self.has_jobs() && self.parking.is_empty()
     }
 
-    /// Whether all credit is withdrawn and all releases are answered, as far as a pause asks that.
+    /// Whether all credit is withdrawn and all releases are answered, as far as a stop asks that.
     fn is_quiet(&self) -> bool {
         self.intake.is_quiet() && self.unanswered_releases == 0
     }

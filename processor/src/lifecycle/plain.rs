@@ -130,7 +130,7 @@ impl<M: Send> Intake<M> for PlainIntake<M> {
 
     fn link_news(&mut self, link: LinkId, news: LinkNews<M>, shared: &mut Shared<M>) {
         if matches!(news, LinkNews::Drained) && self.main.has(link) {
-            shared.is_dry = self.main.outstanding() > 0 && self.waiting.is_empty();
+            shared.drain_found_nothing = self.main.outstanding() > 0 && self.waiting.is_empty();
         }
         self.feeds().for_each(|feed| feed.link_news(link, &news, shared));
         match news {

@@ -16,7 +16,9 @@ impl<M: Delivered> Lifecycle<M> {
             (DesiredState::Close | DesiredState::CloseNow, _) => (HealthState::Closing, None),
             (_, Connectivity::Connecting) => (HealthState::Connecting, None),
             (_, Connectivity::Down { cause, .. }) => (HealthState::Recovering, Some(cause.clone())),
-            _ if self.is_circuit_open() => (HealthState::CircuitOpen, self.outage()),
+            _ if self.is_circuit_open() => {
+                (HealthState::CircuitOpen, self.stall.last_error().cloned())
+            }
             _ if stalled.is_some() => (HealthState::Stalled, stalled.clone()),
             _ if self.throttled_until.is_some() || self.is_paused() => {
                 (HealthState::Throttled, None)
@@ -28,7 +30,7 @@ impl<M: Delivered> Lifecycle<M> {
         Snapshot {
             state,
             cause: cause.or_else(|| self.undelivered.clone()),
-            paused: !self.is_running() || self.is_circuit_open(),
+            takes_no_work: !self.is_running() || self.is_circuit_open(),
             quiet: self.is_quiet(),
             prefetch: self.prefetch.as_ref().map_or(flow.prefetch_count(), Prefetch::window),
             stalled,

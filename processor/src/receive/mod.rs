@@ -66,7 +66,7 @@ pub(crate) struct Inner {
     source: Result<Arc<AmqpSource>, Error>,
     pub(crate) telemetry: EntityTelemetry,
     pub(crate) holds_session: bool,
-    intake: tokio::sync::Mutex<Option<Arc<PulledLink>>>,
+    pulled: tokio::sync::Mutex<Option<Arc<PulledLink>>>,
     /// Makes requests in the name of the latest link.
     management: Mutex<Option<Arc<Management>>>,
     held: Mutex<Unsettled>,
@@ -131,11 +131,11 @@ impl Receiver {
     /// A receiver of the same entity, on the link of a session.
     fn on_session_link(&self, open: OpenLink, management: Arc<Management>) -> Self {
         let Inner { client, entity, mode, source, telemetry, .. } = &*self.0;
-        let intake = self.read(open, Holder::of(*mode, true, true));
+        let pulled = self.pull(open, Holder::of(*mode, true, true));
         Self(Arc::new(Inner {
             holds_session: true,
             on_malformed: self.0.on_malformed.clone(),
-            intake: Some(intake).into(),
+            pulled: Some(pulled).into(),
             management: Some(management).into(),
             access: self.0.access.lock().clone().into(),
             ..Inner::new(client.clone(), entity.clone(), *mode, source.clone(), telemetry.clone())
@@ -179,7 +179,7 @@ impl Receiver {
         let max = u32::try_from(at_least_one(max_messages)?).unwrap_or(u32::MAX);
         let retry = &self.0.client.retry;
         let receiving = async {
-            retry.run(|| self.intake()).await?;
+            retry.run(|| self.open_link()).await?;
             let until = later(Instant::now(), max_wait);
             let turns = async {
                 loop {
@@ -195,23 +195,23 @@ impl Receiver {
     }
 
     async fn take_turn(&self, max: u32, until: Instant) -> Result<Vec<ReceivedMessage>, Error> {
-        let intake = self.intake().await?;
+        let pulled = self.open_link().await?;
         let until = until.min(Instant::now() + LONGEST_TURN);
-        let deliveries = intake.take(max, until, &self.0.closed).await;
-        match self.spent(&intake) {
+        let deliveries = pulled.take(max, until, &self.0.closed).await;
+        match self.spent(&pulled) {
             Some(cause) if deliveries.is_empty() => Err(cause),
             _ => {
-                Ok(deliveries.into_iter().filter_map(|it| self.admit(it, intake.link())).collect())
+                Ok(deliveries.into_iter().filter_map(|it| self.admit(it, pulled.link())).collect())
             }
         }
     }
 
     /// The current link, or a new one if that has nothing more to give.
-    async fn intake(&self) -> Result<Arc<PulledLink>, Error> {
-        let mut current = self.0.intake.lock().await;
+    async fn open_link(&self) -> Result<Arc<PulledLink>, Error> {
+        let mut current = self.0.pulled.lock().await;
         self.source()?;
-        match current.as_ref().map(|intake| (intake, self.spent(intake))) {
-            Some((intake, None)) => return Ok(intake.clone()),
+        match current.as_ref().map(|pulled| (pulled, self.spent(pulled))) {
+            Some((pulled, None)) => return Ok(pulled.clone()),
             // Attaching again would silently take a session that others may have worked on since.
             Some((_, Some(cause))) if self.0.holds_session => return Err(cause),
             _ => *current = None,
@@ -219,10 +219,10 @@ impl Receiver {
         let opened = self.open(Target::Messages, Duration::MAX).await?;
         let (open, management) = opened.ok_or_else(closed)?;
         *self.0.management.lock() = Some(management);
-        Ok(current.insert(self.read(open, self.holder())).clone())
+        Ok(current.insert(self.pull(open, self.holder())).clone())
     }
 
-    fn read(&self, open: OpenLink, holder: Holder) -> Arc<PulledLink> {
+    fn pull(&self, open: OpenLink, holder: Holder) -> Arc<PulledLink> {
         let (entity, try_timeout) = (self.0.entity.path(), self.0.client.namespace.try_timeout());
         Arc::new(PulledLink::new(open.link, open.events, holder, entity, try_timeout))
     }
@@ -238,8 +238,8 @@ impl Receiver {
         opened.ok_or_else(closed)?
     }
 
-    fn spent(&self, intake: &PulledLink) -> Option<Error> {
-        intake.spent().map(|cause| match self.0.holds_session {
+    fn spent(&self, pulled: &PulledLink) -> Option<Error> {
+        pulled.spent().map(|cause| match self.0.holds_session {
             true => session_lock_lost(cause),
             false => cause,
         })
@@ -316,9 +316,9 @@ impl Receiver {
     /// mode, messages that came after the last call had ended are lost, and logged as an error.
     pub async fn close(&self) {
         self.0.closed.cancel();
-        let intake = self.0.intake.lock().await.take();
-        if let Some(intake) = intake {
-            intake.close().await;
+        let pulled = self.0.pulled.lock().await.take();
+        if let Some(pulled) = pulled {
+            pulled.close().await;
         }
         self.0.access.lock().take();
     }
@@ -358,7 +358,7 @@ impl Inner {
             source,
             telemetry,
             holds_session: false,
-            intake: None.into(),
+            pulled: None.into(),
             management: None.into(),
             held: Mutex::default(),
             peeked: PeekCursor::at(1).into(),

@@ -16,7 +16,7 @@ use servicebus_tracing_glue::{EntityTelemetry, Operation, Stamp, Subject, TraceC
 
 use crate::client::ServiceBusClient;
 use crate::client::partitions::by_partition;
-use crate::client::retry::Retry;
+use crate::client::retry::Retrier;
 
 pub use batch::MessageBatch;
 pub(crate) use prepared::{Prepared, partition_key};
@@ -53,7 +53,7 @@ struct Inner {
     entity: Entity,
     /// Why nothing can be sent to this entity, if that is known without asking the broker.
     amqp: Result<AmqpSender, Error>,
-    retry: Retry,
+    retry: Retrier,
     telemetry: EntityTelemetry,
 }
 

@@ -226,7 +226,7 @@ async fn open(consumer: &Consumer, id: LinkId, target: Target) -> Result<Option<
         if waits_for_session {
             match timeout(SESSION_WAIT_PROOF, &mut opening).await {
                 Ok(result) => return result,
-                Err(_) => consumer.inbox.tell(Event::AwaitingSession(id)),
+                Err(_) => consumer.mailbox.tell(Event::AwaitingSession(id)),
             }
         }
         opening.await

@@ -27,7 +27,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     config::{Config, Prefetch},
     control::{Command, Control, ErrorContext, ErrorSource},
-    delivery::{Consumer, EntityClient, Held, Inbox, Mail},
+    delivery::{Consumer, EntityClient, Held, Mail, Mailbox},
     handler::{HandlerSetup, UserCode},
     lifecycle::{Action, CloseReport, DesiredState, Event, Lifecycle, REPORTING_TIME},
 };
@@ -40,7 +40,7 @@ pub(crate) struct Blueprint {
     pub(crate) setup: HandlerSetup,
     pub(crate) client: EntityClient,
     pub(crate) retry_client: Option<EntityClient>,
-    pub(crate) inbox: Inbox,
+    pub(crate) mailbox: Mailbox,
     pub(crate) mail: mpsc::UnboundedReceiver<Mail>,
 }
 
@@ -66,10 +66,10 @@ impl Drop for EndGuard {
 
 impl Blueprint {
     pub(crate) fn launch(self, control: Arc<Control>, errors: mpsc::Receiver<ErrorContext>) {
-        let Self { config, setup, client, retry_client, inbox, mail } = self;
+        let Self { config, setup, client, retry_client, mailbox, mail } = self;
         let publishing = client.telemetry.keep_publishing();
         let consumer = |client| {
-            Consumer::new(&control, &inbox, &config.settling, config.retry_queue.clone(), client)
+            Consumer::new(&control, &mailbox, &config.settling, config.retry_queue.clone(), client)
         };
         let (own, retry_queue) = (consumer(client), retry_client.map(consumer));
         let consumers = Vec::from_iter(retry_queue.iter().chain([&own]).cloned());
@@ -101,7 +101,7 @@ async fn upkeep(consumer: Arc<Consumer>) {
             cause.iter().for_each(|cause| {
                 consumer.control.report_fault(ErrorSource::Complete, cause.clone())
             });
-            consumer.inbox.tell(Event::Undelivered(cause));
+            consumer.mailbox.tell(Event::Undelivered(cause));
         }
     };
     join(consumer.keep_locks(), watching).await;

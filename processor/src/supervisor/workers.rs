@@ -76,7 +76,7 @@ impl Workers {
         line.get_mut().jobs.push_back((self.idle.pop(), job));
     }
 
-    /// Starts the jobs that can start. Their ends go to the inbox, behind all else that they said.
+    /// Starts the jobs that can start. Their ends go to the mailbox, behind all else that they said.
     pub(super) fn poll(&mut self, task: &mut Context<'_>) {
         for line in [&mut self.with_slots, &mut self.without_slots] {
             let dispatched = line.get_ref().jobs.len();
@@ -137,7 +137,7 @@ async fn work(user_code: Arc<UserCode>, desk: Arc<Desk>) {
             ..JobEnd::default()
         });
         desk.done.give(());
-        user_code.consumer.inbox.tell(Event::JobEnded(id, end));
+        user_code.consumer.mailbox.tell(Event::JobEnded(id, end));
     }
 }
 

@@ -24,7 +24,7 @@ use uuid::Uuid;
 use super::Outcome;
 use crate::{
     config::Config,
-    delivery::{Backend, EntityClient, Inbox, Output},
+    delivery::{Backend, EntityClient, Mailbox, Output},
     send::Outgoing,
     transaction::Commit,
 };
@@ -88,7 +88,7 @@ impl Backend for OneMessage {
         &self,
         entity: &Entity,
         config: &Config,
-        _: &Inbox,
+        _: &Mailbox,
     ) -> Result<EntityClient, Error> {
         let mut state = self.0.lock();
         if !config.flow.is_peek_lock {

@@ -20,7 +20,7 @@ use crate::receive::{Receiver, lock_token};
 use crate::send::Outgoing;
 
 pub(crate) use committer::{Commit, Committer};
-pub(crate) use steps::{Disposition, MAX_SENDS, check_send_count};
+pub(crate) use steps::{Disposition, MAX_SENDS_IN_TRANSACTION, check_send_count};
 use steps::{Steps, batches, explain_failed_commit, is_same_top_level, prepare};
 pub(crate) use transfers::TransferWatch;
 

@@ -15,13 +15,15 @@ use crate::receive::operation_of;
 use crate::send::{Outgoing, Prepared, Senders, partition_key};
 
 /// The limit of Service Bus. It has been seen to hang on the rollback of a transaction that passed it.
-pub(crate) const MAX_SENDS: usize = 100;
+pub(crate) const MAX_SENDS_IN_TRANSACTION: usize = 100;
 
 pub(crate) fn check_send_count(count: usize) -> Result<(), Error> {
-    if count <= MAX_SENDS {
+    if count <= MAX_SENDS_IN_TRANSACTION {
         return Ok(());
     }
-    let text = format!("a transaction can send {MAX_SENDS} messages, and this one has {count}");
+    let text = format!(
+        "a transaction can send {MAX_SENDS_IN_TRANSACTION} messages, and this one has {count}"
+    );
     Err(Error::new(ErrorKind::QuotaExceeded, text))
 }
 

@@ -224,7 +224,7 @@ impl Model {
             if !succeeded {
                 let keys = vec![job.messages[0].key()];
                 self.lifecycle.judge(
-                    Failures { job: id, keys, beside_a_success: false, are_permanent: false },
+                    FailedMessages { job: id, keys, beside_a_success: false, are_permanent: false },
                     self.now,
                 );
             }

@@ -216,7 +216,7 @@ impl Rig {
             ["fails"] => {
                 let keys = self.jobs[at].messages.iter().map(Message::key).collect();
                 let failures =
-                    Failures { job: id, keys, beside_a_success: false, are_permanent: false };
+                    FailedMessages { job: id, keys, beside_a_success: false, are_permanent: false };
                 let evidence = self.lifecycle.judge(failures, self.now);
                 self.said.extend(evidence.iter().map(|it| format!("{name} is {}", verdict(it))));
                 self.advance("");
