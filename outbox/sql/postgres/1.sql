@@ -16,6 +16,8 @@ CREATE TABLE {schema}servicebus_outputs (
   mask bytea NOT NULL,
   effects bytea NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
+-- Masked bytes do not compress.
+ALTER TABLE {schema}servicebus_outputs ALTER effects SET STORAGE EXTERNAL;
 
 -- A session's last committed state, until the broker has it.
 CREATE TABLE {schema}servicebus_states (

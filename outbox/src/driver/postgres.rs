@@ -81,8 +81,9 @@ impl Dialect for Sql {
         false
     }
 
+    /// Its place gives it its type. A cast would cost the server a look-up for each value.
     fn blob(&self, bytes: &[u8]) -> String {
-        format!("E'\\\\x{}'::bytea", hex::encode(bytes))
+        ["E'\\\\x", &hex::encode(bytes), "'"].concat()
     }
 
     fn text(&self, text: &str) -> String {
