@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use servicebus_amqp_proto::frame::MAX_FRAME_SIZE;
 use servicebus_message::{Error, ErrorKind};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
@@ -119,7 +120,9 @@ impl Dialer {
         let name = name.map_err(|cause| self.untrusted(cause))?;
         let connector = tls.connector.get_or_try_init(|| connector(tls.extra_roots.clone()));
         let connector = connector.await.map_err(|cause| self.unreachable(cause))?;
-        let stream = connector.connect(name, socket).await;
+        // On its own, rustls asks the socket for 4 KiB at a time.
+        let stream =
+            connector.connect(name, BufReader::with_capacity(MAX_FRAME_SIZE, socket)).await;
         self.carry(stream.map_err(|cause| self.handshake_failed(&cause))?).await
     }
 
