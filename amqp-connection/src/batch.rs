@@ -13,6 +13,8 @@ const MAX_MESSAGES: usize = 4500;
 /// A data section's descriptor, and the longer form of its binary's length.
 const SECTION_OVERHEAD: usize = 8;
 const GROUP_ID_FIELD: usize = 10;
+/// The most that is set aside for messages whose sizes are only guessed.
+const MAX_GUESS: usize = 1 << 20;
 
 /// A message as it goes on the wire.
 #[derive(Clone, Debug)]
@@ -35,6 +37,26 @@ impl Encoded {
     /// Encodes `message`, or says what a broker would refuse about it.
     pub fn new(message: &Message) -> Result<Self, Error> {
         Ok(Self { bytes: message.encode()?, special_need: special_need(message) })
+    }
+
+    /// Encodes them into one buffer. One for each would be a third of what sending them costs.
+    pub fn all(
+        mut messages: impl Iterator<Item = Result<Message, Error>>,
+    ) -> Result<Vec<Self>, Error> {
+        let (mut buffer, mut parts) = (Vec::new(), Vec::new());
+        while let Some(message) = messages.next() {
+            let (message, start) = (message?, buffer.len());
+            message.encode_into(&mut buffer)?;
+            parts.push((start..buffer.len(), special_need(&message)));
+            if start == 0 {
+                buffer.reserve(
+                    buffer.capacity().saturating_mul(messages.size_hint().0).min(MAX_GUESS),
+                );
+            }
+        }
+        let buffer = Bytes::from(buffer);
+        let encoded = |(range, special_need)| Self { bytes: buffer.slice(range), special_need };
+        Ok(parts.into_iter().map(encoded).collect())
     }
 
     fn keys(&self) -> Keys {

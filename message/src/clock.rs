@@ -47,7 +47,7 @@ pub fn new_uuid() -> Uuid {
 
 /// A random id for a message that has none: 32 hexadecimal digits.
 pub fn new_message_id() -> String {
-    new_uuid().simple().to_string()
+    new_uuid().simple().encode_lower(&mut Uuid::encode_buffer()).to_owned()
 }
 
 /// The second in which the broker made a refusal, by its own clock.

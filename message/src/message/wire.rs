@@ -24,28 +24,35 @@ pub(super) struct Carried {
 impl Message {
     /// The message's AMQP encoding, or what Service Bus would refuse about it.
     pub fn encode(&self) -> Result<Bytes, Error> {
+        let mut out = Vec::new();
+        self.encode_into(&mut out).map(|()| out.into())
+    }
+
+    /// The same, appended to `out`. After an error, `out` may hold a part of it.
+    #[doc(hidden)]
+    pub fn encode_into(&self, out: &mut Vec<u8>) -> Result<(), Error> {
         self.check_limits()?;
         let body_size = match &self.body {
             Body::Data(bytes) => bytes.len(),
             _ => 0,
         };
-        let mut out = Vec::with_capacity(body_size + 256);
-        let sections = &mut Writer::new(&mut out);
+        let start = out.len();
+        out.reserve(body_size + 256);
+        let sections = &mut Writer::new(out);
         sections.descriptor(Section::Header as u8).list(|fields| self.write_header(fields));
         write_named(Section::MessageAnnotations, &self.annotations, sections);
         sections.descriptor(Section::Properties as u8).list(|fields| self.write_standard(fields));
         write_named(Section::ApplicationProperties, &self.properties, sections);
         self.body.write(sections);
         out.extend_from_slice(&self.carried.footer);
-        let encoded = Bytes::from(out);
         // How far an array expands depends on its encoding, so only that shows whether it can be read.
         if self.may_hold_arrays() {
-            Sections::split(encoded.clone()).map_err(|error| {
+            Sections::split(Bytes::copy_from_slice(&out[start..])).map_err(|error| {
                 let text = format!("no receiver could read the message: {error}");
                 Error::new(ErrorKind::InvalidArgument, text)
             })?;
         }
-        Ok(encoded)
+        Ok(())
     }
 
     fn may_hold_arrays(&self) -> bool {

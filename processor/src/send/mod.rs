@@ -79,7 +79,10 @@ impl Sender {
     /// Sends one message.
     pub async fn send(&self, message: impl Into<Message>) -> Result<(), Error> {
         let amqp = self.amqp()?;
-        let (message, stamp) = self.prepare(message.into())?;
+        let (message, stamp) = {
+            let (message, stamp) = self.prepare(message.into())?;
+            (Encoded::new(&message)?, stamp)
+        };
         let sending = self.0.retry.run_paced(|| amqp.send(&message));
         self.observe(Operation::Send, slice::from_ref(&stamp), sending).await
     }
@@ -185,19 +188,20 @@ impl Sender {
         self.0.retry.run(|| amqp.limits()).await
     }
 
-    fn prepare(&self, message: Message) -> Result<(Encoded, Stamp), Error> {
+    fn prepare(&self, message: Message) -> Result<(Message, Stamp), Error> {
         let mut message = copies::bound_for(message, self.amqp()?.address());
         let stamp = identify(&self.0.telemetry, &mut message);
-        Ok((Encoded::new(&message)?, stamp))
+        Ok((message, stamp))
     }
 
-    pub(crate) async fn observe<T>(
+    /// It is not `async`, which would keep a second copy of `call` in each waiting send.
+    pub(crate) fn observe<T>(
         &self,
         operation: Operation,
         stamps: &[Stamp],
         call: impl Future<Output = Result<T, Error>>,
-    ) -> Result<T, Error> {
-        self.0.telemetry.observe(operation, Subject::Outgoing(stamps), call).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        self.0.telemetry.observe(operation, Subject::Outgoing(stamps), call)
     }
 }
 

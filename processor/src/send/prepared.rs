@@ -34,16 +34,16 @@ impl Prepared {
         sender: &Sender,
         outgoing: impl IntoIterator<Item = (Message, Option<TraceContext>)>,
     ) -> Result<Self, Error> {
-        let (mut messages, mut stamps, mut keys) = (Vec::new(), Vec::new(), Vec::new());
-        for (message, trace) in outgoing {
+        let (mut stamps, mut keys) = (Vec::new(), Vec::new());
+        let messages = Encoded::all(outgoing.into_iter().map(|(message, trace)| {
             keys.push(partition_key(&message));
-            let (encoded, stamp) = match trace {
+            let (message, stamp) = match trace {
                 Some(trace) => trace.in_scope(|| sender.prepare(message))?,
                 None => sender.prepare(message)?,
             };
-            messages.push(encoded);
             stamps.push(stamp);
-        }
+            Ok(message)
+        }))?;
         sender.amqp()?.check_support(&messages)?;
         Ok(Self { sender: sender.clone(), messages, stamps, keys })
     }
