@@ -1,11 +1,11 @@
 //! A call inside the user's [unit of work](crate::unit_of_work).
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use servicebus_message::BoxError;
 use servicebus_settlement::Advice;
 use servicebus_tracing_glue::TraceContext;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::{
     Job, Part,
@@ -20,6 +20,10 @@ use crate::{
     send::{Outgoing, identify},
     unit_of_work::{self, Claim, Input, UnitOfWork, Work},
 };
+
+/// Another job may have used up a tower service's readiness during the claim. Past this, the job
+/// rolls back and waits anew, since whoever has the service's permit may need the connection.
+const SERVICE_PATIENCE: Duration = Duration::from_millis(100);
 
 impl Job<'_> {
     /// Where it returns without a commit, the work is rolled back. Messages that are left uncalled
@@ -52,7 +56,7 @@ impl Job<'_> {
         if firsts.is_empty() {
             return;
         }
-        let ready = self.ready(part).await;
+        let ready = timeout(SERVICE_PATIENCE, self.ready(part)).await.ok().flatten();
         let Some((handler, now)) = ready.filter(|_| uncalled(part).count() == firsts.len()) else {
             return;
         };

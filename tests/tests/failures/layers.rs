@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use servicebus_processor::unit_of_work::*;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower::limit::{GlobalConcurrencyLimitLayer, RateLimitLayer};
 use tower::timeout::TimeoutLayer;
 
@@ -54,16 +55,24 @@ async fn a_layers_error_is_split_like_the_handlers_own() {
     assert_eq!((rig.dead(), processor.health().completed), ("slow".into(), 3));
 }
 
-/// The claim of "waiting" takes an hour.
-struct SlowInbox;
+/// It has so many connections, and the claim of "waiting" takes an hour.
+#[derive(Clone)]
+struct SlowInbox(Arc<Semaphore>);
+
+struct Transaction {
+    _connection: OwnedSemaphorePermit,
+}
+
+fn with_connections(count: usize) -> SlowInbox {
+    SlowInbox(Arc::new(Semaphore::new(count)))
+}
 
 #[async_trait]
 impl UnitOfWork for SlowInbox {
     async fn begin(&self, inputs: &[Input]) -> Result<(Arc<dyn Work>, Vec<Claim>), BoxError> {
-        if inputs[0].message().text()? == "waiting" {
-            sleep(HOUR).await;
-        }
-        Ok((Arc::new(Self), vec![Claim::First]))
+        let _connection = self.0.clone().acquire_owned().await?;
+        sleep(if inputs[0].message().text()? == "waiting" { HOUR } else { ms(5) }).await;
+        Ok((Arc::new(Transaction { _connection }), vec![Claim::First]))
     }
 
     fn completed(&self, _: &Input) {}
@@ -78,7 +87,7 @@ impl UnitOfWork for SlowInbox {
 }
 
 #[async_trait]
-impl Work for SlowInbox {
+impl Work for Transaction {
     async fn commit(&self, _: &[Effects]) -> Result<(), BoxError> {
         Ok(())
     }
@@ -89,8 +98,25 @@ async fn behind_a_layer_a_claim_that_waits_holds_up_no_other_message() {
     for (messages, others) in [("1 2 waiting 3 4 5", 5), ("waiting 1 2", 2)] {
         let rig = Rig::plain(messages).await;
         let builder = rig.single().max_concurrent_calls(4).layer(TimeoutLayer::new(secs(5)));
-        let processor = start(builder.unit_of_work(SlowInbox)).await;
+        let processor = start(builder.unit_of_work(with_connections(4))).await;
         sleep(secs(1)).await;
         assert_eq!(processor.health().completed, others);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn processors_that_share_a_limit_and_a_connection_do_not_wait_for_each_other() {
+    let (limit, inbox) = (GlobalConcurrencyLimitLayer::new(1), with_connections(1));
+    let rigs = [Rig::plain(&numbered("", 10)).await, Rig::plain(&numbered("", 10)).await];
+    let mut processors = Vec::new();
+    for rig in &rigs {
+        let builder = rig.builder().max_concurrent_calls(4).layer(limit.clone());
+        let builder = builder.unit_of_work(inbox.clone()).process_message(|_| async {
+            sleep(ms(50)).await;
+            Ok(())
+        });
+        processors.push(start(builder).await);
+    }
+    sleep(secs(10)).await;
+    assert!(processors.iter().all(|it| it.health().completed == 10));
 }
