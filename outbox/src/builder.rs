@@ -67,8 +67,9 @@ impl<DB: Driver> OutboxBuilder<DB> {
         self
     }
 
-    /// How long a copy waits for the handler that holds its key, before that attempt fails. It also
-    /// limits the wait in [`Outbox::transaction`]. The default is 30 s.
+    /// How long a message waits for a handler that holds its key or its session, before that attempt
+    /// fails. It also limits
+    /// the wait in [`Outbox::transaction`]. The default is 30 s.
     pub fn claim_timeout(mut self, timeout: Duration) -> Self {
         self.rules.claim_timeout = timeout;
         self

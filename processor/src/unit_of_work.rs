@@ -36,7 +36,8 @@ pub trait UnitOfWork: Send + Sync + 'static {
     /// The last state that was committed for `session`, unless the broker is known to have it. Like
     /// [`begin`](Self::begin), it waits for the session's open transaction.
     ///
-    /// It is asked before a session's first step and its hooks, and after a step that is in doubt.
+    /// It is asked before a session's first step, after a step that is in doubt, and when a hook
+    /// uses the state.
     async fn pending_state(&self, session: &Session) -> Result<Option<PendingState>, BoxError>;
 
     /// The broker has that state now, so it must not be given again. A later commit's stays pending.

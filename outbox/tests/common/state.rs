@@ -135,6 +135,7 @@ async fn no_state_stays_pending_to_undo_the_closing_hook() {
     rig.entity("steps").send(step("a")).unwrap();
     let seen = rig.clone();
     let hooked = stepper(&rig, false, 1).on_session_close(|session| async move {
+        session.clear_session_state().await?;
         Ok(session.set_session_state_json(&seen.rows("states").await).await?)
     });
     rig.drain(hooked).await;

@@ -269,7 +269,8 @@ impl ProcessorBuilder {
     /// Runs each call of the handler in a transaction of `store`, such as `servicebus-outbox`, so that
     /// its writes happen once and its [sends](crate::MessageContext::send) are never lost.
     ///
-    /// The handler cannot settle by hand, and is cancelled when its lock is lost.
+    /// The handler cannot settle by hand, and is cancelled when its lock is lost. A session's state
+    /// follows the store's commit, under [`atomic`](Self::atomic) too, even if the message then dies.
     pub fn unit_of_work(mut self, store: impl UnitOfWork) -> Self {
         self.unit_of_work = Some(Box::new(store));
         self

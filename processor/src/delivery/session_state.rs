@@ -1,6 +1,6 @@
 //! The state of a held session: what its handler has noted, and what the broker has.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use servicebus_message::{BackOff, BoxError, Error, ErrorKind};
@@ -10,6 +10,7 @@ use tokio::time::sleep;
 
 use super::{Link, with_blame};
 use crate::{
+    control::{ErrorContext, ErrorSource},
     lifecycle::Event,
     unit_of_work::{Session, UnitOfWork},
 };
@@ -105,8 +106,10 @@ impl Link {
             match self.set_session_state(pending.state.clone()).await {
                 // To insist would stop the session for ever.
                 Err(error) if matches!(Advice::of(&error), Some(Advice::Permanent)) => {
-                    let entity = &session.entity_path;
-                    tracing::error!(entity, %error, "the broker refuses a committed session state");
+                    let control = &self.consumer.control;
+                    let error = Arc::new(error.context("a committed session state is dropped"));
+                    let report = ErrorContext::new(control, ErrorSource::Complete, error);
+                    control.report(report.about(None, self.session_id()));
                 }
                 stored => stored.map_err(|error| error.context("storing the session's state"))?,
             }

@@ -1,11 +1,14 @@
 //! What a session hook is given.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 use bytes::Bytes;
-use servicebus_message::Error;
+use servicebus_message::{Error, ErrorKind};
 
-use super::session_methods;
+use super::{UserCode, session_methods};
 use crate::{
     control::{Control, processor_methods},
     delivery::Link,
@@ -13,36 +16,59 @@ use crate::{
 
 /// A held session, as its hooks see it.
 #[derive(Clone)]
-pub struct SessionContext(pub(crate) Arc<Link>);
+pub struct SessionContext {
+    link: Arc<Link>,
+    /// It ends with the hook. A clone that a handler uses must not wait for that handler's transaction.
+    user_code: Weak<Arc<UserCode>>,
+}
 
 impl SessionContext {
+    pub(super) fn new(link: Arc<Link>, while_hook_runs: &Arc<Arc<UserCode>>) -> Self {
+        Self { link, user_code: Arc::downgrade(while_hook_runs) }
+    }
+
     /// The session's id.
     pub fn session_id(&self) -> &str {
-        self.0.session_id().unwrap_or_default()
+        self.link.session_id().unwrap_or_default()
     }
 
     /// Whether the session is still ours. In the closing hook of a lost session it is not.
     pub fn is_held(&self) -> bool {
-        self.0.loss().is_none()
+        self.link.loss().is_none()
     }
 
     session_methods!();
     processor_methods!();
 
     fn link(&self) -> &Link {
-        &self.0
+        &self.link
     }
 
     fn control(&self) -> &Arc<Control> {
-        &self.0.consumer.control
+        &self.link.consumer.control
     }
 
     async fn read_state(&self) -> Result<Option<Bytes>, Error> {
-        self.0.session_state().await
+        self.catch_up().await?;
+        self.link.session_state().await
     }
 
     async fn write_state(&self, state: Option<Bytes>) -> Result<(), Error> {
-        self.0.set_session_state(state).await
+        // A state that stayed pending would overwrite this one.
+        self.link.doubt_state();
+        self.catch_up().await?;
+        self.link.set_session_state(state).await
+    }
+
+    async fn catch_up(&self) -> Result<(), Error> {
+        let user_code = self.user_code.upgrade().filter(|_| self.is_held());
+        let Some(store) = user_code.as_ref().and_then(|it| it.unit_of_work.as_deref()) else {
+            return Ok(());
+        };
+        self.link.catch_up(store).await.map_err(|error| match error.downcast::<Error>() {
+            Ok(error) => *error,
+            Err(error) => Error::new(ErrorKind::Database, error.to_string()),
+        })
     }
 }
 

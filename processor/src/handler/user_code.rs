@@ -148,12 +148,9 @@ impl UserCode {
         };
         let control = &self.consumer.control;
         let call = catching(async {
-            let caught_up = self.catch_up(&link).await;
-            // The closing hook runs whatever happens, since it frees what the other has taken.
-            if caught_up.is_ok() || source == ErrorSource::CloseSession {
-                within(HOOK_TIMEOUT, hook(SessionContext(Arc::clone(&link)))).await?;
-            }
-            caught_up
+            let while_hook_runs = Arc::new(Arc::clone(&self));
+            let context = SessionContext::new(Arc::clone(&link), &while_hook_runs);
+            within(HOOK_TIMEOUT, hook(context)).await
         });
         let result = control.cut_off.run_until_cancelled(control.calling(call)).await;
         let cut_off = || Err(Error::new(ErrorKind::Closed, "cut off at the drain timeout").into());
@@ -164,16 +161,6 @@ impl UserCode {
             );
             cause
         })
-    }
-
-    /// A hook has to see the committed state, and none may stay pending to overwrite what it sets.
-    async fn catch_up(&self, link: &Link) -> Result<(), BoxError> {
-        let Some(store) = self.unit_of_work.as_ref().filter(|_| link.loss().is_none()) else {
-            return Ok(());
-        };
-        link.doubt_state();
-        let before = |error| format!("the committed state could not be stored first: {error}");
-        link.catch_up(&**store).await.map_err(|error| before(error).into())
     }
 }
 
