@@ -160,6 +160,18 @@ fn a_store_without_its_inbox_is_found() {
 }
 
 #[test]
+fn a_store_that_gives_no_pending_state_is_found() {
+    let loses_state = |seed, has_states| {
+        let plan = Arc::new(Plan { has_states, ..Plan::of(seed, true) });
+        let keeps_state = plan.lanes.iter().any(|lane| lane.has_store && lane.handler.keeps_state);
+        let failures = || checks::judge(&plan, &world::simulate(seed, &plan, false));
+        keeps_state && failures().iter().any(|failure| failure.contains("would find"))
+    };
+    let seed = (0..500).find(|seed| loses_state(*seed, false));
+    assert!(!loses_state(seed.expect("no seed lost a state"), true));
+}
+
+#[test]
 fn a_relay_that_is_not_atomic_is_found() {
     let failures = (0..30).flat_map(|seed| RelayPlan::of(seed, false).simulate(false).1);
     assert!(failures.into_iter().any(|failure| failure.ends_with("was sent 2 times")));

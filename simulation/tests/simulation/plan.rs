@@ -26,6 +26,8 @@ pub struct Plan {
     pub max_retries: Option<u32>,
     /// Whether the lanes' stores have one. Only the test of the checks takes it out.
     pub has_inbox: bool,
+    /// The same for the states that they keep pending.
+    pub has_states: bool,
     pub lanes: Vec<Lane>,
     pub episodes: Vec<Episode>,
 }
@@ -107,6 +109,7 @@ impl Plan {
             max_retries: (has_options && dice.pick("max retries", &[true, false, false]))
                 .then_some(0),
             has_inbox: true,
+            has_states: true,
             episodes,
             lanes,
         }

@@ -19,8 +19,9 @@ const ROUND_TRIP: Duration = Duration::from_millis(4);
 
 pub struct Database {
     lane: usize,
-    /// Without it, the checks must fail.
+    /// Without either, the checks must fail.
     has_inbox: bool,
+    has_states: bool,
     /// Of a hundred commits, so many fail. Half of those have taken effect.
     failures: u32,
     tables: Mutex<Tables>,
@@ -66,8 +67,15 @@ fn commit_of(input: &Input) -> Vec<u8> {
 }
 
 impl Database {
-    pub fn new(lane: usize, has_inbox: bool, failures: u32) -> Self {
-        Self { lane, has_inbox, failures, tables: Mutex::default(), unlocked: Notify::new() }
+    pub fn new(lane: usize, has_inbox: bool, has_states: bool, failures: u32) -> Self {
+        Self {
+            lane,
+            has_inbox,
+            has_states,
+            failures,
+            tables: Mutex::default(),
+            unlocked: Notify::new(),
+        }
     }
 
     fn claim(&self, input: &Input) -> Claim {
@@ -145,7 +153,8 @@ impl UnitOfWork for Store {
     async fn pending_state(&self, session: &Session) -> Result<Option<PendingState>, BoxError> {
         sleep(ROUND_TRIP).await;
         self.database.until_unlocked(&[session_lock(session)]).await;
-        Ok(self.database.tables.lock().unwrap().states.get(&session.id).cloned())
+        let states = &self.database.tables.lock().unwrap().states;
+        Ok(states.get(&session.id).filter(|_| self.database.has_states).cloned())
     }
 
     async fn state_stored(&self, session: &Session, state: &PendingState) -> Result<(), BoxError> {

@@ -71,7 +71,12 @@ async fn run(plan: Arc<Plan>, with_history: bool) {
     };
     let feeder = client();
     let seats = plan.lanes.iter().enumerate().map(|(lane, options)| {
-        let database = Arc::new(Database::new(lane, plan.has_inbox, options.handler.failures / 2));
+        let database = Arc::new(Database::new(
+            lane,
+            plan.has_inbox,
+            plan.has_states,
+            options.handler.failures / 2,
+        ));
         let seat = |_| {
             let (client, database) = (client(), database.clone());
             let (dependency, sender) = (Dependency::default(), client.sender(&*options.outputs));
