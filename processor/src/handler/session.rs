@@ -18,13 +18,16 @@ use crate::{
 #[derive(Clone)]
 pub struct SessionContext {
     link: Arc<Link>,
-    /// It ends with the hook. A clone that a handler uses must not wait for that handler's transaction.
-    user_code: Weak<Arc<UserCode>>,
+    /// A clone that a handler uses later must not wait for that handler's own transaction.
+    hook: Weak<RunningHook>,
 }
 
+/// It lives as long as the call of the hook.
+pub(super) struct RunningHook(pub(super) Arc<UserCode>);
+
 impl SessionContext {
-    pub(super) fn new(link: Arc<Link>, while_hook_runs: &Arc<Arc<UserCode>>) -> Self {
-        Self { link, user_code: Arc::downgrade(while_hook_runs) }
+    pub(super) fn new(link: Arc<Link>, hook: &Arc<RunningHook>) -> Self {
+        Self { link, hook: Arc::downgrade(hook) }
     }
 
     /// The session's id.
@@ -61,8 +64,8 @@ impl SessionContext {
     }
 
     async fn catch_up(&self) -> Result<(), Error> {
-        let user_code = self.user_code.upgrade().filter(|_| self.is_held());
-        let Some(store) = user_code.as_ref().and_then(|it| it.unit_of_work.as_deref()) else {
+        let hook = self.hook.upgrade().filter(|_| self.is_held());
+        let Some(store) = hook.as_ref().and_then(|it| it.0.unit_of_work.as_deref()) else {
             return Ok(());
         };
         self.link.catch_up(store).await.map_err(|error| match error.downcast::<Error>() {

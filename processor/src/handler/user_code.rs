@@ -11,6 +11,7 @@ use super::{
     MessageContext, SessionContext,
     forms::{Batch, Callback, Handler, HandlerSetup, Hooks, singly},
     gate::{Gate, ReadyService},
+    session::RunningHook,
 };
 use crate::{
     config::{Calls, Config},
@@ -148,8 +149,8 @@ impl UserCode {
         };
         let control = &self.consumer.control;
         let call = catching(async {
-            let while_hook_runs = Arc::new(Arc::clone(&self));
-            let context = SessionContext::new(Arc::clone(&link), &while_hook_runs);
+            let running = Arc::new(RunningHook(Arc::clone(&self)));
+            let context = SessionContext::new(Arc::clone(&link), &running);
             within(HOOK_TIMEOUT, hook(context)).await
         });
         let result = control.cut_off.run_until_cancelled(control.calling(call)).await;
