@@ -38,6 +38,19 @@ fn refusal() -> Fault {
     Fault::refuse(Operation::Send, Condition::NotAllowed).on("ordered")
 }
 
+async fn crash_after_step_a(rig: &Rig, atomic: bool) {
+    rig.crash_after(1, move |client, app| {
+        let builder = client.session_processor("steps");
+        let builder = if atomic { builder.atomic() } else { builder };
+        builder.process_message(|context| async move {
+            context.set_session_state_json(&"a").await?;
+            app.book_and_announce(context).await
+        })
+    })
+    .await;
+    rig.entity("steps").expire_locks();
+}
+
 #[tokio::test]
 async fn a_committed_step_that_dies_leaves_its_state_and_its_replay_only_sends() {
     for (atomic, batch) in [(false, 3), (true, 3), (false, 1), (true, 1)] {
@@ -68,16 +81,7 @@ async fn a_replay_that_is_the_first_to_commit_stores_its_state_after_a_crash() {
         rig.drain(failing.process_message(|_| async { Err("not yet".into()) })).await;
 
         steps.send(replay(&steps.dead_letters()[0])).unwrap();
-        rig.crash_after(1, move |client, app| {
-            let builder = client.session_processor("steps");
-            let builder = if atomic { builder.atomic() } else { builder };
-            builder.process_message(|context| async move {
-                context.set_session_state_json(&"a").await?;
-                app.book_and_announce(context).await
-            })
-        })
-        .await;
-        steps.expire_locks();
+        crash_after_step_a(&rig, atomic).await;
         rig.drain(stepper(&rig, atomic, 1)).await;
         assert_eq!((steps.session_state("s").unwrap(), rig.app.calls()), ("\"a\"".into(), 1));
     }
@@ -88,16 +92,7 @@ async fn with_a_dead_committed_step(atomic: bool) -> Rig {
     let rig = Rig::new().await;
     let steps = rig.entity("steps");
     steps.send(step("a")).unwrap();
-    rig.crash_after(1, move |client, app| {
-        let builder = client.session_processor("steps");
-        let builder = if atomic { builder.atomic() } else { builder };
-        builder.process_message(|context| async move {
-            context.set_session_state_json(&"a").await?;
-            app.book_and_announce(context).await
-        })
-    })
-    .await;
-    steps.expire_locks();
+    crash_after_step_a(&rig, atomic).await;
     let session = rig.client.receiver("steps").accept_session("s").await.unwrap();
     let dying = session.receive(1, Duration::from_secs(30)).await.unwrap();
     session.dead_letter(&dying[0], "MaxDeliveryCountExceeded").await.unwrap();
