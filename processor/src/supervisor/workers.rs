@@ -20,7 +20,7 @@ use crate::{
     delivery::Held,
     handler::UserCode,
     job,
-    lifecycle::{Event, Fate, Job, JobEnd, JobKind},
+    lifecycle::{Event, Fate, Job, JobEnd, JobKind, Messages},
 };
 
 pub(super) struct Workers {
@@ -36,7 +36,12 @@ struct Line {
 }
 
 /// Gives its worker back when the job has ended.
-struct Busy(Option<Worker>);
+struct Busy {
+    worker: Option<Worker>,
+    /// They are freed here, where they were allocated. Workers that freed them would contend with
+    /// the supervisor for the allocator's lock.
+    _messages: Messages<Held>,
+}
 
 struct Worker {
     desk: Arc<Desk>,
@@ -103,8 +108,9 @@ impl Stream for Line {
         let Some((idle, job)) = self.jobs.pop_front() else { return Poll::Pending };
         // Spawned any earlier, a new task would start its job ahead of older ones.
         let worker = idle.unwrap_or_else(|| Worker::new(&self.user_code));
+        let _messages = job.messages.clone();
         worker.desk.job.give(job);
-        Poll::Ready(Some(Busy(Some(worker))))
+        Poll::Ready(Some(Busy { worker: Some(worker), _messages }))
     }
 }
 
@@ -112,10 +118,10 @@ impl Future for Busy {
     type Output = Option<Worker>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Worker>> {
-        if let Some(worker) = &self.0 {
+        if let Some(worker) = &self.worker {
             ready!(worker.desk.done.poll_take(task));
         }
-        Poll::Ready(self.0.take())
+        Poll::Ready(self.worker.take())
     }
 }
 
