@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use servicebus_amqp_proto::client::Payload;
 use servicebus_message::codec::{Section, Writer};
 use servicebus_message::{Error, Message, ReceivedMessage, Value, names};
 
@@ -13,13 +14,13 @@ const MAX_MESSAGES: usize = 4500;
 /// A data section's descriptor, and the longer form of its binary's length.
 const SECTION_OVERHEAD: usize = 8;
 const GROUP_ID_FIELD: usize = 10;
-/// The most that is set aside for messages whose sizes are only guessed.
-const MAX_GUESS: usize = 1 << 20;
 
 /// A message as it goes on the wire.
 #[derive(Clone, Debug)]
 pub struct Encoded {
-    pub(crate) bytes: Bytes,
+    head: Bytes,
+    /// The message's own body, if that is plain bytes. It is copied only into frames.
+    tail: Bytes,
     /// What it uses that a plain AMQP broker lacks.
     pub(crate) special_need: Option<&'static str>,
 }
@@ -36,27 +37,36 @@ struct Keys {
 impl Encoded {
     /// Encodes `message`, or says what a broker would refuse about it.
     pub fn new(message: &Message) -> Result<Self, Error> {
-        Ok(Self { bytes: message.encode()?, special_need: special_need(message) })
+        let mut head = Vec::new();
+        let tail = message.encode_head(&mut head)?;
+        Ok(Self { head: head.into(), tail, special_need: special_need(message) })
     }
 
-    /// Encodes them into one buffer. One for each would be a third of what sending them costs.
-    pub fn all(
-        mut messages: impl Iterator<Item = Result<Message, Error>>,
-    ) -> Result<Vec<Self>, Error> {
-        let (mut buffer, mut parts) = (Vec::new(), Vec::new());
-        while let Some(message) = messages.next() {
-            let (message, start) = (message?, buffer.len());
-            message.encode_into(&mut buffer)?;
-            parts.push((start..buffer.len(), special_need(&message)));
-            if start == 0 {
-                buffer.reserve(
-                    buffer.capacity().saturating_mul(messages.size_hint().0).min(MAX_GUESS),
-                );
-            }
+    /// Their heads share a buffer. One for each would be a third of what sending them costs.
+    pub fn all(messages: impl Iterator<Item = Result<Message, Error>>) -> Result<Vec<Self>, Error> {
+        let (mut heads, mut parts) =
+            (Vec::new(), Vec::with_capacity(messages.size_hint().0.min(MAX_MESSAGES)));
+        for message in messages {
+            let (message, start) = (message?, heads.len());
+            let tail = message.encode_head(&mut heads)?;
+            parts.push((start..heads.len(), tail, special_need(&message)));
         }
-        let buffer = Bytes::from(buffer);
-        let encoded = |(range, special_need)| Self { bytes: buffer.slice(range), special_need };
+        let heads = Bytes::from(heads);
+        let encoded =
+            |(head, tail, special_need)| Self { head: heads.slice(head), tail, special_need };
         Ok(parts.into_iter().map(encoded).collect())
+    }
+
+    fn size(&self) -> usize {
+        self.head.len() + self.tail.len()
+    }
+
+    pub(crate) fn payload(&self) -> Payload {
+        vec![self.head.clone(), self.tail.clone()].into()
+    }
+
+    fn bytes(&self) -> Bytes {
+        [&*self.head, &*self.tail].concat().into()
     }
 
     fn keys(&self) -> Keys {
@@ -66,7 +76,7 @@ impl Encoded {
             partition_key: message.partition_key().into(),
             via_partition_key: message.annotations().get(names::VIA_PARTITION_KEY).cloned().into(),
         };
-        ReceivedMessage::peeked(self.bytes.clone()).map(keys).unwrap_or_default()
+        ReceivedMessage::peeked(self.bytes()).map(keys).unwrap_or_default()
     }
 
     /// The sections that open a batch which starts with this message.
@@ -92,7 +102,7 @@ impl Encoded {
     pub(crate) fn schedule_entry(&self) -> Value {
         let own = self.keys();
         Value::Map(present([
-            ("message".into(), self.bytes.clone().into()),
+            ("message".into(), self.bytes().into()),
             ("message-id".into(), own.message_id.to_string().into()),
             ("session-id".into(), own.session_id),
             ("partition-key".into(), own.partition_key),
@@ -134,7 +144,7 @@ pub struct Limits {
 impl Limits {
     /// Refuses a message that is too large.
     pub fn check(&self, message: &Encoded) -> Result<(), Error> {
-        check_size("message", message.bytes.len(), self.message)
+        check_size("message", message.size(), self.message)
     }
 
     /// A scheduling request repeats each message's ids, and so can be up to three times a batch's size.
@@ -189,7 +199,7 @@ impl Batch {
 
     /// Adds `message` if there is room. It is an error if an empty batch would have none either.
     pub fn try_add(&mut self, message: Encoded) -> Result<bool, Error> {
-        check_size("message", message.bytes.len(), self.max_size)?;
+        check_size("message", message.size(), self.max_size)?;
         let fits = self.messages.is_empty() || self.has_room_for(&message);
         if fits {
             self.push(message);
@@ -229,7 +239,7 @@ impl Batch {
     /// Its size on the wire.
     pub fn size(&self) -> usize {
         match &self.messages[..] {
-            [only] => only.bytes.len(),
+            [only] => only.size(),
             _ => self.size_in_envelope(),
         }
     }
@@ -240,18 +250,24 @@ impl Batch {
     }
 
     /// One message whose data sections are the encoded messages.
-    pub(crate) fn in_envelope(&self) -> Bytes {
-        let mut out = Vec::with_capacity(self.size_in_envelope());
-        out.extend_from_slice(self.envelope());
+    pub(crate) fn in_envelope(&self) -> Payload {
+        let tails: usize = self.messages.iter().map(|message| message.tail.len()).sum();
+        let mut heads = BytesMut::with_capacity(self.size_in_envelope() - tails);
+        let mut pieces = Vec::with_capacity(2 * self.messages.len());
+        let mut start = self.envelope().to_vec();
         for message in &self.messages {
-            Writer::new(&mut out).descriptor(Section::Data as u8).binary(&message.bytes);
+            Writer::new(&mut start).descriptor(Section::Data as u8).binary_start(message.size());
+            heads.extend_from_slice(&start);
+            heads.extend_from_slice(&message.head);
+            pieces.extend([heads.split().freeze(), message.tail.clone()]);
+            start.clear();
         }
-        out.into()
+        pieces.into()
     }
 }
 
 fn section_size(message: &Encoded) -> usize {
-    let length = message.bytes.len();
+    let length = message.size();
     let saved_by_short_form = if length <= 255 { 3 } else { 0 };
     length + SECTION_OVERHEAD - saved_by_short_form
 }
@@ -270,7 +286,7 @@ mod tests {
         let mut batch = Batch::of_one(sized(0), usize::MAX);
         for body in 0..300 {
             assert!(batch.try_add(sized(body)).unwrap());
-            assert_eq!(batch.size(), batch.in_envelope().len());
+            assert_eq!(batch.size(), bytes::Buf::remaining(&batch.in_envelope()));
         }
     }
 

@@ -63,11 +63,7 @@ pub fn frames(bytes: &[u8]) {
             match event {
                 Event::Attached(link, _) => {
                     let payload = Bytes::from_static(&[0; 1000]);
-                    connection.send(
-                        link,
-                        OutgoingDelivery { payload, ..OutgoingDelivery::default() },
-                        ticket(),
-                    );
+                    connection.send(link, OutgoingDelivery::plain(payload), ticket());
                     connection.grant(link, 100);
                     connection.probe(link, ticket());
                 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use servicebus_amqp_proto::client::{
     self as proto, Answer, Attached, Cause, DeliveryState, Failure, LinkId, LinkPlan,
-    OutgoingDelivery, Placement, SessionId, Ticket,
+    OutgoingDelivery, Payload, Placement, SessionId, Ticket,
 };
 use servicebus_message::{Confirmation, Error, ErrorKind};
 use tokio::sync::{mpsc, oneshot};
@@ -71,7 +71,7 @@ impl LinkHandle {
     /// message has begun to leave, it never does.
     pub async fn send(
         &self,
-        payload: Bytes,
+        payload: Payload,
         format: u32,
         transaction: Option<&TransactionId>,
     ) -> Result<(), Error> {

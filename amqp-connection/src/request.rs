@@ -23,7 +23,7 @@ pub(crate) async fn call(
         .with_message_id(ticket.0.to_string())
         .with_reply_to(link.name());
     *request.properties_mut() = properties.into_iter().collect();
-    let request = OutgoingDelivery { payload: request.encode()?, format: 0, txn_id };
+    let request = OutgoingDelivery { txn_id, ..OutgoingDelivery::plain(request.encode()?) };
     match link.exchange(ticket, request).await? {
         Answer::Reply(reply) => parse_reply(reply).map_err(unknown_if_late),
         _ => Err(Error::new(ErrorKind::InvalidEncoding, "the broker gave the request no reply")),

@@ -77,7 +77,7 @@ impl AmqpSender {
         self.check_support(std::slice::from_ref(message))?;
         let link = self.link().await?;
         limits_of(&link).check(message)?;
-        link.send(message.bytes.clone(), PLAIN_FORMAT, transaction).await
+        link.send(message.payload(), PLAIN_FORMAT, transaction).await
     }
 
     /// Sends a batch as part of a transaction.
@@ -111,7 +111,7 @@ impl AmqpSender {
             messages.iter().zip(&stored.0).filter(|(_, is_stored)| !is_stored.load(Relaxed));
         let mut sends = Vec::new();
         for (message, is_stored) in missing {
-            let sending = link.send(message.bytes.clone(), PLAIN_FORMAT, None);
+            let sending = link.send(message.payload(), PLAIN_FORMAT, None);
             sends.push(sending.map_ok(|()| is_stored.store(true, Relaxed)));
         }
         join_all(sends).await.into_iter().collect()

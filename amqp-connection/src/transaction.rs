@@ -19,7 +19,7 @@ pub struct Transaction {
 
 impl Transaction {
     pub(crate) async fn declare(coordinator: Arc<LinkHandle>) -> Result<Self, Error> {
-        let request = OutgoingDelivery { payload: declare(), ..OutgoingDelivery::default() };
+        let request = OutgoingDelivery::plain(declare());
         match coordinator.exchange(coordinator.engine.new_ticket(), request).await {
             Ok(Answer::Declared(bytes)) => {
                 Ok(Self { id: TransactionId { bytes, coordinator }, is_discharged: false })
@@ -66,8 +66,7 @@ impl Transaction {
     fn discharge(&mut self, fail: bool) -> impl Future<Output = Result<(), Error>> + use<> {
         self.is_discharged = true;
         let TransactionId { bytes, coordinator } = &self.id;
-        let request =
-            OutgoingDelivery { payload: discharge(bytes, fail), ..OutgoingDelivery::default() };
+        let request = OutgoingDelivery::plain(discharge(bytes, fail));
         let answer = coordinator.post(coordinator.engine.new_ticket(), request);
         async move { answer.await.map(drop) }
     }

@@ -190,7 +190,7 @@ async fn a_broker_that_stops_reading_is_noticed_though_it_sends_heartbeats() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    let sending = link.send(vec![0; 64 << 20].into(), 0, None);
+    let sending = link.send(vec![vec![0; 64 << 20].into()].into(), 0, None);
     let (sent, ()) = soon(async { tokio::join!(sending, heartbeats) }).await;
     assert!(sent.unwrap_err().to_string().contains("read nothing for 2s"));
 }

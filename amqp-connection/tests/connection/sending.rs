@@ -22,7 +22,8 @@ fn text(text: &'static str) -> Bytes {
 async fn a_send_waits_for_credit_and_one_that_is_dropped_meanwhile_never_leaves() {
     let stage = Stage::new().await;
     let (mut peer, link) = stage.sender().await;
-    let sends = ["dropped", "first", "second"].map(|body| started(link.send(text(body), 0, None)));
+    let sends = ["dropped", "first", "second"]
+        .map(|body| started(link.send(vec![text(body)].into(), 0, None)));
     let [dropped, first, _second] = sends;
     drop(dropped);
     peer.flow(0, 1, false).await;
@@ -43,7 +44,8 @@ async fn however_a_link_ends_its_sends_learn_whether_they_had_left() {
     for ending in endings {
         let stage = Stage::new().await;
         let (mut peer, link) = stage.sender().await;
-        let [left, queued] = ["left", "queued"].map(|body| started(link.send(text(body), 0, None)));
+        let [left, queued] =
+            ["left", "queued"].map(|body| started(link.send(vec![text(body)].into(), 0, None)));
         peer.flow(0, 1, false).await;
         peer.expect(TRANSFER).await;
         match ending {
@@ -59,7 +61,7 @@ async fn however_a_link_ends_its_sends_learn_whether_they_had_left() {
 async fn a_send_that_gets_no_credit_in_time_fails_and_ends_its_link() {
     let stage = Stage::with(|options| options.try_timeout = Duration::from_secs(2)).await;
     let (mut peer, link) = stage.sender().await;
-    let sent = soon(link.send(text("waiting"), 0, None)).await;
+    let sent = soon(link.send(vec![text("waiting")].into(), 0, None)).await;
     assert_eq!(sent.unwrap_err().kind(), ErrorKind::Timeout);
     peer.expect(DETACH).await;
 }

@@ -30,6 +30,6 @@ mod waits;
 pub use connection::{Connection, GRACE, Timeouts};
 pub use event::{Answer, Attached, Cause, Delivery, Event, Failure, LinkId, Refusal, Ticket};
 pub use negotiation::{LinkKind, LinkPlan, SESSION_FILTER, SettleMode, declare, discharge};
-pub use sender::OutgoingDelivery;
+pub use sender::{OutgoingDelivery, Payload};
 pub use session::{CHANNEL_MAX, Placement, SessionId};
 pub use state::DeliveryState;

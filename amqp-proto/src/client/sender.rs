@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::time::{Duration, Instant};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
+use bytes_utils::SegmentedBuf;
 use rustc_hash::FxHashMap;
 
 use super::event::Events;
@@ -19,15 +20,25 @@ use crate::frame::{self, Composite, Flow, TransactionalState, Transfer, code};
 /// where they can still be withdrawn, and have no deadline yet.
 const MAX_UNANSWERED_BYTES: usize = 16 << 20;
 
+/// An encoded message in pieces, which are copied together only in its frames.
+pub type Payload = SegmentedBuf<Bytes>;
+
 /// A message to send.
 #[derive(Clone, Debug, Default)]
 pub struct OutgoingDelivery {
     /// Its encoding.
-    pub payload: Bytes,
+    pub payload: Payload,
     /// Its AMQP message format, which is 0 for a plain message.
     pub format: u32,
     /// The transaction that it belongs to.
     pub txn_id: Option<Bytes>,
+}
+
+impl OutgoingDelivery {
+    /// A plain message in one piece, outside any transaction.
+    pub fn plain(encoded: Bytes) -> Self {
+        Self { payload: vec![encoded].into(), ..Self::default() }
+    }
 }
 
 struct Sent {
@@ -45,7 +56,7 @@ pub(super) struct Sender {
     /// In the order of their tickets, so that any one is quickly found and withdrawn.
     queue: BTreeMap<Ticket, OutgoingDelivery>,
     /// The delivery whose first frames have been written, and what is left of it.
-    partial: Option<(u32, Bytes)>,
+    partial: Option<(u32, Payload)>,
     unanswered: ById<Sent>,
     unanswered_bytes: usize,
     pub(super) waits: Waits,
@@ -72,7 +83,7 @@ impl Sender {
         message: OutgoingDelivery,
         ticket: Ticket,
     ) -> Result<(), Failure> {
-        let size = message.payload.len();
+        let size = message.payload.remaining();
         if let Some(limit) = self.max_message_size.filter(|limit| size > *limit) {
             return Err(Failure::MessageTooLarge { size, limit });
         }
@@ -203,7 +214,7 @@ impl Sender {
             transfer.state = state.as_deref().map_or(Item::NULL, Item::first);
             self.delivery_count = self.delivery_count.wrapping_add(1);
             self.credit -= 1;
-            let (wait, size) = (self.waits.start(now), payload.len());
+            let (wait, size) = (self.waits.start(now), payload.remaining());
             self.unanswered_bytes += size;
             self.unanswered.insert(id, Sent { ticket, wait, size });
             self.requests.iter_mut().for_each(|requests| _ = requests.insert(ticket, id));
@@ -212,11 +223,10 @@ impl Sender {
             return;
         };
         let room = window.max_frame.saturating_sub(TRANSFER_OVERHEAD + transfer.state.raw().len());
-        let length = rest.len().min(room);
-        transfer.more = length < rest.len();
-        frame::write_with(out, window.channel, &transfer, |out| out.extend(&rest[..length]));
+        let length = rest.remaining().min(room);
+        transfer.more = length < rest.remaining();
+        frame::write_with(out, window.channel, &transfer, |out| out.put((&mut rest).take(length)));
         window.transfer_written();
-        rest.advance(length);
         self.partial = transfer.more.then_some((id, rest));
     }
 

@@ -156,6 +156,11 @@ impl<'a> Writer<'a> {
         self.variable(BINARY_8, value)
     }
 
+    /// The start of a `binary`, whose bytes the caller lets follow.
+    pub fn binary_start(&mut self, length: usize) -> &mut Self {
+        self.variable_start(BINARY_8, length).raw(&[])
+    }
+
     /// A `string`.
     pub fn string(&mut self, value: &str) -> &mut Self {
         self.variable(STRING_8, value.as_bytes())
@@ -229,12 +234,19 @@ impl<'a> Writer<'a> {
     }
 
     fn variable(&mut self, narrow_code: u8, data: &[u8]) -> &mut Self {
-        let Ok(size) = u8::try_from(data.len()) else {
-            self.bytes.push(narrow_code | WIDE);
-            return self.sized(data);
-        };
-        self.bytes.extend([narrow_code, size]);
-        self.raw(data)
+        self.variable_start(narrow_code, data.len()).raw(data)
+    }
+
+    #[inline]
+    fn variable_start(&mut self, narrow_code: u8, length: usize) -> &mut Self {
+        match u8::try_from(length) {
+            Ok(length) => self.bytes.extend([narrow_code, length]),
+            Err(_) => {
+                self.bytes.push(narrow_code | WIDE);
+                self.bytes.extend(four_bytes(length));
+            }
+        }
+        self
     }
 
     fn sized(&mut self, data: &[u8]) -> &mut Self {

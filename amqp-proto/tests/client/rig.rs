@@ -142,11 +142,7 @@ impl Rig {
 
     pub fn send(&mut self, link: LinkId, payload: impl Into<Bytes>) -> Ticket {
         let ticket = self.ticket();
-        self.client.send(
-            link,
-            OutgoingDelivery { payload: payload.into(), ..OutgoingDelivery::default() },
-            ticket,
-        );
+        self.client.send(link, OutgoingDelivery::plain(payload.into()), ticket);
         ticket
     }
 

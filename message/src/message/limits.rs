@@ -48,7 +48,7 @@ impl Message {
     }
 }
 
-fn is_simple(value: &Value) -> bool {
+pub(super) fn is_simple(value: &Value) -> bool {
     !matches!(value, Value::List(_) | Value::Map(_) | Value::Array(_))
 }
 

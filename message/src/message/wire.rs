@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Id, Inherited, Message};
+use super::{Id, Inherited, Message, limits::is_simple};
 use crate::{
     Body, Error, ErrorKind, Properties, Value, clock,
     codec::{Item, Section, Sections, Writer},
@@ -25,46 +25,45 @@ impl Message {
     /// The message's AMQP encoding, or what Service Bus would refuse about it.
     pub fn encode(&self) -> Result<Bytes, Error> {
         let mut out = Vec::new();
-        self.encode_into(&mut out).map(|()| out.into())
+        let tail = self.encode_head(&mut out)?;
+        out.extend_from_slice(&tail);
+        Ok(out.into())
     }
 
-    /// The same, appended to `out`. After an error, `out` may hold a part of it.
+    /// Appends the start of the encoding to `out`, and gives the rest: a plain body, which is not
+    /// copied. After an error, `out` may hold a part of the message.
     #[doc(hidden)]
-    pub fn encode_into(&self, out: &mut Vec<u8>) -> Result<(), Error> {
+    pub fn encode_head(&self, out: &mut Vec<u8>) -> Result<Bytes, Error> {
         self.check_limits()?;
-        let body_size = match &self.body {
-            Body::Data(bytes) => bytes.len(),
-            _ => 0,
-        };
         let start = out.len();
-        out.reserve(body_size + 256);
+        out.reserve(256);
         let sections = &mut Writer::new(out);
         sections.descriptor(Section::Header as u8).list(|fields| self.write_header(fields));
         write_named(Section::MessageAnnotations, &self.annotations, sections);
         sections.descriptor(Section::Properties as u8).list(|fields| self.write_standard(fields));
         write_named(Section::ApplicationProperties, &self.properties, sections);
+        if let Some(body) = self.plain_body() {
+            sections.descriptor(Section::Data as u8).binary_start(body.len());
+            return Ok(body.clone());
+        }
         self.body.write(sections);
         out.extend_from_slice(&self.carried.footer);
         // How far an array expands depends on its encoding, so only that shows whether it can be read.
-        if self.may_hold_arrays() {
-            Sections::split(Bytes::copy_from_slice(&out[start..])).map_err(|error| {
-                let text = format!("no receiver could read the message: {error}");
-                Error::new(ErrorKind::InvalidArgument, text)
-            })?;
-        }
-        Ok(())
+        Sections::split(Bytes::copy_from_slice(&out[start..])).map_err(|error| {
+            let text = format!("no receiver could read the message: {error}");
+            Error::new(ErrorKind::InvalidArgument, text)
+        })?;
+        Ok(Bytes::new())
     }
 
-    fn may_hold_arrays(&self) -> bool {
-        let Carried { priority, user_id, group_sequence, .. } = &self.carried;
+    /// The body, if it is bytes that end the message and no value can hold an array.
+    fn plain_body(&self) -> Option<&Bytes> {
+        let Body::Data(body) = &self.body else { return None };
+        let Carried { priority, user_id, group_sequence, footer, .. } = &self.carried;
         let named = self.properties.iter().chain(self.annotations.iter()).map(|(_, value)| value);
-        !matches!(self.body, Body::Data(_))
-            || named.chain([priority, user_id, group_sequence]).any(|value| {
-                matches!(
-                    value,
-                    Value::List(_) | Value::Map(_) | Value::Array(_) | Value::Described(..)
-                )
-            })
+        let is_flat = |value| is_simple(value) && !matches!(value, Value::Described(..));
+        (footer.is_empty() && named.chain([priority, user_id, group_sequence]).all(is_flat))
+            .then_some(body)
     }
 
     fn write_header(&self, fields: &mut Writer) {
