@@ -13,7 +13,10 @@ use crate::peer::*;
 
 async fn converse(node: &std::sync::Arc<Node>) {
     let (sender, _) = node.attach(LinkKind::Sender).await.unwrap();
-    sender.send(Message::new("body").encode().unwrap(), 0x8001_3700, None).await.unwrap();
+    sender
+        .send(vec![Message::new("body").encode().unwrap()].into(), 0x8001_3700, None)
+        .await
+        .unwrap();
     sender.close().await;
 
     let (receiver, mut events) = node.attach(RECEIVER).await.unwrap();

@@ -78,19 +78,19 @@ async fn a_message_is_sent_as_this_client_never_would() {
     let Some(survey) = Survey::begin().await else { return };
     let (node, receiver) = (survey.node(survey.queue()), survey.client.receiver(survey.queue()));
     let (link, _events) = node.attach(LinkKind::Sender).await.unwrap();
-    link.send(Message::new("nameless").encode().unwrap(), 0, None).await.unwrap();
+    link.send(vec![Message::new("nameless").encode().unwrap()].into(), 0, None).await.unwrap();
     let has_id = next(&receiver).await.message_id().is_some();
     survey.compare("a message without an id is given one", true, has_id);
 
     // Properties, then message annotations, then the body.
     let disordered = b"\x00\x53\x73\x45\x00\x53\x72\xc1\x01\x00\x00\x53\x75\xa0\x01x";
-    let seen = answer(&link.send(disordered[..].into(), 0, None).await);
+    let seen = answer(&link.send(vec![disordered[..].into()].into(), 0, None).await);
     survey.compare("sections come out of order", "ok", seen);
     survey.any(&receiver).await;
 
     // Delivery annotations with `x-hop` = true, then the body.
     let annotated = b"\x00\x53\x71\xc1\x09\x02\xa3\x05x-hop\x41\x00\x53\x75\xa0\x01x";
-    link.send(annotated[..].into(), 0, None).await.unwrap();
+    link.send(vec![annotated[..].into()].into(), 0, None).await.unwrap();
     let (taker, mut events) = node.attach(LinkKind::Receiver(SettleMode::OnSend)).await.unwrap();
     taker.grant(1);
     let Some(Event::Delivery(delivery)) = within(PATIENCE, events.recv()).await else {

@@ -92,7 +92,9 @@ async fn some_of_the_work_is_refused() {
     let node = survey.node(survey.sessions());
     let (link, _events) = node.attach(LinkKind::Sender).await.unwrap();
     let transaction = node.declare().await.unwrap();
-    let send = |message: Message| link.send(message.encode().unwrap(), 0, Some(transaction.id()));
+    let send = |message: Message| {
+        link.send(vec![message.encode().unwrap()].into(), 0, Some(transaction.id()))
+    };
     send(Message::new("sound").with_session_id("a")).await.unwrap();
     let seen = answer(&send(Message::new("no session")).await);
     survey.compare("a send in a transaction lacks its session id", "amqp:not-allowed", seen);
