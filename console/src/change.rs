@@ -34,7 +34,7 @@ pub struct Change {
     pub action: Verb,
     /// Where the messages are, or for a send, where it goes.
     pub path: EntityPath,
-    pub to: Option<String>,
+    to: Option<String>,
     #[serde(default)]
     selection: Criteria,
     limit: Option<NonZeroUsize>,
@@ -49,13 +49,23 @@ pub struct Change {
     time_to_live: Option<String>,
 }
 
-pub enum Work {
+pub enum Operation {
     Bulk(Box<Job>),
     Send { to: Entity, message: Box<Message>, delay: Option<Duration> },
 }
 
+impl Operation {
+    /// Where it sends to. A job that is refused has no such place.
+    pub fn target(&self) -> Option<Entity> {
+        match self {
+            Self::Bulk(job) => job.check().ok().flatten(),
+            Self::Send { to, .. } => Some(to.clone()),
+        }
+    }
+}
+
 impl Change {
-    pub fn work(&self) -> Result<Work, Fault> {
+    pub fn operation(&self) -> Result<Operation, Fault> {
         let to = self.to.clone();
         let action = match self.action {
             Verb::Send => return self.sending(),
@@ -67,7 +77,7 @@ impl Change {
             Verb::Purge => Action::Purge,
             Verb::Cancel => Action::Cancel,
         };
-        Ok(Work::Bulk(Box::new(Job {
+        Ok(Operation::Bulk(Box::new(Job {
             selection: self.selection.selection()?,
             limit: self.limit,
             rate: self.rate,
@@ -75,14 +85,14 @@ impl Change {
         })))
     }
 
-    fn sending(&self) -> Result<Work, Fault> {
+    fn sending(&self) -> Result<Operation, Fault> {
         let parsed = line::parse(self.line.as_deref().unwrap_or_default());
         let mut message = parsed.map_err(Fault::invalid)?.message;
         if let Some(lifetime) = duration("time to live", self.time_to_live.as_deref())? {
             message = message.with_time_to_live(lifetime);
         }
         let delay = duration("delay", self.delay.as_deref())?;
-        Ok(Work::Send { to: self.path.0.clone(), message: Box::new(message), delay })
+        Ok(Operation::Send { to: self.path.0.clone(), message: Box::new(message), delay })
     }
 
     pub fn command(&self, counts: &Counts) -> String {

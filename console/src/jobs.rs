@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::App;
-use crate::change::{Change, Verb, Work};
+use crate::change::{Change, Operation, Verb};
 use crate::fault::Fault;
 
 /// After this long the count that the question shows is no longer to be trusted.
@@ -95,7 +95,7 @@ impl Jobs {
         running.iter().filter(|job| job.status.lock().state != Phase::Done).count()
     }
 
-    fn add(&self, change: &Change, command: String) -> Result<Arc<Job>, Fault> {
+    fn add(&self, change: &Change, to: Option<Entity>, command: String) -> Result<Arc<Job>, Fault> {
         let mut by_id = self.by_id.lock();
         let has_ended = |job: &Job| job.status.lock().outcome.is_some();
         if by_id.values().filter(|job| !has_ended(job)).count() >= MAX_UNFINISHED {
@@ -106,13 +106,11 @@ impl Jobs {
         if by_id.len() >= MAX_KEPT {
             by_id.extract_if(.., |_, job| has_ended(job)).next();
         }
-        let entity = &change.path.0;
-        let goes_home = matches!(change.action, Verb::Replay | Verb::Send);
         let status = Status {
             id,
             action: change.action,
-            path: entity.path(),
-            to: change.to.clone().or_else(|| goes_home.then(|| entity.name().to_owned())),
+            path: change.path.0.path(),
+            to: to.map(|to| to.path()),
             state: Phase::Counting,
             count: 0,
             done: 0,
@@ -150,10 +148,10 @@ pub async fn begin(
         let text = "start it with --allow-changes to change anything";
         return Err(Fault::new(StatusCode::FORBIDDEN, "read_only", text));
     }
-    let work = change.work()?;
-    let job = app.jobs.add(&change, change.command(&app.counts))?;
+    let operation = change.operation()?;
+    let job = app.jobs.add(&change, operation.target(), change.command(&app.counts))?;
     let status = job.status.lock().clone();
-    app.jobs.tasks.spawn(carry_out(Arc::clone(&app), job, work));
+    app.jobs.tasks.spawn(carry_out(Arc::clone(&app), job, operation));
     Ok(Json(status))
 }
 
@@ -184,10 +182,10 @@ pub async fn step(
     Ok(Json(status.clone()))
 }
 
-async fn carry_out(app: App, job: Arc<Job>, work: Work) {
-    let (Ok(end) | Err(end)) = match work {
-        Work::Bulk(bulk) => job.run_bulk(&app, *bulk).await,
-        Work::Send { to, message, delay } => job.send(&app, to, *message, delay).await,
+async fn carry_out(app: App, job: Arc<Job>, operation: Operation) {
+    let (Ok(end) | Err(end)) = match operation {
+        Operation::Bulk(bulk) => job.run_bulk(&app, *bulk).await,
+        Operation::Send { to, message, delay } => job.send(&app, to, *message, delay).await,
     };
     let ((state, outcome), mut status) = (end, job.status.lock());
     if status.state == Phase::Running {

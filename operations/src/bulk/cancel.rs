@@ -12,11 +12,11 @@ use crate::text::cannot;
 
 /// It peeks again, since some may have come due while the user was being asked.
 pub async fn run(run: &Run<'_>, survey: &Survey) -> Result<(), Error> {
-    let Run { work, tally, .. } = *run;
-    let sender = work.client.sender(&work.job.source);
-    let (mut pages, mut unseen) = (survey.extent.pages(&work.receiver), survey.count());
+    let Run { context, tally, .. } = *run;
+    let sender = context.client.sender(&context.job.source);
+    let (mut pages, mut unseen) = (survey.extent.pages(&context.receiver), survey.count());
     while unseen > 0 {
-        let Some(page) = run.unless_ending(work.peek(&mut pages)).await else {
+        let Some(page) = run.unless_ending(context.peek(&mut pages)).await else {
             return Ok(());
         };
         let Some(mut page) = page? else {
@@ -24,11 +24,11 @@ pub async fn run(run: &Run<'_>, survey: &Survey) -> Result<(), Error> {
         };
         page.retain(|it| survey.chosen.contains(number(it)) && due_time(it).is_some());
         unseen -= page.len().min(unseen);
-        for step in page.chunks(work.pace.step()) {
-            if run.unless_ending(work.pace.wait(step.len())).await.is_none() {
+        for step in page.chunks(context.pace.step()) {
+            if run.unless_ending(context.pace.wait(step.len())).await.is_none() {
                 return Ok(());
             }
-            work.save(step).await?;
+            context.save(step).await?;
             let numbers: Vec<i64> = step.iter().map(ReceivedMessage::sequence_number).collect();
             let cancelled = cancel(&sender, &numbers, tally).await;
             cancelled.map_err(|it| cannot(format_args!("cancel in {}", sender.entity()), &it))?;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::extent::Extent;
 use super::job::Action;
-use super::plan::Work;
+use super::plan::Context;
 use super::tally::Tally;
 use crate::route::End;
 use crate::{Event, Observer};
@@ -49,9 +49,9 @@ struct Waves {
 
 impl Watch {
     /// `None` unless the job is a careful replay.
-    pub async fn start(work: &Work) -> Result<Option<Self>, Error> {
+    pub async fn start(context: &Context) -> Result<Option<Self>, Error> {
         let (Action::Replay { careful: Some(patience), .. }, Some(target)) =
-            (&work.job.action, &work.target)
+            (&context.job.action, &context.target)
         else {
             return Ok(None);
         };
@@ -61,10 +61,10 @@ impl Watch {
             Err(_) => (vec![to.clone()], vec![to.clone().dead_letter_queue()]),
         };
         Ok(Some(Self {
-            live: Place::all(work, live).await?,
-            dead: Place::all(work, dead).await?,
+            live: Place::all(context, live).await?,
+            dead: Place::all(context, dead).await?,
             patience: *patience,
-            observer: work.observer.clone(),
+            observer: context.observer.clone(),
             hasher: RandomState::new(),
             waves: Mutex::new(Waves { size: 1, sent_in_this: 0, sent: HashSet::new() }),
         }))
@@ -136,10 +136,10 @@ impl Watch {
 }
 
 impl Place {
-    async fn all(work: &Work, entities: Vec<Entity>) -> Result<Vec<Self>, Error> {
+    async fn all(context: &Context, entities: Vec<Entity>) -> Result<Vec<Self>, Error> {
         let mut places = Vec::new();
         for entity in HashSet::<_>::from_iter(entities) {
-            let receiver = work.client.receiver(entity);
+            let receiver = context.client.receiver(entity);
             places.push(Self { before: Extent::find(&receiver).await?, receiver });
         }
         Ok(places)

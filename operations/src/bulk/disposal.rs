@@ -28,13 +28,13 @@ pub async fn dispose_of(
             }
         }
         let (step, rest) = chosen.split_at(chosen.len().min(run.step()));
-        if run.unless_ending(run.work.await_turn(step.len())).await.is_none() {
+        if run.unless_ending(run.context.await_turn(step.len())).await.is_none() {
             return Ok(ControlFlow::Break(()));
         }
         chosen = rest;
         source.untried = source.untried.saturating_sub(step.len());
-        run.work.save(step).await?;
-        let Some(target) = &run.work.target else {
+        run.context.save(step).await?;
+        let Some(target) = &run.context.target else {
             complete(run, source, step.iter().collect()).await?;
             continue;
         };
@@ -53,7 +53,7 @@ async fn replace(
     sender: &Sender,
     originals: &[ReceivedMessage],
 ) -> Result<ControlFlow<()>, Error> {
-    let job = &run.work.job;
+    let job = &run.context.job;
     let copies: Vec<_> = originals.iter().map(|it| copy_of(it, job, sender.entity())).collect();
     let results = match source.is_session {
         false => send::send_each(sender, &copies).await,
@@ -114,12 +114,13 @@ async fn complete(
         source.held.remove(&message.sequence_number());
     }
     let failures: Vec<Error> = answers.into_iter().filter_map(Result::err).collect();
-    let is_copied = run.work.target.is_some();
+    let is_copied = run.context.target.is_some();
     run.tally.advance(done.len() - if is_copied { 0 } else { failures.len() });
     let Some(first) = failures.first() else {
         return Ok(());
     };
-    let (count, entity, cause) = (messages(failures.len()), &run.work.job.source, explained(first));
+    let (count, entity, cause) =
+        (messages(failures.len()), &run.context.job.source, explained(first));
     let text = match is_copied {
         true => format!("sent {count} that may also still be in {entity}: {cause}"),
         false => format!("{count} may still be in {entity}: {cause}"),

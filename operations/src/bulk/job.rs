@@ -71,7 +71,7 @@ impl Job {
     }
 
     /// Refuses what can be refused without the broker, and gives the entity that gets copies.
-    pub(super) fn check(&self) -> Result<Option<Entity>, Error> {
+    pub fn check(&self) -> Result<Option<Entity>, Error> {
         let source = &self.source;
         self.selection.check_for_removal(source)?;
         let to = match &self.action {

@@ -11,7 +11,7 @@ use servicebus_processor::{Error, ErrorKind, ReceivedMessage, Receiver};
 
 use super::job::{Action, Job};
 use super::outcome::LeftBehind;
-use super::plan::{Run, Work};
+use super::plan::{Context, Run};
 use super::survey::wanted_by;
 use super::taker::QUIET;
 use crate::Selection;
@@ -66,8 +66,8 @@ pub struct Malformed {
 
 impl Malformed {
     /// A job whose limit has no `room` left takes all that it was asked for, and so leaves none.
-    pub fn sighted(work: &Work, room: usize) -> Self {
-        let (job, mut selected) = (&work.job, work.sightings.take());
+    pub fn sighted(context: &Context, room: usize) -> Self {
+        let (job, mut selected) = (&context.job, context.sightings.take());
         selected.retain(|_, it| it.may_be_selected && room > 0);
         let are_purged = matches!(job.action, Action::Purge)
             && job.selection == Selection::default()
@@ -91,7 +91,7 @@ impl Malformed {
             return run.tally.select(self.left());
         }
         let mut purged = 0;
-        match run.unless_ending(self.purge(run.work, &mut purged)).await {
+        match run.unless_ending(self.purge(run.context, &mut purged)).await {
             Some(Ok(())) => run.tally.leave(LeftBehind::Unreachable, self.selected.len()),
             Some(Err(error)) => run.tally.fail(cannot("purge a malformed message", &error)),
             None => {}
@@ -101,8 +101,8 @@ impl Malformed {
     }
 
     /// Afterwards, those are selected that a peek still shows.
-    async fn purge(&mut self, work: &Work, purged: &mut usize) -> Result<(), Error> {
-        let has_sessions = requires_sessions(&work.receiver).await?;
+    async fn purge(&mut self, context: &Context, purged: &mut usize) -> Result<(), Error> {
+        let has_sessions = requires_sessions(&context.receiver).await?;
         let mut lanes = BTreeMap::<_, usize>::new();
         for (&number, it) in &self.selected {
             let count = lanes.entry(it.session_id.as_deref().filter(|_| has_sessions)).or_default();
@@ -110,22 +110,22 @@ impl Malformed {
         }
         for (session_id, count) in lanes {
             match session_id {
-                Some(id) => match work.receiver.accept_session(id).await {
+                Some(id) => match context.receiver.accept_session(id).await {
                     Err(error) if error.kind() == ErrorKind::SessionCannotBeLocked => {}
                     session => {
                         let session = session?;
-                        purge_leading(work, &session, count, purged).await?;
+                        purge_leading(context, &session, count, purged).await?;
                         session.close().await;
                     }
                 },
                 None if has_sessions => {}
-                None => purge_leading(work, &work.receiver, count, purged).await?,
+                None => purge_leading(context, &context.receiver, count, purged).await?,
             }
         }
-        work.sightings.take();
-        let mut pages = Pages::new(&work.receiver, 1);
-        while work.peek(&mut pages).await?.is_some() {}
-        let still_there = work.sightings.take();
+        context.sightings.take();
+        let mut pages = Pages::new(&context.receiver, 1);
+        while context.peek(&mut pages).await?.is_some() {}
+        let still_there = context.sightings.take();
         self.selected.retain(|number, _| still_there.contains_key(number));
         Ok(())
     }
@@ -133,13 +133,13 @@ impl Malformed {
 
 /// It ends at a sound message, which has come since the job began.
 async fn purge_leading(
-    work: &Work,
+    context: &Context,
     receiver: &Receiver,
     count: usize,
     purged: &mut usize,
 ) -> Result<(), Error> {
     for _ in 0..count {
-        work.await_turn(1).await;
+        context.await_turn(1).await;
         match receiver.receive(1, QUIET).await?.first() {
             Some(message) if is_malformed(message) => receiver.complete(message).await?,
             Some(sound) => return receiver.release(sound).await,

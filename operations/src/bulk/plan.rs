@@ -25,7 +25,7 @@ use crate::{Observer, Share};
 const MAX_LOOKS: usize = 64;
 
 /// What the steps of a job share.
-pub struct Work {
+pub struct Context {
     pub job: Job,
     pub client: ServiceBusClient,
     pub receiver: Receiver,
@@ -41,7 +41,7 @@ pub struct Work {
 ///
 /// It displays as what it would do, as in "would move 3 messages to invoices".
 pub struct Plan {
-    work: Work,
+    context: Context,
     survey: Survey,
     coverage: Coverage,
     malformed: Malformed,
@@ -67,11 +67,11 @@ impl Job {
     ) -> Result<String, Error> {
         let plan = Plan::make(self, client, observer, Some(&chosen)).await?;
         match plan.unseen() {
-            unseen @ 1.. if plan.work.file.is_some() => Err(refusal(format!(
+            unseen @ 1.. if plan.context.file.is_some() => Err(refusal(format!(
                 "saved {}, and no peek has shown {unseen} more that the broker counts",
                 messages(plan.count())
             ))),
-            _ if plan.work.file.is_some() && plan.malformed.left() > 0 => Err(refusal(format!(
+            _ if plan.context.file.is_some() && plan.malformed.left() > 0 => Err(refusal(format!(
                 "saved {}; {} left: {}",
                 messages(plan.count()),
                 plan.malformed.left(),
@@ -101,21 +101,22 @@ impl Plan {
         let mut coverage = Coverage::new(&job);
         let (client, share) = (client.clone(), Share::new(client));
         let sightings = Sightings::start(&receiver, &job);
-        let work = Work { job, client, receiver, target, observer, pace, share, sightings, file };
-        let survey = Survey::make(&work, &mut coverage, preview).await?;
+        let context =
+            Context { job, client, receiver, target, observer, pace, share, sightings, file };
+        let survey = Survey::make(&context, &mut coverage, preview).await?;
         if survey.scheduled > 0 {
             let count = messages(survey.scheduled);
-            work.observer.note(format!("leaving {count} scheduled for later: see `cancel`"));
+            context.observer.note(format!("leaving {count} scheduled for later: see `cancel`"));
         }
         let unchanged = |it: Error| Error::new(it.kind(), format!("{it}; nothing was changed"));
-        survey.check(&work).map_err(unchanged)?;
+        survey.check(&context).map_err(unchanged)?;
         let counted = match survey.extent.is_partitioned() {
-            true => work.count_at_start(&survey, &coverage).await?,
+            true => context.count_at_start(&survey, &coverage).await?,
             false => None,
         };
-        let counted = counted.map(|count| count.saturating_sub(work.sightings.count() as u64));
-        let malformed = Malformed::sighted(&work, coverage.room);
-        Ok(Self { work, survey, coverage, malformed, counted })
+        let counted = counted.map(|count| count.saturating_sub(context.sightings.count() as u64));
+        let malformed = Malformed::sighted(&context, coverage.room);
+        Ok(Self { context, survey, coverage, malformed, counted })
     }
 
     /// How many messages it has chosen.
@@ -136,21 +137,22 @@ impl Plan {
 
     /// Takes the chosen messages. Once `cancelled` is, it finishes those in hand and frees the rest.
     pub async fn run(self, cancelled: &CancellationToken) -> Outcome {
-        let Self { work, survey, mut coverage, malformed, counted } = self;
-        let tally = Tally::new(work.job.action.verbs().1, work.way(), work.observer.clone());
-        let run = Run { work: &work, tally: &tally, cancelled, watch: None };
+        let Self { context, survey, mut coverage, malformed, counted } = self;
+        let tally =
+            Tally::new(context.job.action.verbs().1, context.way(), context.observer.clone());
+        let run = Run { context: &context, tally: &tally, cancelled, watch: None };
         if let Err(fault) = run.take_all(survey, &mut coverage, counted).await {
             tally.fail(fault);
         }
-        malformed.conclude(&Run { work: &work, tally: &tally, cancelled, watch: None }).await;
-        work.receiver.close().await;
+        malformed.conclude(&Run { context: &context, tally: &tally, cancelled, watch: None }).await;
+        context.receiver.close().await;
         tally.conclude()
     }
 }
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Work { job, .. }, survey) = (&self.work, &self.survey);
+        let (Context { job, .. }, survey) = (&self.context, &self.survey);
         let source = &job.source;
         if self.is_empty() {
             return match (survey.passed_over, &job.action) {
@@ -159,7 +161,13 @@ impl fmt::Display for Plan {
                 (others, _) => f.write_str(&job.selection.none_among(others, source)),
             };
         }
-        write!(f, "would {} {} {}", job.action.verbs().0, messages(self.count()), self.work.way())?;
+        write!(
+            f,
+            "would {} {} {}",
+            job.action.verbs().0,
+            messages(self.count()),
+            self.context.way()
+        )?;
         if survey.deferred > 0 {
             write!(f, "; {} left: {}", survey.deferred, LeftBehind::Deferred)?;
         }
@@ -178,7 +186,7 @@ fn unseen(counted: Option<u64>, coverage: &Coverage) -> usize {
     (unseen as usize).min(coverage.room)
 }
 
-impl Work {
+impl Context {
     pub async fn peek(&self, pages: &mut Pages) -> Result<Option<Vec<ReceivedMessage>>, Error> {
         let page = pages.next(usize::MAX).await?;
         self.share.spend(page.as_ref().map_or(1, Vec::len)).await;
@@ -240,7 +248,7 @@ impl Work {
 
 /// A plan while it runs.
 pub struct Run<'a> {
-    pub work: &'a Work,
+    pub context: &'a Context,
     pub tally: &'a Tally,
     pub watch: Option<Watch>,
     cancelled: &'a CancellationToken,
@@ -255,16 +263,16 @@ impl Run<'_> {
         coverage: &mut Coverage,
         counted: Option<u64>,
     ) -> Result<(), Error> {
-        let (work, tally) = (self.work, self.tally);
+        let (context, tally) = (self.context, self.tally);
         let is_partitioned = survey.extent.is_partitioned();
         tally.select(survey.count() + survey.deferred);
-        let Some(watch) = self.unless_ending(Watch::start(work)).await else {
+        let Some(watch) = self.unless_ending(Watch::start(context)).await else {
             return Ok(());
         };
         self.watch = watch?;
         for look in 1.. {
             tally.leave(LeftBehind::Deferred, survey.deferred);
-            match work.job.action {
+            match context.job.action {
                 Action::Cancel => cancel::run(&self, &survey).await?,
                 _ => taker::run(&self, survey).await,
             }
@@ -273,14 +281,14 @@ impl Run<'_> {
                 break;
             }
             let before = coverage.seen.len();
-            let Some(next) = self.unless_ending(Survey::make(work, coverage, None)).await else {
+            let Some(next) = self.unless_ending(Survey::make(context, coverage, None)).await else {
                 return Ok(());
             };
             survey = next?;
             if coverage.seen.len() == before {
                 break;
             }
-            survey.check(work)?;
+            survey.check(context)?;
             tally.select(survey.count() + survey.deferred);
         }
         tally.leave(LeftBehind::Unseen, unseen(counted, coverage));
@@ -291,8 +299,8 @@ impl Run<'_> {
     /// The most messages to take at once.
     pub fn step(&self) -> usize {
         let in_wave = self.watch.as_ref().map_or(usize::MAX, Watch::room);
-        let in_share = self.work.share.step() / (1 + self.work.credits_for_a_copy());
-        self.work.pace.step().min(in_wave).min(in_share).max(1)
+        let in_share = self.context.share.step() / (1 + self.context.credits_for_a_copy());
+        self.context.pace.step().min(in_wave).min(in_share).max(1)
     }
 
     /// For a careful replay, waits until the copies so far are handled, and counts those that died.

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::MAX_HELD;
 use super::extent::Extent;
 use super::job::{Action, Job};
-use super::plan::Work;
+use super::plan::Context;
 use super::target::Objection;
 use crate::Event;
 use crate::peek::{Availability, check_source, requires_sessions};
@@ -84,14 +84,14 @@ pub struct Lane {
 impl Survey {
     /// Judges the messages that `coverage` lacks. A dry run saves what it chooses.
     pub async fn make(
-        work: &Work,
+        context: &Context,
         coverage: &mut Coverage,
         preview: Option<&Preview>,
     ) -> Result<Self, Error> {
-        let Work { job, receiver, .. } = work;
+        let Context { job, receiver, .. } = context;
         let extent = Extent::find(receiver).await?;
         let oldest = match job.limit {
-            Some(_) if extent.is_partitioned() => Some(oldest(work, &extent, coverage).await?),
+            Some(_) if extent.is_partitioned() => Some(oldest(context, &extent, coverage).await?),
             _ => None,
         };
         let receives = !matches!(job.action, Action::Cancel);
@@ -112,14 +112,14 @@ impl Survey {
         let (mut pages, mut last) = (extent.pages(receiver), 0);
         let last_selected = job.selection.last_number();
         while (extent.is_partitioned() || coverage.room > 0 && last < last_selected)
-            && let Some(mut page) = work.peek(&mut pages).await?
+            && let Some(mut page) = context.peek(&mut pages).await?
         {
             last = page.last().map_or(last, ReceivedMessage::sequence_number);
             page.retain(|message| {
                 let is_due =
                     oldest.as_ref().map_or(coverage.room > 0, |it| it.contains(number(message)));
                 let is_candidate = coverage.lacks(message);
-                let is_chosen = survey.consider(work, message, is_candidate, is_due);
+                let is_chosen = survey.consider(context, message, is_candidate, is_due);
                 coverage.room -= usize::from(is_chosen);
                 if is_candidate {
                     coverage.add(message);
@@ -127,9 +127,9 @@ impl Survey {
                 is_chosen
             });
             let seen = coverage.seen.len() as usize;
-            work.observer.tell(Event::Looked { seen, selected: survey.count() });
+            context.observer.tell(Event::Looked { seen, selected: survey.count() });
             if let Some(preview) = preview.filter(|_| !page.is_empty()) {
-                work.save(&page).await?;
+                context.save(&page).await?;
                 // The count is of use even if nobody reads on.
                 let _ = preview.send(page).await;
             }
@@ -151,7 +151,7 @@ impl Survey {
     }
 
     /// Refuses to take the chosen messages if that is not safe, or can't be done.
-    pub fn check(&self, work: &Work) -> Result<(), Error> {
+    pub fn check(&self, context: &Context) -> Result<(), Error> {
         let sentence = match &self.objection {
             _ if self.in_the_way() > MAX_HELD => format!(
                 "{} that are not selected are in the way, and at most {MAX_HELD} can be held to get \
@@ -159,16 +159,16 @@ impl Survey {
                  or --limit",
                 messages(self.in_the_way())
             ),
-            _ if work.job.mended_body().is_some() && self.count() != 1 => format!(
+            _ if context.job.mended_body().is_some() && self.count() != 1 => format!(
                 "a mended body is for exactly one message, and {} are selected",
                 self.count()
             ),
             Some(Objection::Harm(harm)) => harm.clone(),
-            Some(Objection::Loss(loss)) if work.job.save.is_none() => {
+            Some(Objection::Loss(loss)) if context.job.save.is_none() => {
                 format!("{loss}; to go on all the same, keep the originals with --save FILE")
             }
             Some(Objection::Loss(loss)) => {
-                work.observer.note(format!("warning: {loss}"));
+                context.observer.note(format!("warning: {loss}"));
                 return Ok(());
             }
             None => return Ok(()),
@@ -187,13 +187,13 @@ impl Survey {
     /// Tells whether `message` is chosen.
     fn consider(
         &mut self,
-        work: &Work,
+        context: &Context,
         message: &ReceivedMessage,
         is_candidate: bool,
         is_within_limit: bool,
     ) -> bool {
-        let (state, wanted) = (Availability::of(message), wanted_by(&work.job));
-        let is_selected = is_candidate && work.job.selection.includes(message);
+        let (state, wanted) = (Availability::of(message), wanted_by(&context.job));
+        let is_selected = is_candidate && context.job.selection.includes(message);
         self.largest = self.largest.max(message.encoded_size());
         if state != wanted {
             let is_left = is_selected && wanted == Availability::Active;
@@ -205,21 +205,21 @@ impl Survey {
         self.passed_over += usize::from(!is_selected);
         let is_chosen = is_selected && is_within_limit;
         if is_chosen {
-            self.choose(work, message);
+            self.choose(context, message);
         } else if !is_selected && state == Availability::Active {
             self.lane(message).behind += 1;
         }
         is_chosen
     }
 
-    fn choose(&mut self, work: &Work, message: &ReceivedMessage) {
+    fn choose(&mut self, context: &Context, message: &ReceivedMessage) {
         self.chosen.insert(number(message));
         let lane = self.lane(message);
         lane.chosen += 1;
         lane.last = message.sequence_number();
         lane.in_the_way += std::mem::take(&mut lane.behind);
-        lane.deferred.extend(work.job.selection.deferred.then(|| message.sequence_number()));
-        if let Some(target) = &work.target
+        lane.deferred.extend(context.job.selection.deferred.then(|| message.sequence_number()));
+        if let Some(target) = &context.target
             && !matches!(self.objection, Some(Objection::Harm(_)))
             && let Some(objection) = target.objection_to(message)
         {
@@ -249,15 +249,15 @@ pub fn number(message: &ReceivedMessage) -> u64 {
 
 /// The oldest that the job has room for. Across partitions, numbers say nothing about age.
 async fn oldest(
-    work: &Work,
+    context: &Context,
     extent: &Extent,
     coverage: &Coverage,
 ) -> Result<RoaringTreemap, Error> {
-    let (mut pages, mut oldest) = (extent.pages(&work.receiver), BinaryHeap::new());
-    while let Some(page) = work.peek(&mut pages).await? {
+    let (mut pages, mut oldest) = (extent.pages(&context.receiver), BinaryHeap::new());
+    while let Some(page) = context.peek(&mut pages).await? {
         for message in &page {
-            let is_wanted = Availability::of(message) == wanted_by(&work.job);
-            if is_wanted && coverage.lacks(message) && work.job.selection.includes(message) {
+            let is_wanted = Availability::of(message) == wanted_by(&context.job);
+            if is_wanted && coverage.lacks(message) && context.job.selection.includes(message) {
                 oldest.push((message.enqueued_time(), number(message)));
             }
             if oldest.len() > coverage.room {

@@ -32,7 +32,7 @@ pub const QUIET: Duration = Duration::from_secs(3);
 pub async fn run(run: &Run<'_>, survey: Survey) {
     let Survey { extent, chosen, mut lanes, largest, .. } = survey;
     let round = (ROUND_BYTES / largest.max(1)).clamp(1, ROUND_MESSAGES);
-    let at_once = lanes.len().clamp(1, CONCURRENT_SESSIONS.min(round).min(run.work.pace.step()));
+    let at_once = lanes.len().clamp(1, CONCURRENT_SESSIONS.min(round).min(run.context.pace.step()));
     let (remaining, renewer) = (Mutex::new(chosen), Renewer::start());
     let taker = Taker { run, extent, remaining, round: round / at_once, renewer };
     match lanes.remove(&None) {
@@ -80,13 +80,13 @@ impl<'a> LockHolder<'a> {
 
 impl Taker<'_> {
     async fn take_without_sessions(&self, lane: Lane) {
-        let mut holder = LockHolder::new(&self.run.work.receiver, false, &lane);
+        let mut holder = LockHolder::new(&self.run.context.receiver, false, &lane);
         self.take(&mut holder, &lane).await;
         let releases = stream::iter(holder.held.into_values().flatten()).map(Renewed::release);
         let failures = releases.buffer_unordered(ROUND_MESSAGES).filter(|&worked| ready(!worked));
         if let lapsed @ 1.. = holder.lapsed + failures.count().boxed().await {
             let note = format!("{} that stayed may have a higher delivery count", messages(lapsed));
-            self.run.work.observer.note(note);
+            self.run.context.observer.note(note);
         }
     }
 
@@ -100,8 +100,8 @@ impl Taker<'_> {
     }
 
     async fn take_session(&self, id: &str, lane: &Lane) {
-        let Run { work, tally, .. } = *self.run;
-        match self.run.unless_ending(work.receiver.accept_session(id)).await {
+        let Run { context, tally, .. } = *self.run;
+        match self.run.unless_ending(context.receiver.accept_session(id)).await {
             Some(Ok(session)) => {
                 let lock = self.renewer.session(&session);
                 self.take(&mut LockHolder::new(&session, true, lane), lane).await;
@@ -141,7 +141,7 @@ impl Taker<'_> {
             };
             let received = received.map_err(|error| self.cannot_receive(&error))?;
             self.hold(holder, &received);
-            self.run.unless_ending(self.run.work.share.spend(received.len())).await;
+            self.run.unless_ending(self.run.context.share.spend(received.len())).await;
             let numbers = || received.iter().map(ReceivedMessage::sequence_number);
             let has_surveyed = received
                 .iter()
@@ -182,7 +182,7 @@ impl Taker<'_> {
             self.run.tally.leave(LeftBehind::Unreachable, missing);
             holder.untried -= missing;
             self.hold(holder, &fetched);
-            self.run.unless_ending(self.run.work.share.spend(fetched.len())).await;
+            self.run.unless_ending(self.run.context.share.spend(fetched.len())).await;
             let disposed = dispose_of(self.run, holder, &fetched).await;
             let mut staying = fetched;
             staying.retain(|it| holder.held.remove(&it.sequence_number()).is_some());
@@ -214,7 +214,7 @@ impl Taker<'_> {
     }
 
     fn cannot_receive(&self, error: &Error) -> Error {
-        cannot(format_args!("receive from {}", self.run.work.job.source), error)
+        cannot(format_args!("receive from {}", self.run.context.job.source), error)
     }
 }
 
