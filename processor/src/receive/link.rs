@@ -46,6 +46,8 @@ struct State {
     /// Whether those calls have let a message go stale, and have not been polled since. Credit for them
     /// would only lock and release it again and again.
     is_unattended: bool,
+    /// A call that nobody polls never withdraws its share, and must not hold up the close.
+    is_closing: bool,
     credit: u32,
     draining_since: Option<Instant>,
     drains_ended: u64,
@@ -137,6 +139,7 @@ impl PulledLink {
     /// Waits for the messages that are on their way, hands back what it can, and detaches.
     pub(super) async fn close(&self) {
         let Shared { link, holder, state, changed, .. } = &*self.shared;
+        self.shared.change(|state| state.is_closing = true);
         loop {
             let changed = changed.notified();
             if state.lock().is_quiet() {
@@ -193,7 +196,7 @@ impl Shared {
         if state.ended.is_some() && self.holder.ends_with_link() {
             state.arrived.clear();
         }
-        let wanted = if state.is_unattended { 0 } else { state.wanted };
+        let wanted = if state.is_unattended || state.is_closing { 0 } else { state.wanted };
         let target = wanted.saturating_sub(state.arrived.len() as u64);
         let target = u32::try_from(target).unwrap_or(u32::MAX);
         if state.ended.is_none() && state.draining_since.is_none() {

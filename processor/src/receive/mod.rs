@@ -22,6 +22,7 @@ use servicebus_settlement::{
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::cursor::PeekCursor;
 use self::link::{GRACE, PulledLink};
@@ -208,6 +209,18 @@ impl Receiver {
 
     /// The current link, or a new one if that has nothing more to give.
     async fn open_link(&self) -> Result<Arc<PulledLink>, Error> {
+        let current = self.0.pulled.try_lock().ok().and_then(|current| current.clone());
+        if let Some(pulled) = current.filter(|pulled| pulled.spent().is_none()) {
+            return self.source().map(|_| pulled);
+        }
+        // In a task, so that a call that is no longer polled holds up no other, nor the close.
+        let receiver = self.clone();
+        let attaching = tokio::spawn(async move { receiver.attach_in_turn().await });
+        let cut_short = |_| Error::new(ErrorKind::Connection, "the attach was cut short");
+        AbortOnDropHandle::new(attaching).await.map_err(cut_short)?
+    }
+
+    async fn attach_in_turn(&self) -> Result<Arc<PulledLink>, Error> {
         let mut current = self.0.pulled.lock().await;
         self.source()?;
         match current.as_ref().map(|pulled| (pulled, self.spent(pulled))) {

@@ -35,6 +35,23 @@ async fn it_locks_only_what_is_asked_for_outlasts_silence_and_ends_on_close() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_stream_that_is_no_longer_polled_holds_up_neither_another_call_nor_the_close() {
+    for is_attached in [false, true] {
+        let (bus, _orders) = with_queue("orders").await;
+        let receiver = bus.client().receiver("orders");
+        let mut messages = receiver.messages();
+        match is_attached {
+            true => assert!(timeout(HOUR, messages.next()).await.is_err()),
+            false => assert!(futures::poll!(messages.next()).is_pending()),
+        }
+        let others = timeout(HOUR, receiver.receive(1, Duration::from_secs(1))).await;
+        assert!(others.unwrap().unwrap().is_empty());
+        timeout(HOUR, receiver.close()).await.unwrap();
+        assert!(messages.next().await.is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_is_reported_at_a_pace_and_outlasted() {
     let (bus, orders) = with_queue("orders").await;
     orders.send("1").unwrap();
