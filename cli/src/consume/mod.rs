@@ -14,7 +14,7 @@ use servicebus_message::SessionMismatch;
 use servicebus_operations::peek::check_source;
 use servicebus_operations::text::{explained, messages};
 use servicebus_processor::{
-    BoxError, Entity, Error, ErrorContext, ErrorKind, ErrorSource, MessageContext,
+    BoxError, Entity, Error, ErrorContext, ErrorKind, ErrorSource, Health, MessageContext,
     ProcessorAsyncClient, ProcessorBuilder, ServiceBusClient,
 };
 use tokio::time::timeout;
@@ -98,10 +98,11 @@ impl Consumer {
                 return Ok(checked.unwrap_or(Ok(()))?);
             }
         }
+        let mut is_emptied = false;
         let shutdown = async {
             tokio::select! {
                 () = interrupted.cancelled() => drain(processor),
-                () = self.emptied(backlog, processor) => {}
+                () = self.emptied(backlog, processor) => is_emptied = true,
             }
         };
         let (report, (), ()) = tokio::join!(
@@ -110,10 +111,22 @@ impl Consumer {
             self.watch_circuit(processor)
         );
         let report = report?;
-        if report.cut_off + report.lost + report.unconfirmed > 0 && self.halt.0.get().is_none() {
-            let (cut_off, unconfirmed) = (messages(report.cut_off), report.unconfirmed);
-            say(format!("cut off {cut_off} and left {unconfirmed} unconfirmed; expect them again"));
+        // At the limit, a delivery that was never settled has counted, and its work is undone.
+        let unconfirmed = match is_emptied || interrupted.is_cancelled() {
+            true => report.unconfirmed + report.lost,
+            false => unsettled(&processor.health()),
+        };
+        if report.cut_off + unconfirmed == 0 || self.halt.0.get().is_some() {
+            return Ok(());
         }
+        let cut_off = messages(report.cut_off);
+        let undone = format!(
+            "cut off {cut_off} and left {unconfirmed} unconfirmed; such messages come again"
+        );
+        if !interrupted.is_cancelled() {
+            return Err(undone.into());
+        }
+        say(undone);
         Ok(())
     }
 
@@ -193,6 +206,12 @@ fn drain(processor: &ProcessorAsyncClient) {
     if let count @ 1.. = processor.health().in_handlers {
         say(format!("finishing {}; signal again to end at once", messages(count)));
     }
+}
+
+fn unsettled(health: &Health) -> usize {
+    let Health { completed, abandoned, deferred, dead_lettered, released, .. } = health;
+    let settled = completed + abandoned + deferred + dead_lettered + released;
+    health.received.saturating_sub(settled) as usize
 }
 
 fn report(error: &ErrorContext) {

@@ -1,7 +1,7 @@
 use std::process::Stdio;
 
 use rustix::process::Signal;
-use servicebus_broker::{Message, Queue};
+use servicebus_broker::{Condition, Fault, Message, Operation, Queue};
 
 use crate::harness::{World, numbers, soon};
 
@@ -17,6 +17,17 @@ async fn it_takes_exactly_as_many_as_it_is_told_and_charges_no_other() {
         (counts.available, counts.locked, ledger.completed, ledger.abandoned),
         (45, 0, 5, 0)
     );
+}
+
+#[tokio::test]
+async fn a_message_that_it_could_not_remove_is_work_undone() {
+    let world = World::new().await;
+    world.orders.send("stays").unwrap();
+    world.broker.inject(Fault::refuse(Operation::Settle, Condition::NotAllowed));
+    let command = world.command("receive --queue orders --max-messages 1");
+    let ended = command.run().await;
+    assert!(ended.stderr.ends_with("left 1 unconfirmed; such messages come again\n"), "{ended:?}");
+    assert_eq!((ended.code, world.orders.messages().len()), (Some(1), 1));
 }
 
 #[tokio::test]
