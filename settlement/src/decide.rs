@@ -203,10 +203,9 @@ impl Rules {
 
     /// The end of its grace goes with the message, or each processor that got it would wait anew.
     fn charge(&self, failed: &Failed<'_>) -> Outcome {
-        let takes_properties = matches!(self.holder, Holder::MessageLock | Holder::SessionLock);
         let had_grace = failed.evidence.is_out_of_grace && matches!(self.retry, Retry::BackOff);
         let (options, delivery) = (AbandonOptions::new(), i64::from(failed.delivery_count));
-        Outcome::Abandon(match had_grace && takes_properties {
+        Outcome::Abandon(match had_grace && self.holder.takes_properties() {
             true => options.with_property(names::FAILURE_GRACE_ENDED, delivery),
             false => options,
         })

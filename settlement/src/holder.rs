@@ -16,6 +16,11 @@ pub enum Holder {
 }
 
 impl Holder {
+    /// Whether an abandon can add properties to the message.
+    pub fn takes_properties(self) -> bool {
+        matches!(self, Self::MessageLock | Self::SessionLock)
+    }
+
     /// The holder of what is received in `mode`, with or without sessions, from this kind of broker.
     pub fn of(mode: ReceiveMode, sessions: bool, is_service_bus: bool) -> Self {
         match mode {

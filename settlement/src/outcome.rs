@@ -43,6 +43,7 @@ impl Outcome {
             && room() == 0
         {
             properties.remove(names::FAILURE_GRACE_ENDED);
+            properties.remove(names::FAILURE_KIND);
         }
         let Self::DeadLetter(DeadLetterOptions { reason, description, properties }) = self else {
             return;

@@ -159,12 +159,23 @@ impl Turn {
             self.effects = Effects::default();
         }
         self.stage = Stage::Decided(match decision {
-            Decision::Settle(Outcome::DeadLetter(options)) if self.is_committed => {
-                let options = options.with_property(names::FAILURE_KIND, "CommittedNotSent");
-                Decision::Settle(Outcome::DeadLetter(options))
+            Decision::Settle(outcome) if self.is_committed => {
+                Decision::Settle(self.as_committed(outcome))
             }
             decision => decision,
         });
+    }
+
+    /// Says on the message that the database has changed. Any abandon may be its last.
+    fn as_committed(&self, outcome: Outcome) -> Outcome {
+        let (name, kind) = (names::FAILURE_KIND, "CommittedNotSent");
+        match outcome {
+            Outcome::DeadLetter(options) => Outcome::DeadLetter(options.with_property(name, kind)),
+            Outcome::Abandon(options) if self.held.consumer().holder().takes_properties() => {
+                Outcome::Abandon(options.with_property(name, kind))
+            }
+            outcome => outcome,
+        }
     }
 
     /// Drops its result, since it has to wait for an earlier message or for the circuit.

@@ -221,7 +221,9 @@ impl World {
         let dead_letter = |message: &ReceivedMessage| DeadLetter {
             number: number_of(message),
             sequence: message.sequence_number(),
-            kind: message.property("failure-kind").and_then(|kind| kind.as_str()).map(Into::into),
+            kind: (message.property("failure-kind").and_then(|kind| kind.as_str()))
+                .filter(|_| message.dead_letter_reason() != Some("MaxDeliveryCountExceeded"))
+                .map(Into::into),
             description: message.dead_letter_description().unwrap_or_default().into(),
             reason: message.dead_letter_reason().unwrap_or_default().into(),
         };
