@@ -52,6 +52,8 @@ impl<DB: Driver> OutboxBuilder<DB> {
     /// Knows a message by what `key` gives, in place of its original id. Each queue or subscription
     /// still has keys of its own. An error dead-letters the message as `NoInboxKey`.
     ///
+    /// It is not asked in a dead-letter queue, where each death is a message of its own.
+    ///
     /// ```
     /// # fn with<DB: servicebus_outbox::Driver>(builder: servicebus_outbox::OutboxBuilder<DB>) {
     /// let builder = builder.key(|input| {
@@ -68,8 +70,7 @@ impl<DB: Driver> OutboxBuilder<DB> {
     }
 
     /// How long a message waits for a handler that holds its key or its session, before that attempt
-    /// fails. It also limits
-    /// the wait in [`Outbox::transaction`]. The default is 30 s.
+    /// fails. It also limits the wait in [`Outbox::transaction`]. The default is 30 s.
     pub fn claim_timeout(mut self, timeout: Duration) -> Self {
         self.rules.claim_timeout = timeout;
         self

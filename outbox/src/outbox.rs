@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use servicebus_message::{BoxError, Entity, Error, ErrorKind, Message, clock, names};
+use servicebus_message::{BoxError, Entity, Error, ErrorKind, Message, clock, copies, names};
 use servicebus_processor::telemetry::TraceContext;
 use servicebus_processor::unit_of_work::{Claim, Input, PendingState, Session, UnitOfWork, Work};
 use servicebus_processor::{MessageContext, ServiceBusClient, async_trait};
@@ -73,6 +73,7 @@ impl<DB: Driver> Outbox<DB> {
     /// `transaction` commits. In a handler, use `context.send`.
     ///
     /// It gets its trace now, and an id unless you set one, and keeps both if it is sent again.
+    /// A dead letter that goes home unchanged is a replay's copy.
     /// Messages of one session, or with one partition key, first arrive in the order of noting.
     /// Transactions that overlap have an order only if they lock something in common before this.
     pub async fn send(
@@ -81,11 +82,10 @@ impl<DB: Driver> Outbox<DB> {
         to: impl Into<Entity>,
         message: impl Into<Message>,
     ) -> Result<(), Error> {
-        let (to, mut message) = (to.into(), message.into().without_history());
+        let to = to.into();
         to.check_destination()?;
-        if !message.has_own_id() {
-            message = message.with_message_id(clock::new_message_id());
-        }
+        let mut message =
+            copies::noted_for(message.into(), &to, false, || Some(clock::new_message_id()));
         if message.property(names::TRACEPARENT).is_none() {
             TraceContext::current().inject(&mut message);
         }

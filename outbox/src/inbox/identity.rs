@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use servicebus_message::{BoxError, Message, ReceivedMessage, time};
+use servicebus_message::{BoxError, Entity, Message, ReceivedMessage, time};
 use servicebus_processor::unit_of_work::{Input, Session};
 
 use super::Rules;
@@ -21,10 +21,14 @@ pub(crate) struct Identity {
 impl Identity {
     pub(crate) fn of(input: &Input, rules: &Rules) -> Result<Self, BoxError> {
         let consumer = input.entity_path().to_lowercase();
-        let (sequence_number, first_enqueued) = input.origin();
+        // A message that is sent home and dies again would otherwise be skipped, and so be lost.
+        let own = (input.message().sequence_number(), input.message().enqueued_time());
+        let is_death = own.1.is_some() && Entity::from(input.entity_path()).is_dead_letter_queue();
+        let (sequence_number, first_enqueued) = if is_death { own } else { input.origin() };
         let millis = first_enqueued.map_or(0, time::to_unix_millis);
         let (number, millis) = (sequence_number.to_be_bytes(), millis.to_be_bytes());
         let id = match &rules.key {
+            _ if is_death => None,
             Some(key) => Some(key(input)?),
             None => input.original_message_id().filter(|id| !id.is_empty()).map(str::to_owned),
         };

@@ -80,6 +80,17 @@ async fn atomic_outputs_are_never_swept_and_wait_for_the_replay() {
 }
 
 #[tokio::test]
+async fn held_outputs_whose_message_is_gone_leave_once_an_operator_lets_them() {
+    let rig = crash_after_one_payment(true).await;
+    rig.take_for_replay().await;
+    rig.age("outputs", 600).await;
+    rig.execute("UPDATE @servicebus_outputs SET state = 'unsent' WHERE state = 'held'").await;
+    let relay = rig.app.outbox.relay(&rig.client);
+    relay.start().await.unwrap();
+    soon(rig.broker.wait_until(|| bodies(&rig.events) == ["a"])).await;
+}
+
+#[tokio::test]
 async fn other_outputs_are_swept_under_the_id_that_a_replay_gives_them() {
     let rig = crash_after_one_payment(false).await;
     let replay = rig.take_for_replay().await;

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use servicebus_broker::{Condition, Fault, Operation};
-use servicebus_processor::{ErrorKind, Failure, Message, MessageContext, RetryPolicy, Router};
+use servicebus_broker::{Condition, Fault, Operation, Queue};
+use servicebus_processor::{Entity, ErrorKind, Failure, HostedRelay, Message};
+use servicebus_processor::{MessageContext, RetryPolicy, Router};
 use sqlx::{Connection, Executor, pool::PoolOptions};
 
 use super::rig::{App, DAY, Rig, bodies, soon};
@@ -158,6 +159,91 @@ async fn an_output_that_is_refused_after_the_commit_is_sent_by_the_replay() {
     rig.payments.send(dead.copy_for_replay(&"payments".into(), &"payments".into())).unwrap();
     rig.drain(rig.bookkeeper()).await;
     assert_eq!((bodies(&rig.events), rig.app.calls()), (vec!["a".into()], 1));
+}
+
+#[tokio::test]
+async fn a_committed_message_that_uses_up_its_deliveries_says_that_it_was_committed() {
+    let rig = Rig::new().await;
+    let queue = rig.broker.add_queue(Queue::new("brief").max_delivery_count(2)).unwrap();
+    queue.send("a").unwrap();
+    rig.broker.inject(Fault::refuse(Operation::Send, Condition::NotAllowed));
+    let (app, builder) = (rig.app.clone(), rig.client.processor("brief"));
+    let builder = builder.unit_of_work(app.outbox.clone());
+    let processor = builder.process_message(|it| app.book_and_announce(it)).build().unwrap();
+    soon(processor.run_until(queue.drained())).await.unwrap();
+
+    let dead = queue.dead_letters().remove(0);
+    assert_eq!(dead.dead_letter_reason(), Some("MaxDeliveryCountExceeded"));
+    assert_eq!(dead.property("failure-kind"), Some(&"CommittedNotSent".into()));
+    assert_eq!(rig.app.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_is_sent_home_in_any_way_is_booked_and_announced_once() {
+    for way in ["sender", "context", "outbox"] {
+        let rig = Rig::new().await;
+        rig.pay("a", "a");
+        let refusal = rig.broker.inject(Fault::refuse(Operation::Send, Condition::NotAllowed));
+        rig.drain(rig.bookkeeper().atomic().retry(RetryPolicy::in_place().max_attempts(1))).await;
+        refusal.clear();
+
+        let (sender, pool) = (rig.client.sender("payments"), rig.pool.clone());
+        let (outbox, relay) = (rig.app.outbox.clone(), rig.app.outbox.relay(&rig.client));
+        let builder = rig.client.processor(Entity::queue("payments").dead_letter_queue());
+        let builder = builder.process_message(move |context| async move {
+            let copy = Message::from(context.message());
+            match way {
+                "sender" => sender.send(copy).await?,
+                "context" => context.send("payments", copy.with_property("revived", 1))?,
+                _ => {
+                    let mut transaction = pool.begin().await?;
+                    outbox.send(&mut transaction, "payments", copy).await?;
+                    outbox.commit(transaction).await?;
+                }
+            }
+            Ok(())
+        });
+        relay.start().await.unwrap();
+        let is_home = rig.payments.wait_until(|it| it.counts().available == 1);
+        soon(builder.build().unwrap().run_until(is_home)).await.unwrap();
+        rig.drain(rig.bookkeeper().atomic()).await;
+        assert_eq!((bodies(&rig.events), rig.app.calls()), (vec!["a".into()], 1), "{way}");
+    }
+}
+
+#[tokio::test]
+async fn each_death_of_a_message_is_new_to_the_processor_of_its_dead_letters() {
+    let rig = Rig::new().await;
+    rig.pay("a", "a");
+    for deaths in 1..=2 {
+        let failing = rig.client.processor("payments");
+        rig.drain(failing.process_message(|_| async { Err(Failure::permanent("no").into()) }))
+            .await;
+        let (app, dead) = (rig.app.clone(), Entity::queue("payments").dead_letter_queue());
+        let builder = rig.client.processor(dead).unit_of_work(app.outbox.clone()).max_messages(1);
+        let builder = builder.process_message(|context| async move {
+            app.book(&context).await?;
+            Ok(context.send("payments", Message::from(context.message()))?)
+        });
+        soon(builder.build().unwrap().run_until(std::future::pending::<()>())).await.unwrap();
+        assert_eq!((rig.app.calls(), bodies(&rig.payments)), (deaths, vec!["a".into()]));
+    }
+}
+
+#[tokio::test]
+async fn copies_of_one_dead_letter_that_differ_are_each_booked() {
+    let rig = Rig::new().await;
+    rig.pay("a", "a");
+    let failing = rig.client.processor("payments");
+    rig.drain(failing.process_message(|_| async { Err(Failure::permanent("no").into()) })).await;
+    let builder = rig.client.processor(Entity::queue("payments").dead_letter_queue());
+    let builder = builder.max_messages(1).process_message(|context| async move {
+        let copy = |tenant| Message::from(context.message()).with_property("tenant", tenant);
+        Ok((0..3).try_for_each(|tenant| context.send("payments", copy(tenant)))?)
+    });
+    soon(builder.build().unwrap().run_until(std::future::pending::<()>())).await.unwrap();
+    rig.drain(rig.bookkeeper()).await;
+    assert_eq!(rig.bookings().await, ["a", "a", "a"]);
 }
 
 #[tokio::test]

@@ -172,7 +172,6 @@ impl Held {
                         deleted has none; use a Sender";
             return Err(Error::new(ErrorKind::NotAllowed, text));
         }
-        let message = message.without_history();
         message.check_limits().map_err(with_blame)?;
         consumer.output.check(&to)?;
         // A task that the handler spawned is outside any trace, unless it was given one.
@@ -192,10 +191,8 @@ impl Held {
         let mut outgoing = Outgoing { to, message, trace };
         let destination = outgoing.destination();
         let position = noted.counts.entry(destination.clone()).or_default();
-        if !outgoing.message.has_own_id() {
-            let id = derived_id(&consumer.control.entity_path, input, &destination, *position);
-            outgoing.message = outgoing.message.with_message_id(id);
-        }
+        let id = || derived_id(&consumer.control.entity_path, input, &destination, *position);
+        outgoing.message = copies::noted_for(outgoing.message, &outgoing.to, *position == 0, id);
         *position += 1;
         noted.sends.push(outgoing);
         Ok(())
