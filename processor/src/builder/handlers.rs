@@ -152,8 +152,11 @@ impl ProcessorBuilder {
     /// Handles each message with a tower service. While it is not ready, no more messages are asked for.
     ///
     /// It is asked whether it is ready only while a message waits for it, so processors can share a
-    /// concurrency limit, and an idle one holds no permit. If `poll_ready` fails, that is reported,
-    /// and it is asked again every [`monitor_interval`](Self::monitor_interval).
+    /// concurrency limit. Only a call gives tower's permit back, so if that message then needs none,
+    /// as a repeat under an outbox does, the permit waits for this processor's next message.
+    ///
+    /// If `poll_ready` fails, that is reported, and it is asked again every
+    /// [`monitor_interval`](Self::monitor_interval).
     pub fn service<S>(mut self, service: S) -> Self
     where
         S: Service<MessageContext, Response = (), Error: Into<BoxError>, Future: Send + 'static>,
