@@ -24,6 +24,8 @@ from pathlib import Path
 from typing import Self
 
 CONCURRENCY = 64
+# At 20 ms, messages come in 50 bursts a second, so one burst more or less is 2% of a second's count.
+DISTANT_SECONDS = 4.0
 REPLY_SECONDS = 120
 PREFETCH = {
     "dotnet": 256,

@@ -1,7 +1,7 @@
 """Every consumer on a backlog of plain messages, at each round trip."""
 
 from figures import OFFICIAL, Figures, Medians, Part, Target, ratio, ratio_to_best, under
-from processes import CONCURRENCY, Broker, warm_up_seconds
+from processes import CONCURRENCY, DISTANT_SECONDS, Broker, warm_up_seconds
 
 ROUND_TRIPS = {0: "Loopback", 1: "1 ms", 20: "20 ms", 100: "100 ms"}
 
@@ -11,9 +11,8 @@ def measure(peer: str) -> Figures:
         broker.warm_up(consumer, warm_up_seconds(peer))
         for delay in ROUND_TRIPS:
             broker.ask("latency", delay)
-            window = broker.window(
-                consumer, 1.0, lead_in=0.1 + delay / (100 if peer == "auto" else 500)
-            )
+            lead_in = 0.1 + delay / (100 if peer == "auto" else 500)
+            window = broker.window(consumer, DISTANT_SECONDS if delay == 20 else 1.0, lead_in)
             yield f"{peer} rate {delay}", window.rate
             if delay == 0:
                 yield f"{peer} cpu", window.cpu

@@ -3,7 +3,7 @@
 import time
 
 from figures import OFFICIAL, Figures, Part, ratio_to_best
-from processes import CONCURRENCY, Broker, Process, warm_up_seconds
+from processes import CONCURRENCY, DISTANT_SECONDS, Broker, Process, warm_up_seconds
 
 SIZES = {"singly": 1, "in batches": 100}
 
@@ -20,7 +20,7 @@ def measure(peer: str) -> Figures:
             broker.sending_window(client, warm_up_seconds(peer) * 0.7)
             broker.ask("latency", 20)
             time.sleep(0.2)
-            window = broker.sending_window(client, 1.5)
+            window = broker.sending_window(client, DISTANT_SECONDS)
         yield f"{peer} sent {way}", window.rate
         yield f"{peer} cpu {way}", window.cpu
 
