@@ -75,3 +75,18 @@ impl Status {
         health
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_shows_until_the_job_that_met_it_succeeds() {
+        let mut status = Status { state: HealthState::Running, ..Status::default() };
+        status.note::<()>(Job::Round, Err(Error::new(ErrorKind::Database, "down")));
+        status.note(Job::Retry, Ok(()));
+        assert_eq!(status.health().state, HealthState::Recovering);
+        status.note(Job::Round, Ok(()));
+        assert_eq!(status.health().state, HealthState::Running);
+    }
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 use servicebus_outbox::PgOutbox;
 use servicebus_processor::{ErrorKind, HealthState, HostedRelay, Message};
 use servicebus_processor::{ProcessorBuilder, RetryPolicy};
+use sqlx::postgres::PgPoolOptions;
 use sqlx::{AssertSqlSafe, Executor, PgPool, raw_sql};
 use tokio::sync::Notify;
 
@@ -210,6 +211,70 @@ async fn a_handlers_statements_keep_the_pools_lock_timeout() {
     rig.drain(rig.processor().process_message(move |it| async move { app.run(&it, sql).await }))
         .await;
     assert_eq!(rig.bookings().await, ["0"]);
+}
+
+#[tokio::test]
+async fn a_pools_settings_weaken_neither_the_commit_nor_the_claim() {
+    let rig = Rig::new().await;
+    // PgBouncer takes no such options, and would pass a `SET` on to other tests.
+    let port = rig.column("SELECT inet_server_port()::text").await;
+    if port != [rig.database.options.get_port().to_string()] {
+        return;
+    }
+    let options = rig.database.options.clone().options([
+        ("synchronous_commit", "off"),
+        ("default_transaction_isolation", "serializable"),
+        ("bytea_output", "escape"),
+    ]);
+    let app = rig.app_on(PgPool::connect_lazy_with(options)).await;
+    rig.pay("a", "a");
+    rig.pay("a", "a");
+    let sql = "INSERT INTO @bookings VALUES \
+               (current_setting('synchronous_commit')), (current_setting('transaction_isolation'))";
+    let builder = rig.client.processor("payments").unit_of_work(app.outbox.clone());
+    rig.drain(builder.process_message(move |it| async move { app.run(&it, sql).await })).await;
+    assert_eq!(rig.bookings().await, ["on", "read committed"]);
+    assert_eq!(rig.payments.ledger().completed, 2);
+}
+
+#[tokio::test]
+async fn handlers_leave_a_connection_for_those_that_ask_the_pool() {
+    let rig = Rig::new().await;
+    let pool = PgPoolOptions::new().max_connections(3);
+    let pool = pool.connect_lazy_with(rig.database.options.clone());
+    let app = rig.app_on(pool.clone()).await;
+    (0..8).for_each(|number| rig.pay(&number.to_string(), "a"));
+    let builder = rig.client.processor("payments").unit_of_work(app.outbox.clone());
+    let builder = builder.max_concurrent_calls(8).process_message(|context| async move {
+        app.book(&context).await?;
+        Ok(pool.execute(raw_sql("SELECT 1")).await.map(drop)?)
+    });
+    rig.drain(builder).await;
+    assert_eq!((rig.bookings().await.len(), rig.app.calls()), (8, 8));
+}
+
+#[tokio::test]
+async fn a_sessions_next_holder_waits_for_the_last_ones_transaction() {
+    // With a broker for each, the first holder never learns that the session has another.
+    let (rig, next) = (Rig::new().await, Rig::new().await);
+    let stepper = |on: &Rig, step: &str| {
+        on.entity("steps")
+            .send(Message::new(step).with_message_id(step).with_session_id("s"))
+            .unwrap();
+        on.client.session_processor("steps").unit_of_work(rig.app.outbox.clone())
+    };
+    let (_first, gate) = hang(&rig, stepper(&rig, "a")).await;
+    let let_go = async {
+        let waiting = "SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 1 \
+                       AND NOT granted";
+        until(async || !rig.column(waiting).await.is_empty()).await;
+        assert_eq!(rig.app.calls(), 1);
+        gate.notify_one();
+    };
+    let app = rig.app.clone();
+    let second = stepper(&next, "b").process_message(|it| app.book_and_announce(it));
+    tokio::join!(next.drain(second), let_go);
+    assert_eq!(rig.bookings().await, ["a", "b"]);
 }
 
 #[tokio::test]

@@ -23,24 +23,34 @@ async fn an_error_a_panic_and_a_timeout_go_to_the_error_handler_and_then_abandon
     assert_eq!((timeout.source(), timeout.kind()), (ErrorSource::Handler, ErrorKind::Timeout));
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("volatile")]
+struct Volatile;
+
+impl Drop for Volatile {
+    fn drop(&mut self) {
+        std::panic::resume_unwind(Box::new(()));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_panic_in_the_users_drop_costs_only_its_own_message() {
-    #[derive(Debug, thiserror::Error)]
-    #[error("volatile")]
-    struct Volatile;
-
-    impl Drop for Volatile {
-        fn drop(&mut self) {
-            std::panic::resume_unwind(Box::new(()));
-        }
-    }
-
     let rig = Rig::plain("1 2").await;
     let builder = rig.single().disable_auto_complete().process_error(|_| async { Ok(()) });
     let processor = start(builder).await;
     rig.end("1", End::Err(Volatile.into())).await;
     rig.end("2", End::Ok).await;
     assert!(processor.close().await.is_clean());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_users_drop_does_not_break_the_close_that_hands_its_message_back() {
+    let rig = Rig::plain("1").await;
+    let builder = rig.single().process_error(|_| async { Ok(()) });
+    let processor = start(builder.retry(steady(RetryPolicy::in_place(), 60))).await;
+    rig.end("1", End::Err(Volatile.into())).await;
+    let report = processor.close().await;
+    assert_eq!((report.released, report.is_clean(), rig.charged()), (1, true, 0));
 }
 
 #[tokio::test(start_paused = true)]

@@ -53,6 +53,22 @@ fn each_failed_attempt_shows_under_the_first_id_though_a_later_one_succeeds() {
 }
 
 #[test]
+fn no_span_shows_a_body_that_was_received_or_sent() {
+    with_each(RECORDING, async |rig| {
+        rig.orders.send_all([r#""s3cret""#, r#"["s3cret"]"#]).unwrap();
+        let processor = rig.client.processor("orders");
+        let processor = processor.process_json(|body: String, context| async move {
+            Ok(context.send("invoices", body)?)
+        });
+        rig.drain(processor.build().unwrap()).await;
+
+        let shown = format!("{:?}", rig.spans());
+        assert!(shown.contains("send invoices") && shown.contains("invalid_body"), "{shown}");
+        assert!(!shown.contains("s3cret"), "{shown}");
+    });
+}
+
+#[test]
 fn a_transaction_and_what_it_sends_descend_from_the_process_span() {
     with_each(RECORDING, async |rig| {
         rig.orders.send(traced(1)).unwrap();

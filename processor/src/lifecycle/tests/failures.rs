@@ -34,6 +34,16 @@ fn a_message_fails_alone_only_once_a_drain_has_found_no_untried_one() {
     ]);
 }
 
+#[test]
+fn a_failed_message_keeps_its_slot_while_the_parked_ones_fill_their_memory() {
+    plain(json!({})).play(&[
+        ("start, #0 opened, #0 delivers A", "open #0, grant #0 1, run A"),
+        ("A fails, A parked 60, #0 delivers B", "A is spared, grant #0 1, run B"),
+        ("B fails, B parked 60, #0 delivers C", "B is spared, grant #0 1, run C"),
+        ("C fails, C parked 60", "C is spared"),
+    ]);
+}
+
 /// Five messages have failed, and all are parked.
 fn in_an_outage() -> Rig {
     let mut rig = plain(json!({"max_concurrent_calls": 5}));

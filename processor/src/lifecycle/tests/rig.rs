@@ -24,8 +24,9 @@ impl Delivered for Message {
         false
     }
 
+    /// A name in capitals is that of a message of 100 MiB.
     fn size(&self) -> usize {
-        1
+        if self.0.starts_with(char::is_uppercase) { 100 << 20 } else { 1 }
     }
 
     fn sequence_number(&self) -> i64 {
