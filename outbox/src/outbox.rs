@@ -84,8 +84,7 @@ impl<DB: Driver> Outbox<DB> {
     ) -> Result<(), Error> {
         let to = to.into();
         to.check_destination()?;
-        let mut message =
-            copies::noted_for(message.into(), &to, false, || Some(clock::new_message_id()));
+        let mut message = copies::noted_for(message.into(), &to, || Some(clock::new_message_id()));
         if message.property(names::TRACEPARENT).is_none() {
             TraceContext::current().inject(&mut message);
         }

@@ -185,28 +185,18 @@ pub fn bound_for(message: Message, destination: &Address) -> Message {
 }
 
 /// What a handler or a database's transaction notes for `to`: a new message, with this `id` unless
-/// it has its own.
-///
-/// A dead letter that goes home unchanged is a replay's copy. So is one with other properties, if
-/// it `is_first` of all that go there. Several such copies must not share their outputs' ids.
+/// it has its own. Only a dead letter that goes home unchanged is a replay's copy.
 #[must_use]
-pub fn noted_for(
-    message: Message,
-    to: &Entity,
-    is_first: bool,
-    id: impl FnOnce() -> Option<String>,
-) -> Message {
+pub fn noted_for(message: Message, to: &Entity, id: impl FnOnce() -> Option<String>) -> Message {
     let source = message.inherited.source.clone().filter(|_| message.inherited.message_id);
     let dead_letter = source.as_ref().and_then(|source| {
         let from = &source.address()?.entity;
         let goes_home = from.is_dead_letter_queue() && is_same(from.name(), to.name());
-        let is_itself =
-            || is_first && message.body == *source.body() || message == Message::from(source);
-        (goes_home && is_itself()).then_some((source, from))
+        (goes_home && message == Message::from(source)).then_some((source, from))
     });
     match dead_letter {
         Some((source, from)) => {
-            source.replayed_as(message, &id().unwrap_or_else(clock::new_message_id), from, to)
+            source.replayed_as(&id().unwrap_or_else(clock::new_message_id), from, to)
         }
         None if message.has_own_id() => message.without_history(),
         None => message.without_history().with_message_id(id()),
@@ -252,17 +242,22 @@ impl ReceivedMessage {
     pub fn copy_for_replay(&self, source: &Entity, to: &Entity) -> Message {
         let own = (self.sequence_number(), self.enqueued_time());
         let id = repeatable_id(own, source.path().to_lowercase().as_bytes(), self.message_id());
-        self.replayed_as(Message::from(self), &id, source, to)
+        self.replayed_as(&id, source, to)
     }
 
-    fn replayed_as(&self, copy: Message, id: &str, source: &Entity, to: &Entity) -> Message {
+    fn replayed_as(&self, id: &str, source: &Entity, to: &Entity) -> Message {
         let consumer = self.consumer(source).path();
         let carried = match self.carried() {
             // A message that is only set aside is known again when it comes home.
             Some(carried) if !is_same(source.name(), to.name()) => carried,
             _ => (Some(&*consumer), first_arrival_in(self, &consumer)),
         };
-        REPLAY.mark(self.anew(copy, source), id, self.original_message_id(), Some(carried))
+        REPLAY.mark(
+            self.anew(Message::from(self), source),
+            id,
+            self.original_message_id(),
+            Some(carried),
+        )
     }
 
     /// Like [`copy_for_replay`](Self::copy_for_replay), but a dead letter, which would have been

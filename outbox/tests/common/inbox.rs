@@ -194,7 +194,7 @@ async fn a_dead_letter_that_is_sent_home_in_any_way_is_booked_and_announced_once
             let copy = Message::from(context.message());
             match way {
                 "sender" => sender.send(copy).await?,
-                "context" => context.send("payments", copy.with_property("revived", 1))?,
+                "context" => context.send("payments", copy)?,
                 _ => {
                     let mut transaction = pool.begin().await?;
                     outbox.send(&mut transaction, "payments", copy).await?;

@@ -192,7 +192,7 @@ impl Held {
         let destination = outgoing.destination();
         let position = noted.counts.entry(destination.clone()).or_default();
         let id = || derived_id(&consumer.control.entity_path, input, &destination, *position);
-        outgoing.message = copies::noted_for(outgoing.message, &outgoing.to, *position == 0, id);
+        outgoing.message = copies::noted_for(outgoing.message, &outgoing.to, id);
         *position += 1;
         noted.sends.push(outgoing);
         Ok(())

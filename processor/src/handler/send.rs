@@ -15,8 +15,8 @@ impl MessageContext {
     ///
     /// A message with no id of its own gets one that is the same each time this message is handled,
     /// so that duplicate detection drops a repeat. It continues the current trace, and loses
-    /// the marks that it inherited from a retry, a replay or a dead letter. If the first message to a
-    /// queue is one of its dead letters, with the same body, it is marked as a replay's copy.
+    /// the marks that it inherited from a retry, a replay or a dead letter. A dead letter that goes
+    /// home unchanged is marked as a replay's copy.
     ///
     /// It fails in receive-and-delete mode, once this message is settled or the attempt has ended,
     /// for an invalid message or destination, and past 10,000 messages (100 with `atomic`).
