@@ -9,9 +9,11 @@ mod stream;
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared, ready};
 use parking_lot::Mutex;
 use servicebus_amqp_receiver::{AmqpSource, Management};
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
@@ -20,9 +22,9 @@ use servicebus_settlement::{
     Source, Target, later,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
 use self::cursor::PeekCursor;
 use self::link::{GRACE, PulledLink};
@@ -67,7 +69,8 @@ pub(crate) struct Inner {
     source: Result<Arc<AmqpSource>, Error>,
     pub(crate) telemetry: EntityTelemetry,
     pub(crate) holds_session: bool,
-    pulled: tokio::sync::Mutex<Option<Arc<PulledLink>>>,
+    session_locked_until: Mutex<Option<SystemTime>>,
+    attach: Mutex<Option<Attach>>,
     /// Makes requests in the name of the latest link.
     management: Mutex<Option<Arc<Management>>>,
     held: Mutex<Unsettled>,
@@ -82,6 +85,9 @@ pub(crate) struct Inner {
     closed: CancellationToken,
     on_malformed: OnceLock<Arc<dyn Fn(ReceivedMessage) + Send + Sync>>,
 }
+
+/// The latest attach. It runs in a task, so that it goes on if a call is dropped or no longer polled.
+type Attach = Shared<BoxFuture<'static, Result<Arc<PulledLink>, Error>>>;
 
 /// What a receiver shares with those of its sessions, and the last of them to close lets go: the
 /// entity's token, and a transactional receiver's own connection.
@@ -136,7 +142,7 @@ impl Receiver {
         Self(Arc::new(Inner {
             holds_session: true,
             on_malformed: self.0.on_malformed.clone(),
-            pulled: Some(pulled).into(),
+            attach: Some(ready(Ok(pulled)).boxed().shared()).into(),
             management: Some(management).into(),
             access: self.0.access.lock().clone().into(),
             ..Inner::new(client.clone(), entity.clone(), *mode, source.clone(), telemetry.clone())
@@ -209,30 +215,34 @@ impl Receiver {
 
     /// The current link, or a new one if that has nothing more to give.
     async fn open_link(&self) -> Result<Arc<PulledLink>, Error> {
-        let current = self.0.pulled.try_lock().ok().and_then(|current| current.clone());
-        if let Some(pulled) = current.filter(|pulled| pulled.spent().is_none()) {
-            return self.source().map(|_| pulled);
-        }
-        // In a task, so that a call that is no longer polled holds up no other, nor the close.
-        let receiver = self.clone();
-        let attaching = tokio::spawn(async move { receiver.attach_in_turn().await });
-        let cut_short = |_| Error::new(ErrorKind::Connection, "the attach was cut short");
-        AbortOnDropHandle::new(attaching).await.map_err(cut_short)?
+        let attach = {
+            let mut latest = self.0.attach.lock();
+            self.source()?;
+            match latest.clone().and_then(|attach| unconstrained(attach).now_or_never()) {
+                Some(Ok(pulled)) => match self.spent(&pulled) {
+                    None => return Ok(pulled),
+                    // Attaching again would silently take a session that others may have worked on since.
+                    Some(cause) if self.0.holds_session => return Err(cause),
+                    Some(_) => *latest = None,
+                },
+                Some(Err(_)) => *latest = None,
+                None => {}
+            }
+            latest.get_or_insert_with(|| self.attach()).clone()
+        };
+        attach.await
     }
 
-    async fn attach_in_turn(&self) -> Result<Arc<PulledLink>, Error> {
-        let mut current = self.0.pulled.lock().await;
-        self.source()?;
-        match current.as_ref().map(|pulled| (pulled, self.spent(pulled))) {
-            Some((pulled, None)) => return Ok(pulled.clone()),
-            // Attaching again would silently take a session that others may have worked on since.
-            Some((_, Some(cause))) if self.0.holds_session => return Err(cause),
-            _ => *current = None,
-        }
-        let opened = self.open(Target::Messages, Duration::MAX).await?;
-        let (open, management) = opened.ok_or_else(closed)?;
-        *self.0.management.lock() = Some(management);
-        Ok(current.insert(self.pull(open, self.holder())).clone())
+    fn attach(&self) -> Attach {
+        let receiver = self.clone();
+        let task = tokio::spawn(async move {
+            let opened = receiver.open(Target::Messages, Duration::MAX).await?;
+            let (open, management) = opened.ok_or_else(closed)?;
+            *receiver.0.management.lock() = Some(management);
+            Ok(receiver.pull(open, receiver.holder()))
+        });
+        let cut_short = |_| Err(Error::new(ErrorKind::Connection, "the attach was cut short"));
+        task.map(move |ended| ended.unwrap_or_else(cut_short)).boxed().shared()
     }
 
     fn pull(&self, open: OpenLink, holder: Holder) -> Arc<PulledLink> {
@@ -329,11 +339,16 @@ impl Receiver {
     /// mode, messages that came after the last call had ended are lost, and logged as an error.
     pub async fn close(&self) {
         self.0.closed.cancel();
-        let pulled = self.0.pulled.lock().await.take();
-        if let Some(pulled) = pulled {
+        // Taken together, so that a second close does not end the connection under the first.
+        let (attach, _access) = {
+            let mut latest = self.0.attach.lock();
+            (latest.take(), self.0.access.lock().take())
+        };
+        if let Some(attach) = attach
+            && let Ok(pulled) = attach.await
+        {
             pulled.close().await;
         }
-        self.0.access.lock().take();
     }
 
     fn source(&self) -> Result<&AmqpSource, Error> {
@@ -371,7 +386,8 @@ impl Inner {
             source,
             telemetry,
             holds_session: false,
-            pulled: None.into(),
+            session_locked_until: None.into(),
+            attach: None.into(),
             management: None.into(),
             held: Mutex::default(),
             peeked: PeekCursor::at(1).into(),

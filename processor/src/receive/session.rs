@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 use servicebus_message::{Error, ErrorKind};
 use servicebus_settlement::{Settler, Target};
 use servicebus_tracing_glue::{Operation, Subject};
@@ -39,7 +38,6 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(100);
 pub struct SessionReceiver {
     receiver: Receiver,
     id: Arc<str>,
-    locked_until: Arc<Mutex<Option<SystemTime>>>,
 }
 
 impl Receiver {
@@ -101,11 +99,9 @@ impl Receiver {
         let opened = self.open(target, wait).await?;
         Ok(opened.and_then(|(mut open, management)| {
             let grant = open.session.take()?;
-            Some(SessionReceiver {
-                receiver: self.on_session_link(open, management),
-                id: grant.id.into(),
-                locked_until: Arc::new(Mutex::new(grant.locked_until)),
-            })
+            let receiver = self.on_session_link(open, management);
+            *receiver.0.session_locked_until.lock() = grant.locked_until;
+            Some(SessionReceiver { receiver, id: grant.id.into() })
         }))
     }
 
@@ -126,7 +122,7 @@ impl SessionReceiver {
 
     /// When the session's lock runs out, by the broker's clock.
     pub fn locked_until(&self) -> Option<SystemTime> {
-        *self.locked_until.lock()
+        *self.0.session_locked_until.lock()
     }
 
     /// Extends the session's lock, and gives its new end by the broker's clock.
@@ -134,7 +130,7 @@ impl SessionReceiver {
         let management = self.management()?;
         let renewing = self.0.client.retry.run(|| management.renew_session_lock());
         let end = self.observe(Operation::RenewSessionLock, renewing).await?;
-        *self.locked_until.lock() = Some(end);
+        *self.0.session_locked_until.lock() = Some(end);
         Ok(end)
     }
 

@@ -133,7 +133,11 @@ impl Receiver {
             }
         });
         let subject = Subject::Message(message);
-        self.0.telemetry.observe(Operation::RenewMessageLock, subject, renewing).await
+        let end = self.0.telemetry.observe(Operation::RenewMessageLock, subject, renewing).await?;
+        if self.0.holds_session {
+            *self.0.session_locked_until.lock() = Some(end);
+        }
+        Ok(end)
     }
 
     async fn settle(&self, message: &ReceivedMessage, outcome: Outcome) -> Result<(), Error> {

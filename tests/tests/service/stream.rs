@@ -52,6 +52,34 @@ async fn a_stream_that_is_no_longer_polled_holds_up_neither_another_call_nor_the
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_that_are_each_dropped_before_the_broker_answers_still_get_a_message() {
+    let (bus, orders) = with_queue("orders").await;
+    bus.broker().set_latency(Duration::from_millis(100));
+    orders.send("1").unwrap();
+    let receiver = bus.client().receiver("orders");
+    let impatient = async {
+        loop {
+            let call = timeout(Duration::from_millis(50), receiver.receive(1, HOUR));
+            if let Ok(messages) = call.await {
+                return messages.unwrap();
+            }
+        }
+    };
+    assert_eq!(timeout(Duration::from_secs(5), impatient).await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sessions_lock_shows_its_end_after_a_renewal_through_its_message() {
+    let (bus, orders) = with_queue(Queue::new("orders").requires_session()).await;
+    orders.send(Message::new("1").with_session_id("a")).unwrap();
+    let session = bus.client().receiver("orders").accept_session("a").await.unwrap();
+    let (message, first) = (session.messages().next().await.unwrap(), session.locked_until());
+    sleep(Duration::from_secs(10)).await;
+    let end = Some(session.renew_lock(&message.unwrap()).await.unwrap());
+    assert!(first < end && session.locked_until() == end);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_is_reported_at_a_pace_and_outlasted() {
     let (bus, orders) = with_queue("orders").await;
     orders.send("1").unwrap();
