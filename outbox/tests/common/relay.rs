@@ -230,6 +230,18 @@ async fn a_host_runs_it_and_its_close_sends_what_was_committed_last() {
 }
 
 #[tokio::test]
+async fn a_close_ends_the_run_of_a_host_that_has_only_a_relay() {
+    let rig = Rig::new().await;
+    let host = Host::new().with(rig.app.outbox.relay(&rig.client));
+    let closing = async {
+        until(async || host.health().ready).await;
+        host.close().await
+    };
+    let (ran, _) = tokio::join!(soon(host.run_until(std::future::pending::<()>())), closing);
+    assert!(ran.unwrap().is_clean() && !host.health().live);
+}
+
+#[tokio::test]
 async fn a_close_reports_what_the_broker_has_not_confirmed_and_keeps_it() {
     let rig = Rig::new().await;
     let ignored = rig.broker.inject(Fault::ignore(Operation::Send));

@@ -12,7 +12,7 @@ use crate::{Health, HealthState, ParkedMessage, ProcessorAsyncClient, RelayHealt
 #[non_exhaustive]
 pub struct HostHealth {
     /// False only where a restart would help: a handler is [stuck](crate::Host::stuck_after), or a
-    /// processor has closed and none is still draining. An outage is outlasted, and does not count.
+    /// processor or a relay has closed and none is still draining. An outage does not count.
     pub live: bool,
     /// Whether every processor and relay [is ready](Health::is_ready).
     pub ready: bool,
@@ -49,7 +49,10 @@ impl HostHealth {
             let stuck = health.longest_busy.zip(stuck_after).is_some_and(|(age, max)| age > max);
             ProcessorHealth { entity: processor.entity_path().to_owned(), stuck, health }
         }));
-        let any = |state| processors.iter().any(|processor| processor.health.state == state);
+        let any = |state| {
+            processors.iter().any(|processor| processor.health.state == state)
+                || relays.iter().any(|relay| relay.state == state)
+        };
         let all = |is: fn(&Health) -> bool, relay_is: fn(&RelayHealth) -> bool| {
             processors.len() + relays.len() > 0
                 && processors.iter().all(|processor| is(&processor.health))

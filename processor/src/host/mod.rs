@@ -14,6 +14,7 @@ use futures::{
 };
 use servicebus_message::{Error, ErrorKind};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 pub use health::{HostHealth, ProcessorHealth};
 pub use relay::{HostedRelay, RelayHealth};
@@ -44,6 +45,8 @@ pub struct Host {
     relays: Vec<Arc<dyn HostedRelay>>,
     fail_fast: bool,
     stuck_after: Option<Duration>,
+    /// A host of relays alone has no processor whose close would end its run.
+    closing: CancellationToken,
 }
 
 /// What a [`Host`] can run: a processor, or a [relay](HostedRelay).
@@ -94,7 +97,7 @@ impl Host {
         self
     }
 
-    /// Starts all, runs until `shutdown` resolves or a processor closes, and closes all.
+    /// Starts all, runs until `shutdown` resolves or it or a processor closes, and closes all.
     ///
     /// It fails where [`start`](Self::start) does, and as [`fail_fast`](Self::fail_fast) says. All
     /// have closed by the time that it returns, with an error too.
@@ -122,6 +125,7 @@ impl Host {
 
     /// Closes all side by side, so within the longest of their drain timeouts plus 5 s.
     pub async fn close(&self) -> HostReport {
+        self.closing.cancel();
         let closes = self.processors.iter().map(|processor| async {
             (processor.entity_path().to_owned(), processor.close().await)
         });
@@ -145,6 +149,7 @@ impl Host {
             biased;
             _ = pin!(shutdown) => Ok(()),
             Some(ending) = endings.next() => ending,
+            () = self.closing.cancelled() => Ok(()),
         }
     }
 
