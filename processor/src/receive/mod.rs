@@ -13,7 +13,6 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::{BoxFuture, Shared, ready};
 use parking_lot::Mutex;
 use servicebus_amqp_receiver::{AmqpSource, Management};
 use servicebus_message::{Entity, Error, ErrorKind, ReceivedMessage};
@@ -22,6 +21,7 @@ use servicebus_settlement::{
     Source, Target, later,
 };
 use servicebus_tracing_glue::{EntityTelemetry, Operation};
+use tokio::sync::watch;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -87,7 +87,15 @@ pub(crate) struct Inner {
 }
 
 /// The latest attach. It runs in a task, so that it goes on if a call is dropped or no longer polled.
-type Attach = Shared<BoxFuture<'static, Result<Arc<PulledLink>, Error>>>;
+#[derive(Clone)]
+struct Attach(watch::Receiver<Option<Result<Arc<PulledLink>, Error>>>);
+
+impl Attach {
+    async fn link(mut self) -> Result<Arc<PulledLink>, Error> {
+        let ended = self.0.wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        ended.unwrap_or_else(|| Err(Error::new(ErrorKind::Connection, "the attach was cut short")))
+    }
+}
 
 /// What a receiver shares with those of its sessions, and the last of them to close lets go: the
 /// entity's token, and a transactional receiver's own connection.
@@ -142,7 +150,7 @@ impl Receiver {
         Self(Arc::new(Inner {
             holds_session: true,
             on_malformed: self.0.on_malformed.clone(),
-            attach: Some(ready(Ok(pulled)).boxed().shared()).into(),
+            attach: Some(Attach(watch::channel(Some(Ok(pulled))).1)).into(),
             management: Some(management).into(),
             access: self.0.access.lock().clone().into(),
             ..Inner::new(client.clone(), entity.clone(), *mode, source.clone(), telemetry.clone())
@@ -218,7 +226,7 @@ impl Receiver {
         let attach = {
             let mut latest = self.0.attach.lock();
             self.source()?;
-            match latest.clone().and_then(|attach| unconstrained(attach).now_or_never()) {
+            match latest.clone().and_then(|attach| unconstrained(attach.link()).now_or_never()) {
                 Some(Ok(pulled)) => match self.spent(&pulled) {
                     None => return Ok(pulled),
                     // Attaching again would silently take a session that others may have worked on since.
@@ -228,21 +236,22 @@ impl Receiver {
                 Some(Err(_)) => *latest = None,
                 None => {}
             }
-            latest.get_or_insert_with(|| self.attach()).clone()
+            latest.get_or_insert_with(|| self.start_attach()).clone()
         };
-        attach.await
+        attach.link().await
     }
 
-    fn attach(&self) -> Attach {
-        let receiver = self.clone();
-        let task = tokio::spawn(async move {
-            let opened = receiver.open(Target::Messages, Duration::MAX).await?;
-            let (open, management) = opened.ok_or_else(closed)?;
-            *receiver.0.management.lock() = Some(management);
-            Ok(receiver.pull(open, receiver.holder()))
-        });
-        let cut_short = |_| Err(Error::new(ErrorKind::Connection, "the attach was cut short"));
-        task.map(move |ended| ended.unwrap_or_else(cut_short)).boxed().shared()
+    fn start_attach(&self) -> Attach {
+        let (receiver, (ended, attach)) = (self.clone(), watch::channel(None));
+        tokio::spawn(async move { ended.send(Some(receiver.attach().await)).is_ok() });
+        Attach(attach)
+    }
+
+    async fn attach(&self) -> Result<Arc<PulledLink>, Error> {
+        let opened = self.open(Target::Messages, Duration::MAX).await?;
+        let (open, management) = opened.ok_or_else(closed)?;
+        *self.0.management.lock() = Some(management);
+        Ok(self.pull(open, self.holder()))
     }
 
     fn pull(&self, open: OpenLink, holder: Holder) -> Arc<PulledLink> {
@@ -345,7 +354,7 @@ impl Receiver {
             (latest.take(), self.0.access.lock().take())
         };
         if let Some(attach) = attach
-            && let Ok(pulled) = attach.await
+            && let Ok(pulled) = attach.link().await
         {
             pulled.close().await;
         }
