@@ -76,6 +76,8 @@ impl Host {
     /// Adds a processor or a relay, of any client.
     pub fn with(mut self, member: impl Hosted) -> Self {
         member.join(&mut self);
+        // Two hosts that are built from one clone must not close each other.
+        self.closing = CancellationToken::new();
         self
     }
 
@@ -97,7 +99,8 @@ impl Host {
         self
     }
 
-    /// Starts all, runs until `shutdown` resolves or it or a processor closes, and closes all.
+    /// Starts all, runs until `shutdown` resolves, a processor closes or the host is closed, and
+    /// closes all.
     ///
     /// It fails where [`start`](Self::start) does, and as [`fail_fast`](Self::fail_fast) says. All
     /// have closed by the time that it returns, with an error too.

@@ -201,3 +201,12 @@ async fn a_handler_learns_of_a_close_and_not_of_a_stop() {
     assert!(processor.close().await.is_clean());
     assert_eq!((closing.elapsed().as_secs(), shop.orders.ledger().released), (0, 1));
 }
+
+#[tokio::test(start_paused = true)]
+async fn hosts_that_are_built_from_one_clone_close_apart() {
+    let (shop, base) = (Shop::open().await, Host::new().fail_fast());
+    base.clone().with(shop.processor("orders")).close().await;
+    shop.refunds.send("1").unwrap();
+    base.with(shop.processor("refunds")).run_until(shop.refunds.drained()).await.unwrap();
+    assert_eq!(shop.refunds.ledger().completed, 1);
+}
