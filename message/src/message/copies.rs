@@ -192,15 +192,17 @@ pub fn noted_for(message: Message, to: &Entity, id: impl FnOnce() -> Option<Stri
     let dead_letter = source.as_ref().and_then(|source| {
         let from = &source.address()?.entity;
         let goes_home = from.is_dead_letter_queue() && is_same(from.name(), to.name());
-        (goes_home && message == Message::from(source)).then_some((source, from))
+        goes_home.then_some((source, from))
     });
-    match dead_letter {
-        Some((source, from)) => {
-            source.replayed_as(&id().unwrap_or_else(clock::new_message_id), from, to)
+    let message = match dead_letter {
+        Some((source, from)) if message == Message::from(source) => {
+            return source.replayed_as(&id().unwrap_or_else(clock::new_message_id), from, to);
         }
-        None if message.has_own_id() => message.without_history(),
-        None => message.without_history().with_message_id(id()),
-    }
+        // It needs its whole time to live, and a retry queue needs to know whose it is.
+        Some((source, from)) => source.anew(message, from),
+        None => message.without_history(),
+    };
+    if message.has_own_id() { message } else { message.with_message_id(id()) }
 }
 
 /// A saved message under a new id, for an entity that may remember its old one. The id is the

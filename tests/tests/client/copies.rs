@@ -129,3 +129,21 @@ async fn a_rescheduled_retry_keeps_its_deadline_and_a_replay_has_the_whole_time_
     it.sender.send(Message::from(dead)).await.unwrap();
     assert_eq!(it.orders.messages()[0].time_to_live(), Some(life));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_retry_copy_that_a_handler_changes_and_sends_back_has_its_whole_time_again() {
+    let it = Setting::on_bus("orders").await;
+    it.sender.send(Message::new("order").with_time_to_live(HOUR)).await.unwrap();
+    let policy = RetryPolicy::rescheduled().max_attempts(2).initial_delay(HOUR / 60);
+    let failing = it.client.processor("orders").retry(policy).max_messages(2);
+    let reviving = it.client.processor(Entity::queue("orders").dead_letter_queue()).max_messages(1);
+    for builder in [
+        failing.process_message(|_| async { Err("declined".into()) }),
+        reviving.process_message(|context| async move {
+            Ok(context.send("orders", Message::from(context.message()).with_subject("again"))?)
+        }),
+    ] {
+        builder.build().unwrap().run_until(std::future::pending::<()>()).await.unwrap();
+    }
+    assert_eq!(it.orders.messages()[0].time_to_live(), Some(HOUR));
+}
